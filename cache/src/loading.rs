@@ -1,0 +1,283 @@
+//! The cache: least recently used out first, one load for any number of waiters, and pins that are never evicted.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared};
+use moka::policy::EvictionPolicy;
+use parking_lot::Mutex;
+
+/// What a value costs to keep.
+pub trait Weigh: Any + Send + Sync {
+    fn bytes(&self) -> usize;
+}
+
+/// Whether a loaded value is kept for later readers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Admission {
+    Keep,
+    /// For a scan too large to fit, which would only push out what others use.
+    PassBy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Usage {
+    pub capacity: u64,
+    /// Pinned bytes included.
+    pub held: u64,
+    pub pinned: u64,
+    pub hits: u64,
+    pub loads: u64,
+}
+
+#[derive(Clone)]
+struct Entry {
+    value: Arc<dyn Any + Send + Sync>,
+    bytes: u64,
+}
+
+impl Entry {
+    fn new<T: Weigh>(value: Arc<T>) -> Self {
+        Self { bytes: value.bytes() as u64, value }
+    }
+}
+
+/// `None` is a load that panicked.
+type Load<E> = Shared<BoxFuture<'static, Option<Result<Entry, E>>>>;
+
+struct Inner<K, E> {
+    capacity: u64,
+    /// The key `None` is ballast, as heavy as all pins together, because moka's capacity cannot be changed.
+    recent: moka::sync::Cache<Option<K>, Entry>,
+    pinned: Mutex<HashMap<K, (Entry, usize)>>,
+    pinned_bytes: AtomicU64,
+    loading: Mutex<HashMap<K, Load<E>>>,
+    hits: AtomicU64,
+    loads: AtomicU64,
+    broken: fn(&'static str) -> E,
+}
+
+/// Holds values of any type. A key must always be used with the same one.
+pub struct Cache<K, E>(Arc<Inner<K, E>>);
+
+impl<K, E> Clone for Cache<K, E> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<K: Clone + Hash + Eq + Send + Sync + 'static, E: Clone + Send + Sync + 'static> Cache<K, E> {
+    /// `broken` makes the error for a load that panicked.
+    pub fn new(capacity: u64, broken: fn(&'static str) -> E) -> Self {
+        let recent = moka::sync::Cache::builder()
+            .max_capacity(capacity / 1024)
+            .weigher(|_, entry: &Entry| u32::try_from(entry.bytes / 1024 + 1).unwrap_or(u32::MAX))
+            .eviction_policy(EvictionPolicy::lru())
+            .build();
+        let (pinned, loading) = (Mutex::default(), Mutex::default());
+        let (pinned_bytes, hits, loads) = Default::default();
+        Self(Arc::new(Inner { capacity, recent, pinned, pinned_bytes, loading, hits, loads, broken }))
+    }
+
+    pub fn get<T: Weigh>(&self, key: &K) -> Option<Arc<T>> {
+        let recent = self.0.recent.get(&Some(key.clone()));
+        let entry = recent.or_else(|| self.0.pinned.lock().get(key).map(|(entry, _)| entry.clone()))?;
+        self.0.hits.fetch_add(1, Ordering::Relaxed);
+        entry.value.downcast().ok()
+    }
+
+    /// Does not count as a use.
+    pub fn contains(&self, key: &K) -> bool {
+        self.0.recent.contains_key(&Some(key.clone())) || self.0.pinned.lock().contains_key(key)
+    }
+
+    /// The cached value, or the result of `load`. Callers that ask meanwhile share that load, and it runs to its end
+    /// even if the first of them goes away. An error is shared but not kept.
+    pub async fn get_or_load<T: Weigh, F>(
+        &self,
+        key: K,
+        admission: Admission,
+        load: impl FnOnce() -> F,
+    ) -> Result<Arc<T>, E>
+    where
+        F: Future<Output = Result<T, E>> + Send + 'static,
+    {
+        if let Some(value) = self.get(&key) {
+            return Ok(value);
+        }
+        let load = load();
+        let shared = {
+            let mut loading = self.0.loading.lock();
+            if let Some(value) = self.get(&key) {
+                return Ok(value);
+            }
+            loading.entry(key.clone()).or_insert_with(|| self.start(key, admission, load)).clone()
+        };
+        let entry = shared.await.ok_or_else(|| (self.0.broken)("a load did not finish"))??;
+        entry.value.downcast().map_err(|_| (self.0.broken)("one cache key was used for two types"))
+    }
+
+    fn start<T: Weigh>(
+        &self,
+        key: K,
+        admission: Admission,
+        load: impl Future<Output = Result<T, E>> + Send + 'static,
+    ) -> Load<E> {
+        self.0.loads.fetch_add(1, Ordering::Relaxed);
+        let cache = self.clone();
+        let task = tokio::spawn(async move {
+            let outcome = std::panic::AssertUnwindSafe(load).catch_unwind().await.ok();
+            let outcome = outcome.map(|loaded| loaded.map(|value| Entry::new(Arc::new(value))));
+            if let (Some(Ok(entry)), Admission::Keep) = (&outcome, admission) {
+                cache.admit(key.clone(), entry.clone());
+            }
+            cache.0.loading.lock().remove(&key);
+            outcome
+        });
+        task.map(|joined| joined.ok().flatten()).boxed().shared()
+    }
+
+    fn admit(&self, key: K, entry: Entry) {
+        if entry.bytes < self.room() {
+            self.0.recent.insert(Some(key), entry);
+            self.settle();
+        }
+    }
+
+    /// Makes the ballast the most recent entry, so that eviction takes everything else first, and evicts.
+    fn settle(&self) {
+        match self.0.pinned_bytes.load(Ordering::Relaxed) {
+            0 => self.0.recent.invalidate(&None),
+            bytes => self.0.recent.insert(None, Entry { value: Arc::new(()), bytes }),
+        }
+        self.0.recent.run_pending_tasks();
+    }
+
+    pub fn remove(&self, key: &K) {
+        self.0.recent.invalidate(&Some(key.clone()));
+    }
+
+    /// Keeps `value` until the pin is dropped. `None` if pins would then take more than `limit` bytes.
+    pub fn pin<T: Weigh>(&self, key: K, value: Arc<T>, limit: u64) -> Option<Pin> {
+        let entry = Entry::new(value);
+        let bytes = entry.bytes;
+        {
+            let mut pinned = self.0.pinned.lock();
+            if !pinned.contains_key(&key) {
+                if self.0.pinned_bytes.load(Ordering::Relaxed) + bytes > limit.min(self.0.capacity) {
+                    return None;
+                }
+                self.0.pinned_bytes.fetch_add(bytes, Ordering::Relaxed);
+            }
+            pinned.entry(key.clone()).or_insert((entry, 0)).1 += 1;
+        }
+        self.remove(&key);
+        self.settle();
+        let cache = self.clone();
+        Some(Pin { bytes, release: Some(Box::new(move || cache.unpin(&key))) })
+    }
+
+    fn unpin(&self, key: &K) {
+        let mut pinned = self.0.pinned.lock();
+        let Some((entry, pins)) = pinned.get_mut(key) else { return };
+        *pins -= 1;
+        if *pins == 0 {
+            self.0.pinned_bytes.fetch_sub(entry.bytes, Ordering::Relaxed);
+            pinned.remove(key);
+            drop(pinned);
+            self.settle();
+        }
+    }
+
+    /// The bytes that pins leave to everything else.
+    pub fn room(&self) -> u64 {
+        self.0.capacity.saturating_sub(self.0.pinned_bytes.load(Ordering::Relaxed))
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.settle();
+        Usage {
+            capacity: self.0.capacity,
+            held: self.0.recent.weighted_size() * 1024,
+            pinned: self.0.pinned_bytes.load(Ordering::Relaxed),
+            hits: self.0.hits.load(Ordering::Relaxed),
+            loads: self.0.loads.load(Ordering::Relaxed),
+        }
+    }
+}
+
+/// Keeps one value in the cache for as long as it lives.
+pub struct Pin {
+    pub bytes: u64,
+    release: Option<Box<dyn FnOnce() + Send + Sync>>,
+}
+
+impl Drop for Pin {
+    fn drop(&mut self) {
+        if let Some(release) = self.release.take() {
+            release();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Kib(usize);
+
+    impl Weigh for Kib {
+        fn bytes(&self) -> usize {
+            self.0 * 1024
+        }
+    }
+
+    fn cache(kib: u64) -> Cache<u32, &'static str> {
+        Cache::new(kib * 1024, |message| message)
+    }
+
+    async fn put(cache: &Cache<u32, &'static str>, key: u32, admission: Admission) -> Arc<Kib> {
+        cache.get_or_load(key, admission, || async { Ok(Kib(30)) }).await.unwrap()
+    }
+
+    fn held(cache: &Cache<u32, &'static str>) -> Vec<u32> {
+        (0..10).filter(|key| cache.get::<Kib>(key).is_some()).collect()
+    }
+
+    #[tokio::test]
+    async fn waiters_share_a_load_that_outlives_its_first_caller() {
+        let cache = cache(0);
+        let (finish, finished) = tokio::sync::oneshot::channel();
+        let first = cache.get_or_load(1, Admission::Keep, || async { Ok(Kib(finished.await.unwrap())) });
+        assert!(first.now_or_never().is_none());
+        let (second, _) = tokio::join!(put(&cache, 1, Admission::Keep), async { finish.send(7) });
+        assert_eq!((second.0, cache.usage().loads), (7, 1));
+        assert!(held(&cache).is_empty());
+    }
+
+    #[tokio::test]
+    async fn a_failed_load_is_tried_again() {
+        let cache = cache(100);
+        let failed = cache.get_or_load::<Kib, _>(1, Admission::Keep, || async { Err("no") }).await;
+        assert_eq!(failed.err(), Some("no"));
+        assert_eq!(put(&cache, 1, Admission::Keep).await.0, 30);
+    }
+
+    #[tokio::test]
+    async fn pins_stay_and_count_against_the_capacity() {
+        let cache = cache(100);
+        let pin = cache.pin(0, put(&cache, 0, Admission::Keep).await, 50 * 1024);
+        assert!(cache.pin(9, Arc::new(Kib(30)), 50 * 1024).is_none());
+        for key in 1..6 {
+            put(&cache, key, Admission::Keep).await;
+        }
+        put(&cache, 6, Admission::PassBy).await;
+        assert_eq!(held(&cache), [0, 4, 5]);
+        drop(pin);
+        assert_eq!((held(&cache), cache.usage().pinned), (vec![4, 5], 0));
+    }
+}

@@ -1,0 +1,26 @@
+//! The rules of snapflight, with no I/O, runtime or clock: how instants and intervals are read, how change events are
+//! ordered, how MySQL values become Arrow values, and which rows an instant holds.
+
+pub mod cell;
+pub mod ddl;
+pub mod error;
+pub mod generation;
+pub mod instant;
+pub mod interval;
+pub mod json;
+pub mod key;
+pub mod kind;
+pub mod lifetimes;
+pub mod literal;
+pub mod name;
+pub mod order;
+pub mod overlay;
+pub mod position;
+pub mod render;
+pub mod schema;
+pub mod timeline;
+pub mod wire;
+
+pub use error::{Error, ErrorKind, Result};
+pub use instant::Instant;
+pub use name::TableName;

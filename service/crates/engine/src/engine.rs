@@ -1,0 +1,265 @@
+//! The running engine: its sources' logs, kept up to date, and the sessions that read them.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::{Mutex, RwLock};
+use snapflight_cache::Admission;
+use snapflight_core::error::quoted;
+use snapflight_core::instant::parse_zone;
+use snapflight_core::kind::Kind;
+use snapflight_core::position::Sequence;
+use snapflight_core::{Error, ErrorKind, Instant, Result};
+
+use crate::catalog::{Catalog, Source};
+use crate::context::{CacheKey, Context, Digest, Resources};
+use crate::export::discover;
+use crate::hot::HotTier;
+use crate::ingest;
+use crate::log::format::Commit;
+use crate::log::{Log, State};
+use crate::pins::{self, Pin, Pins};
+use crate::read::{Scope, Session};
+use crate::request::{Headers, Request};
+use crate::settings::{Settings, SourceSettings};
+use crate::storage::{DiskCache, Folder};
+
+/// How many bytes of change files a sync has to read, and has read.
+#[derive(Clone, Debug, Default)]
+pub struct Progress(Arc<[AtomicU64; 2]>);
+
+impl Progress {
+    pub(crate) fn expect(&self, bytes: u64) {
+        self.0[1].fetch_add(bytes, Ordering::Relaxed);
+    }
+
+    pub(crate) fn advance(&self, bytes: u64) {
+        self.0[0].fetch_add(bytes, Ordering::Relaxed);
+    }
+
+    pub fn done_and_total(&self) -> (u64, u64) {
+        (self.0[0].load(Ordering::Relaxed), self.0[1].load(Ordering::Relaxed))
+    }
+}
+
+struct Followed {
+    log: tokio::sync::Mutex<Log>,
+    /// What readers see, with the commits that led to it. They never wait for the log's lock.
+    published: RwLock<(Arc<Catalog>, Vec<Arc<Commit>>)>,
+    problems: Mutex<Vec<String>>,
+}
+
+impl Followed {
+    fn catalog(&self) -> Arc<Catalog> {
+        Arc::clone(&self.published.read().0)
+    }
+
+    fn publish(&self, log: &Log) {
+        let (catalog, commits) = &mut *self.published.write();
+        if catalog.state.sequence != log.state.sequence {
+            commits.extend_from_slice(&log.commits[commits.len()..]);
+            *catalog = Arc::new(Catalog::new(Arc::clone(&catalog.source), Arc::clone(&log.state)));
+        }
+    }
+
+    async fn sync(&self, context: &Context, progress: &Progress) -> Result<()> {
+        let (mut log, source) = (self.log.lock().await, Arc::clone(&self.catalog().source));
+        log.catch_up().await?;
+        let mut outcomes = Vec::new();
+        // Events go first, so that a new export is not published ahead of the changes within its window.
+        if let Some(changes) = &source.changes {
+            outcomes.push(ingest::sync(context, changes, &mut log, progress).await);
+        }
+        if let Some(exports) = &source.exports {
+            outcomes.push(discover::sync(exports, &mut log).await);
+        }
+        self.publish(&log);
+        let problems: Vec<String> = outcomes.iter().flatten().flatten().cloned().collect();
+        let known = std::mem::replace(&mut *self.problems.lock(), problems.clone());
+        problems.iter().filter(|problem| !known.contains(problem)).for_each(|problem| tracing::warn!("{problem}"));
+        outcomes.into_iter().try_for_each(|outcome| outcome.map(drop))
+    }
+
+    async fn at(&self, context: &Context, version: Sequence) -> Result<Arc<Catalog>> {
+        if version > self.catalog().state.sequence {
+            let mut log = self.log.lock().await;
+            log.catch_up().await?;
+            self.publish(&log);
+        }
+        let current = self.catalog();
+        let name = &current.source.settings.name;
+        if version == current.state.sequence {
+            return Ok(current);
+        }
+        if version > current.state.sequence {
+            return Err(
+                ErrorKind::NotFound.error(format!("the log of source {name:?} has no version {version}; ask again"))
+            );
+        }
+        let rebuild = |context: Context| {
+            let (source, commits) =
+                (Arc::clone(&current.source), self.published.read().1[..version.0 as usize].to_vec());
+            let state =
+                move || State::default().after(&commits).ok_or_else(|| Error::internal("a log does not replay"));
+            async move { Ok(Catalog::new(source, Arc::new(context.compute(state).await?))) }
+        };
+        context.cached(CacheKey::Catalog(Digest::of((name, version))), Admission::Keep, rebuild).await
+    }
+}
+
+pub struct Engine {
+    pub(crate) settings: Settings,
+    pub(crate) resources: Arc<Resources>,
+    pub(crate) hot: HotTier,
+    sources: Vec<Followed>,
+    pins: Pins,
+}
+
+fn check_source(source: &SourceSettings) -> Result<()> {
+    let name = quoted(&source.name);
+    if !pins::is_plain(&source.name) || source.name.contains('.') {
+        return Err(Error::invalid(format!(
+            "{name} cannot name a source; use letters, digits, hyphens and underscores"
+        )));
+    }
+    if source.exports.is_none() && source.changes.is_none() {
+        return Err(Error::invalid(format!("source {name} has no input; give --exports, --changes or both")));
+    }
+    if let Some((column, text)) = source.column_types.iter().find(|(_, text)| Kind::of_declaration(text).is_none()) {
+        return Err(Error::invalid(format!(
+            "{} for {column} is not a MySQL type, such as decimal(12,2)",
+            quoted(text)
+        )));
+    }
+    let repeats = |key: &[String]| key.iter().map(|name| name.to_lowercase()).collect::<HashSet<_>>().len() < key.len();
+    match source.primary_keys.iter().find(|(_, key)| key.is_empty() || repeats(key)) {
+        Some((table, _)) => {
+            Err(Error::invalid(format!("the primary key of {table} must name each of its columns once")))
+        }
+        None => Ok(()),
+    }
+}
+
+impl Engine {
+    /// Opens what the state folder holds. [`Self::sync`] then reads what is new.
+    pub async fn open(settings: Settings) -> Result<Arc<Self>> {
+        settings.sources.iter().try_for_each(check_source)?;
+        let mut names = HashSet::new();
+        if let Some(source) = settings.sources.iter().find(|source| !names.insert(source.name.to_lowercase())) {
+            return Err(Error::invalid(format!("two sources are named {:?}; give each its own name", source.name)));
+        }
+        let input = |url: &Option<String>| url.as_deref().map(|url| Folder::open(url, false)).transpose();
+        let inputs = settings.sources.iter().map(|source| Ok((input(&source.exports)?, input(&source.changes)?)));
+        let inputs: Vec<_> = inputs.collect::<Result<_>>()?;
+        let state = Folder::open(&settings.state, true)?;
+        let mut sources = Vec::new();
+        for (source, (exports, changes)) in settings.sources.iter().zip(inputs) {
+            if let Some(changes) =
+                changes.as_ref().filter(|changes| (state.url() + "/").starts_with(&(changes.url() + "/")))
+            {
+                return Err(Error::invalid(format!(
+                    "--state lies within the changes folder {}; move it out",
+                    changes.url()
+                )));
+            }
+            let log = Log::open(state.child(&format!("sources/{}", source.name))?).await?;
+            let one_of_many = settings.sources.len() > 1;
+            let source =
+                Arc::new(Source { settings: source.clone(), exports, changes, log: log.folder.clone(), one_of_many });
+            let published = RwLock::new((Arc::new(Catalog::new(source, Arc::clone(&log.state))), log.commits.clone()));
+            sources.push(Followed { log: tokio::sync::Mutex::new(log), published, problems: Mutex::default() });
+        }
+        let disk = settings.disk_cache.as_ref().map(|(folder, budget)| DiskCache::open(folder, *budget)).transpose()?;
+        let scratch = match &settings.disk_cache {
+            Some((folder, _)) => folder.clone(),
+            None if state.is_local() && cfg!(unix) => state.url().into(),
+            None => std::env::temp_dir(),
+        };
+        let resources = Arc::new(Resources::new(settings.memory, disk, scratch));
+        let (hot, pins) = (HotTier::open(state.clone(), settings.hot.clone()).await?, Pins(state.child("pins")?));
+        Ok(Arc::new(Self { settings, resources, hot, sources, pins }))
+    }
+
+    /// Reads the change files and exports that have appeared. A source that fails does not hold up the others.
+    pub async fn sync(&self, progress: &Progress) -> Result<()> {
+        let context = Context::new(&self.resources);
+        let outcomes =
+            futures::future::join_all(self.sources.iter().map(|source| source.sync(&context, progress))).await;
+        outcomes.into_iter().collect()
+    }
+
+    /// What is wrong with the inputs that cannot be used yet.
+    pub fn problems(&self) -> Vec<String> {
+        self.sources.iter().flat_map(|source| source.problems.lock().clone()).collect()
+    }
+
+    /// Fixes the log versions and the limits under which a request is answered.
+    pub async fn session(self: &Arc<Self>, request: &Request, headers: &Headers) -> Result<Session> {
+        let context = Context::new(&self.resources);
+        let zone_of =
+            |text: Option<&String>| text.map_or_else(|| Ok(self.settings.time_zone.clone()), |text| parse_zone(text));
+        let zone_name = request.time_zone.as_ref().or(headers.time_zone.as_ref());
+        let zone = zone_of(zone_name)?;
+        if headers.pin.is_some() && request.pin.is_some() && headers.pin != request.pin {
+            return Err(ErrorKind::Denied.error("the connection is under another pin; remove the request's"));
+        }
+        let pin = match headers.pin.as_ref().or(request.pin.as_ref()) {
+            Some(name) => Some(self.pins.get(name).await?),
+            None => None,
+        };
+        // No zone that a caller can choose may move a ceiling that was set for it.
+        let set_for_it = headers.ceilings.iter().map(|text| Instant::parse(text, &self.settings.time_zone));
+        let ceilings = set_for_it.chain(request.ceiling.iter().map(|text| Instant::parse(text, &zone)));
+        let ceilings = ceilings.collect::<Result<Vec<_>>>().map_err(|error| error.within("ceiling"))?;
+        let own_ceiling = ceilings.into_iter().chain(pin.as_ref().and_then(|pin| pin.ceiling)).min();
+
+        let versions = pin.as_ref().map(|pin| &pin.log_versions).or(request.log_versions.as_ref());
+        let mut catalogs = Vec::new();
+        for source in &self.sources {
+            let current = source.catalog();
+            catalogs.push(match versions {
+                Some(versions) => {
+                    source
+                        .at(&context, versions.get(&current.source.settings.name).copied().unwrap_or_default())
+                        .await?
+                }
+                None => current,
+            });
+        }
+        let as_of = request.as_of.as_ref().or(headers.as_of.as_ref()).map(|text| Instant::parse(text, &zone));
+        let scope = Scope {
+            ceiling: own_ceiling.into_iter().chain(self.settings.ceiling).min().unwrap_or(Instant::MAX),
+            has_own_ceiling: own_ceiling.is_some(),
+            as_of: as_of.transpose().map_err(|error| error.within("as_of"))?,
+            zone,
+            zone_name: zone_name.cloned(),
+            database: request.database.clone().or_else(|| headers.database.clone()),
+            require_complete: pin.is_some() || headers.require_complete || request.require_complete == Some(true),
+            pin: pin.map(|pin| pin.name),
+        };
+        if request.statistics == Some(true) {
+            // They count the versions of rows that were passed over, later ones included.
+            scope.check_no_ceiling("see statistics")?;
+        }
+        Ok(Session::new(Arc::clone(self), context, catalogs, scope))
+    }
+
+    /// Stores the session's log versions and ceiling under `name`.
+    pub async fn create_pin(&self, session: &Session, name: &str) -> Result<Pin> {
+        let ceiling = Some(session.scope().ceiling).filter(|_| session.scope().has_own_ceiling);
+        let log_versions: BTreeMap<_, _> = session.log_versions();
+        let pin = Pin { name: name.to_owned(), log_versions, ceiling, created: Instant::floor(jiff::Timestamp::now()) };
+        self.pins.create(&pin).await.map(|()| pin)
+    }
+
+    pub async fn list_pins(&self, session: &Session) -> Result<Vec<Pin>> {
+        session.scope().check_unconfined("list pins")?;
+        self.pins.list().await
+    }
+
+    pub async fn drop_pin(&self, session: &Session, name: &str) -> Result<()> {
+        session.scope().check_unconfined("drop a pin")?;
+        self.pins.remove(name).await
+    }
+}

@@ -1,0 +1,11 @@
+//! Aurora's exports: finding them, and reading their Parquet where it lies.
+
+mod calendar;
+mod column;
+mod convert;
+pub mod discover;
+mod files;
+mod manifest;
+
+pub use column::{CHUNK_ROWS, Column, load_column};
+pub use files::{Bound, ExportFiles};

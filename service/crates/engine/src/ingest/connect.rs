@@ -1,0 +1,83 @@
+//! Kafka Connect schemas: what they say of each field's kind and encoding.
+
+use std::collections::HashMap;
+
+use serde::Deserialize;
+use serde_json::Value;
+use snapflight_core::kind::Kind;
+use snapflight_core::wire::{Encoding, Hint};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Schema {
+    #[serde(rename = "type")]
+    wire_type: String,
+    name: Option<String>,
+    field: String,
+    fields: Option<Vec<Schema>>,
+    parameters: Option<HashMap<String, Value>>,
+}
+
+impl Schema {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        serde_json::from_str(text).map_err(|error| format!("its schema is not a Connect schema ({error})"))
+    }
+
+    /// The columns, if this is the schema of a record key.
+    pub fn key_columns(&self) -> Option<Vec<String>> {
+        let is_key = self.name.as_deref().is_some_and(|name| name.ends_with(".Key"));
+        is_key.then(|| self.fields.iter().flatten().map(|field| field.field.clone()).collect())
+    }
+
+    /// The hints for the fields of an envelope's row images.
+    pub fn hints(&self) -> Vec<(String, Hint)> {
+        let image = self.fields.iter().flatten().find(|field| matches!(field.field.as_str(), "before" | "after"));
+        let fields = image.and_then(|image| image.fields.as_deref()).unwrap_or_default();
+        fields.iter().filter_map(|field| Some((field.field.clone(), field.hint()?))).collect()
+    }
+
+    fn parameter(&self, name: &str) -> Option<String> {
+        self.parameters.as_ref()?.get(name).map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+    }
+
+    fn number(&self, name: &str) -> Option<u32> {
+        self.parameter(name)?.parse().ok()
+    }
+
+    fn hint(&self) -> Option<Hint> {
+        use Encoding::{Base64, DecimalBytes, DecimalText, Micros, Millis, Nanos, Plain};
+        let logical = self.name.as_deref().unwrap_or("");
+        let (kind, encoding) = match (logical.rsplit('.').next()?, self.wire_type.as_str()) {
+            ("Decimal", _) => {
+                let scale = self.number("scale")?;
+                let precision = self.number("connect.decimal.precision").unwrap_or(if scale == 0 { 38 } else { 65 });
+                (Kind::decimal(precision, scale), DecimalBytes(scale.try_into().ok()?))
+            }
+            ("Date" | "IsoDate", _) => (Kind::Date, Plain),
+            ("Timestamp", _) => (Kind::Timestamp, Millis),
+            ("MicroTimestamp", _) => (Kind::Timestamp, Micros),
+            ("NanoTimestamp", _) => (Kind::Timestamp, Nanos),
+            ("ZonedTimestamp" | "IsoTimestamp", _) => (Kind::Timestamp, Plain),
+            ("Time", _) => (Kind::Time, Millis),
+            ("MicroTime", _) => (Kind::Time, Micros),
+            ("NanoTime", _) => (Kind::Time, Nanos),
+            ("IsoTime", _) => (Kind::Time, Plain),
+            ("Bits", _) => (Kind::Bits, Plain),
+            ("Json", _) => (Kind::Json, Plain),
+            ("Geometry" | "Point", "struct") => (Kind::Geometry, Plain),
+            (_, "boolean" | "int8" | "int16" | "int32") => (Kind::Int32, Plain),
+            (_, "int64") => (Kind::Int64, Plain),
+            (_, "float" | "float32") => (Kind::Float, Plain),
+            (_, "double" | "float64") => (Kind::Double, Plain),
+            (_, "bytes") => (Kind::Binary, Base64),
+            (_, "string") => (Kind::Text, DecimalText),
+            _ => return None,
+        };
+        // With `column.propagate.source.type`, the schema also names the MySQL type.
+        let (length, scale) =
+            (self.number("__debezium.source.column.length"), self.number("__debezium.source.column.scale"));
+        let declared =
+            self.parameter("__debezium.source.column.type").and_then(|name| Kind::of_mysql(&name, length, scale));
+        Some(Hint { kind: declared.unwrap_or(kind), encoding })
+    }
+}

@@ -1,0 +1,22 @@
+//! The engine: it discovers exports, ingests change events into a durable log, and merges the two on request.
+//! It knows neither gRPC nor SQL.
+
+mod catalog;
+mod context;
+mod engine;
+mod export;
+mod hot;
+mod ingest;
+mod log;
+mod pins;
+pub mod read;
+pub mod request;
+pub mod settings;
+mod storage;
+mod table;
+mod window;
+
+pub use context::Statistics;
+pub use engine::{Engine, Progress};
+pub use hot::{Held, HotChange, HotRules, HotStatus};
+pub use pins::Pin;

@@ -1,0 +1,177 @@
+//! The Parquet form of a segment.
+//!
+//! Row images are stored as the JSON that arrived. Their types may be settled only by a schema change, an export or a
+//! setting that comes later, so they are applied on reading, and nothing is lost to a wrong guess.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, StringBuilder, UInt8Array, UInt32Array, UInt64Array,
+};
+use arrow::buffer::ScalarBuffer;
+use arrow::datatypes::{ArrowPrimitiveType, Int64Type, UInt8Type, UInt32Type, UInt64Type};
+use bytes::Bytes;
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
+use parquet::basic::{Compression, ZstdLevel};
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use snapflight_core::order::Op;
+use snapflight_core::position::Coordinate;
+use snapflight_core::{Error, Instant, Result};
+
+use super::format::{Segment, damaged_state};
+use crate::context::Context;
+use crate::storage::Folder;
+
+/// One event as it is stored.
+#[derive(Clone, Copy)]
+pub struct Event<'a> {
+    pub op: Op,
+    pub coordinate: Coordinate,
+    pub time: Instant,
+    /// The Kafka offset, or zero.
+    pub offset: u64,
+    pub line: u32,
+    pub transaction: Option<&'a str>,
+    pub before: Option<&'a str>,
+    pub after: Option<&'a str>,
+}
+
+pub struct SegmentWriter {
+    op: Vec<u8>,
+    file: Vec<u32>,
+    pos: Vec<u64>,
+    row: Vec<u32>,
+    time: Vec<i64>,
+    offset: Vec<u64>,
+    origin: Vec<u32>,
+    line: Vec<u32>,
+    transaction: StringBuilder,
+    before: StringBuilder,
+    after: StringBuilder,
+}
+
+impl SegmentWriter {
+    pub fn new() -> Self {
+        let text = || StringBuilder::with_capacity(0, 0);
+        let (op, file, pos, row, time, offset, origin, line) = Default::default();
+        Self { op, file, pos, row, time, offset, origin, line, transaction: text(), before: text(), after: text() }
+    }
+
+    /// `origin` is an index into the segment's list of change files.
+    pub fn push(&mut self, event: &Event<'_>, origin: u32) {
+        self.op.push(event.op as u8);
+        self.file.push(event.coordinate.file);
+        self.pos.push(event.coordinate.pos);
+        self.row.push(event.coordinate.row);
+        self.time.push(event.time.0);
+        self.offset.push(event.offset);
+        self.origin.push(origin);
+        self.line.push(event.line);
+        self.transaction.append_option(event.transaction);
+        self.before.append_option(event.before);
+        self.after.append_option(event.after);
+    }
+
+    pub fn rows(&self) -> usize {
+        self.op.len()
+    }
+
+    pub fn image_bytes(&self) -> usize {
+        self.before.values_slice().len() + self.after.values_slice().len()
+    }
+
+    pub fn finish(mut self) -> Result<Bytes> {
+        let batch = RecordBatch::try_from_iter([
+            ("op", Arc::new(UInt8Array::from(self.op)) as ArrayRef),
+            ("file", Arc::new(UInt32Array::from(self.file))),
+            ("pos", Arc::new(UInt64Array::from(self.pos))),
+            ("row", Arc::new(UInt32Array::from(self.row))),
+            ("time", Arc::new(Int64Array::from(self.time))),
+            ("offset", Arc::new(UInt64Array::from(self.offset))),
+            ("origin", Arc::new(UInt32Array::from(self.origin))),
+            ("line", Arc::new(UInt32Array::from(self.line))),
+            ("transaction", Arc::new(self.transaction.finish())),
+            ("before", Arc::new(self.before.finish())),
+            ("after", Arc::new(self.after.finish())),
+        ])?;
+        let write = || {
+            let properties = WriterProperties::builder()
+                .set_compression(Compression::ZSTD(ZstdLevel::try_new(1)?))
+                .set_dictionary_enabled(false)
+                .set_statistics_enabled(EnabledStatistics::None);
+            let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), Some(properties.build()))?;
+            writer.write(&batch)?;
+            writer.into_inner()
+        };
+        write().map(Bytes::from).map_err(Error::internal)
+    }
+}
+
+/// Where and when a segment's events happened.
+pub struct Heads {
+    pub op: Vec<Op>,
+    file: ScalarBuffer<u32>,
+    pos: ScalarBuffer<u64>,
+    row: ScalarBuffer<u32>,
+    pub time: ScalarBuffer<i64>,
+    pub offset: ScalarBuffer<u64>,
+    pub origin: ScalarBuffer<u32>,
+    pub line: ScalarBuffer<u32>,
+}
+
+impl Heads {
+    pub const BYTES_PER_EVENT: usize = 41;
+
+    pub fn coordinate(&self, row: usize) -> Coordinate {
+        Coordinate { file: self.file[row], pos: self.pos[row], row: self.row[row] }
+    }
+}
+
+pub struct Events {
+    pub heads: Heads,
+    pub transaction: StringArray,
+    pub before: StringArray,
+    pub after: StringArray,
+}
+
+/// Fetches a segment, and hands its events to `work` off the I/O threads.
+pub async fn read<T: Send + 'static>(
+    context: &Context,
+    log: &Folder,
+    segment: &Segment,
+    work: impl FnOnce(Events) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let path = log.path(&segment.path())?;
+    let bytes = log.read_range(context, &path, None, 0..segment.file_bytes).await?;
+    let (file, rows, checksum) = (log.describe(&path), segment.rows as usize, segment.checksum);
+    let decode = move || {
+        if crc32fast::hash(&bytes) != checksum {
+            return Err(damaged_state(&file, "its checksum differs"));
+        }
+        work(
+            events(bytes, rows)
+                .ok_or_else(|| damaged_state(&file, "it is not the segment that its commit describes"))?,
+        )
+    };
+    context.compute(decode).await
+}
+
+fn events(bytes: Bytes, rows: usize) -> Option<Events> {
+    fn numbers<T: ArrowPrimitiveType>(batch: &RecordBatch, name: &str) -> Option<ScalarBuffer<T::Native>> {
+        Some(batch.column_by_name(name)?.as_primitive_opt::<T>()?.values().clone())
+    }
+    let batch = ParquetRecordBatchReader::try_new(bytes, rows).ok()?.next()?.ok().filter(|b| b.num_rows() == rows)?;
+    let text = |name: &str| batch.column_by_name(name)?.as_string_opt::<i32>().cloned();
+    let heads = Heads {
+        op: numbers::<UInt8Type>(&batch, "op")?.iter().map(|byte| Op::from_stored(*byte)).collect::<Option<_>>()?,
+        file: numbers::<UInt32Type>(&batch, "file")?,
+        pos: numbers::<UInt64Type>(&batch, "pos")?,
+        row: numbers::<UInt32Type>(&batch, "row")?,
+        time: numbers::<Int64Type>(&batch, "time")?,
+        offset: numbers::<UInt64Type>(&batch, "offset")?,
+        origin: numbers::<UInt32Type>(&batch, "origin")?,
+        line: numbers::<UInt32Type>(&batch, "line")?,
+    };
+    Some(Events { heads, transaction: text("transaction")?, before: text("before")?, after: text("after")? })
+}

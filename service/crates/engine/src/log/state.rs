@@ -1,0 +1,113 @@
+//! What the commits up to some sequence number add up to.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use snapflight_core::ddl::Ddl;
+use snapflight_core::generation::Span;
+use snapflight_core::position::Sequence;
+use snapflight_core::{Instant, TableName};
+
+use super::format::{Commit, Export, Layout, Reject, Segment};
+
+#[derive(Clone, Debug)]
+pub struct ExportedTable {
+    pub export: Arc<Export>,
+    pub layout: Arc<Layout>,
+    /// The end of the export's window (`hi`).
+    pub usable_from: Instant,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct TableLog {
+    pub segments: Vec<Arc<Segment>>,
+    pub ddl: Vec<Arc<Ddl>>,
+    pub exports: Vec<ExportedTable>,
+    pub unfinished: Vec<Arc<Export>>,
+}
+
+impl TableLog {
+    pub fn is_empty(&self) -> bool {
+        self.segments.is_empty() && self.ddl.is_empty() && self.exports.is_empty() && self.unfinished.is_empty()
+    }
+}
+
+/// Cloning shares the tables' logs, and a commit copies only those that it touches.
+#[derive(Clone, Debug, Default)]
+pub struct State {
+    pub sequence: Sequence,
+    pub tables: BTreeMap<TableName, Arc<TableLog>>,
+    pub exports: BTreeMap<String, Arc<Export>>,
+    pub layouts: Vec<Arc<Layout>>,
+    pub rejects: Vec<Arc<Reject>>,
+    pub spans: Vec<Span>,
+    /// The latest source time up to which events have arrived.
+    pub watermark: Option<Instant>,
+    pub has_fractions: bool,
+}
+
+impl State {
+    /// Applies the commits that follow this state. `None` if one refers to a layout that there is not.
+    pub fn after(&self, commits: &[Arc<Commit>]) -> Option<Self> {
+        let mut state = self.clone();
+        for commit in commits {
+            state.sequence = state.sequence.next();
+            state.add_events(commit);
+            state.add_exports(commit)?;
+        }
+        state.spans = Span::merge(state.spans);
+        let streamed = state.spans.iter().filter(|span| span.streamed).map(|span| span.latest).max();
+        state.watermark = state.watermark.max(streamed);
+        Some(state)
+    }
+
+    fn table(&mut self, name: &TableName) -> &mut TableLog {
+        Arc::make_mut(self.tables.entry(name.clone()).or_default())
+    }
+
+    fn add_events(&mut self, commit: &Commit) {
+        self.rejects.retain(|reject| commit.files.iter().all(|file| file.path != reject.file));
+        self.rejects.extend(commit.rejects.iter().cloned());
+        self.spans.extend(&commit.ddl_spans);
+        for segment in &commit.segments {
+            self.table(&segment.table).segments.push(Arc::clone(segment));
+            self.spans.extend(&segment.spans);
+            self.watermark = self.watermark.max(segment.snapshot_ended);
+            self.has_fractions |= segment.has_fractions;
+        }
+        for ddl in &commit.ddl {
+            self.table(&ddl.table).ddl.push(Arc::clone(ddl));
+        }
+    }
+
+    fn add_exports(&mut self, commit: &Commit) -> Option<()> {
+        if !commit.removed_exports.is_empty() {
+            let stays = |export: &Export| !commit.removed_exports.contains(&export.folder);
+            self.exports.retain(|_, export| stays(export));
+            for table in self.tables.values_mut().map(Arc::make_mut) {
+                table.exports.retain(|exported| stays(&exported.export));
+                table.unfinished.retain(|export| stays(export));
+            }
+            self.tables.retain(|_, table| !table.is_empty());
+        }
+        self.layouts.extend(commit.layouts.iter().cloned());
+        let mut by_layout: BTreeMap<u32, Vec<(&Arc<Export>, i64)>> = BTreeMap::new();
+        for export in &commit.exports {
+            self.exports.insert(export.folder.clone(), Arc::clone(export));
+            export
+                .tables
+                .iter()
+                .for_each(|(layout, delay)| by_layout.entry(*layout).or_default().push((export, *delay)));
+            export.unfinished.iter().for_each(|name| self.table(name).unfinished.push(Arc::clone(export)));
+        }
+        for (layout, exports) in by_layout {
+            let layout = Arc::clone(self.layouts.get(layout as usize)?);
+            self.table(&layout.table).exports.extend(exports.into_iter().map(|(export, delay)| ExportedTable {
+                export: Arc::clone(export),
+                layout: Arc::clone(&layout),
+                usable_from: export.started.plus(delay),
+            }));
+        }
+        Some(())
+    }
+}

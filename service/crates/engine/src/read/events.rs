@@ -1,0 +1,106 @@
+//! The events between two instants, in log order, as pairs of images.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, StringArray, new_null_array};
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::DataType;
+use async_stream::try_stream;
+use futures::{StreamExt, TryStreamExt};
+use snapflight_core::order::{Op, Stamp};
+use snapflight_core::overlay::Place;
+use snapflight_core::position::Moment;
+use snapflight_core::{Instant, Result};
+
+use super::Session;
+use super::changes::{PairStream, Pairs, Reader};
+use super::lookup::{Rows, assemble};
+use super::plan::Step;
+use super::projection::{Projection, timestamps};
+use crate::export::CHUNK_ROWS;
+use crate::window::{Gathered, NO_SEGMENT, Ordered, Window};
+
+/// An event that a caller may be shown.
+#[derive(Clone, Copy)]
+pub(crate) struct Shown {
+    pub place: Place,
+    pub op: Op,
+    pub time: Instant,
+}
+
+impl Reader {
+    /// A truncate is a delete of each row that was there.
+    pub fn events(self: Arc<Self>, only_inserts: bool) -> PairStream {
+        let pairs = try_stream! {
+            let (session, context) = (&self.session, self.session.context());
+            for base in session.base(&self.table, self.from)?..=session.base(&self.table, self.to)? {
+                let window = Window::open(context, &self.table, base).await?;
+                let first = base == session.base(&self.table, self.from)?;
+                let last = base == session.base(&self.table, self.to)?;
+                // Windows overlap. Each event is taken from the one that serves its instant.
+                let wanted = |stamp: &Stamp<Place>| {
+                    (if first { !self.from.includes(stamp.time, stamp.position) } else { stamp.time >= window.extent.base.usable_from })
+                        && (last || stamp.time <= window.extent.last)
+                        && self.to.includes(stamp.time, stamp.position)
+                        && if only_inserts { stamp.op == Op::Create } else { stamp.op != Op::Define }
+                };
+                let mut ordered = window.ordered(context);
+                while let Some(Ordered { mut stamps, segments }) = ordered.try_next().await? {
+                    let applied = |place: Place| segments.get(&place.segment).is_none_or(|rows| rows.flaws(place.row).iter().all(|flaw| !flaw.fatal));
+                    stamps.retain(|stamp| wanted(stamp) && applied(stamp.item));
+                    let version = |stamp: &Stamp<Place>| window.schema().version_at(stamp.position);
+                    let alike = |a: &Stamp<Place>, b: &Stamp<Place>| a.op != Op::Truncate && b.op != Op::Truncate && version(a) == version(b);
+                    let runs: Vec<&[Stamp<Place>]> = stamps.chunk_by(alike).flat_map(|run| run.chunks(CHUNK_ROWS)).collect();
+                    for run in runs {
+                        let shown: Vec<Shown> = run.iter().map(|stamp| Shown { place: stamp.item, op: stamp.op, time: stamp.time }).collect();
+                        let columns = window.schema().columns_at(version(&run[0]), self.to.at).cloned().collect();
+                        let step = Step { window: Arc::clone(&window), columns, members: Vec::new() };
+                        let pairs = session.images(&step, &self.projection, &shown).await?;
+                        if run[0].op != Op::Truncate {
+                            yield pairs;
+                            continue;
+                        }
+                        let just_before = Moment { at: run[0].time, before: Some((run[0].position, run[0].time)) };
+                        let mut rows = self.snapshot(just_before).await?;
+                        while let Some(before) = rows.try_next().await? {
+                            let count = before.exists.len();
+                            let about = pairs.about.iter().map(|one| crate::window::repeat(one, count)).collect::<Result<_>>()?;
+                            yield Pairs { before, after: Rows::none(&self.projection, count), about };
+                        }
+                    }
+                }
+            }
+        };
+        pairs.boxed()
+    }
+}
+
+impl Session {
+    /// The images of some events of one step, with their time, transaction and operation.
+    pub(crate) async fn images(&self, step: &Step, projection: &Projection, events: &[Shown]) -> Result<Pairs> {
+        let (window, context, fields) = (&step.window, self.context(), projection.fields(step)?);
+        let stored = events.iter().zip(0..).filter(|(event, _)| event.place.segment != NO_SEGMENT);
+        let places: Vec<(u32, Place)> = stored.map(|(event, row)| (row, event.place)).collect();
+        let (befores, transactions) = window.gather_befores(context, places.clone(), &fields).await?;
+        let afters = window.gather_changes(context, places, &fields).await?;
+        let side = |found: Vec<Gathered>, has_image: fn(Op) -> bool| -> Result<Rows> {
+            let finish = |part: Gathered| {
+                Ok(Gathered {
+                    columns: projection.finish(step, part.columns, part.answers.len(), Instant::MAX)?,
+                    ..part
+                })
+            };
+            let rows = Rows::of(projection, events.len(), found.into_iter().map(finish).collect::<Result<_>>()?)?;
+            Ok(Rows { exists: BooleanBuffer::collect_bool(events.len(), |row| has_image(events[row].op)), ..rows })
+        };
+        let before = side(befores, |op| matches!(op, Op::Update | Op::Delete))?;
+        let after = side(afters, |op| !matches!(op, Op::Delete | Op::Truncate))?;
+        let transactions = assemble(events.len(), transactions)?.and_then(|(mut columns, _)| columns.pop());
+        let about: Vec<ArrayRef> = vec![
+            timestamps(events.iter().map(|event| Some(event.time))),
+            transactions.unwrap_or_else(|| new_null_array(&DataType::Utf8, events.len())),
+            Arc::new(StringArray::from_iter_values(events.iter().map(|event| event.op.name()))),
+        ];
+        Ok(Pairs { before, after, about })
+    }
+}

@@ -1,0 +1,207 @@
+//! Filters on a row's values. They run on stored versions, each of which is visible or not on its own account, so a
+//! filter can never bring back a row that a change superseded.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, BooleanArray, Scalar};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::kernels::cmp;
+use jiff::tz::TimeZone;
+use snapflight_core::Result;
+use snapflight_core::cell::{Cell, ColumnBuilder};
+use snapflight_core::key::{KeySet, Keys};
+use snapflight_core::kind::Kind;
+use snapflight_core::literal::Literal;
+
+use super::plan::{Outline, Step};
+use crate::request::{Conditions, literals};
+use crate::table::Table;
+use crate::window::{Field, Window};
+
+/// Up to this many values are compared one by one, which beats hashing.
+const FEW_VALUES: usize = 4;
+
+#[derive(Clone, Debug)]
+pub enum Test {
+    /// A null among the values matches null.
+    OneOf(Vec<Literal>),
+    /// Only rules out row groups. A [`RowTest`] has to rule out the rows.
+    Within(Option<Literal>, Option<Literal>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Condition {
+    pub column: String,
+    pub test: Test,
+}
+
+type Evaluate = dyn Fn(Vec<ArrayRef>, usize) -> Result<BooleanArray> + Send + Sync;
+
+/// Any function of some columns, which it is given in the types of the answer.
+#[derive(Clone)]
+pub struct RowTest {
+    pub columns: Vec<String>,
+    pub evaluate: Arc<Evaluate>,
+}
+
+#[derive(Clone, Default)]
+pub struct Filter {
+    pub conditions: Vec<Condition>,
+    pub row_test: Option<RowTest>,
+}
+
+impl Filter {
+    pub fn of(conditions: Option<&Conditions>) -> Self {
+        let condition = |(column, values): (&String, &Box<_>)| Condition {
+            column: column.clone(),
+            test: Test::OneOf(literals(values)),
+        };
+        Self { conditions: conditions.into_iter().flatten().map(condition).collect(), row_test: None }
+    }
+}
+
+/// The values that a column must be one of.
+pub(crate) struct ValueSet {
+    pub values: ArrayRef,
+    keys: Keys,
+    set: KeySet,
+    has_null: bool,
+}
+
+impl ValueSet {
+    pub fn new(literals: &[Literal], kind: Kind, zone: &TimeZone) -> Result<Self> {
+        let cells =
+            literals.iter().filter_map(|literal| literal.cell(kind, zone).transpose()).collect::<Result<Vec<_>>>()?;
+        let has_null = cells.contains(&Cell::Null);
+        let given = ColumnBuilder::collect(kind, cells.into_iter().filter(|cell| *cell != Cell::Null))?;
+        let (keys, mut set) = (Keys::new(std::slice::from_ref(&given))?, KeySet::default());
+        let is_first: BooleanArray = keys.iter().map(|(_, key)| Some(set.count() as u32 == set.insert(key))).collect();
+        Ok(Self { values: arrow::compute::filter(&given, &is_first)?, keys, set, has_null })
+    }
+
+    pub fn matches(&self, column: &ArrayRef) -> Result<BooleanBuffer> {
+        let mut found = BooleanBuffer::new_unset(column.len());
+        if self.values.len() <= FEW_VALUES {
+            for value in 0..self.values.len() {
+                found = &found | cmp::eq(column, &Scalar::new(self.values.slice(value, 1)))?.values();
+            }
+        } else {
+            let keys = Keys::new(std::slice::from_ref(column))?;
+            found = BooleanBuffer::collect_bool(column.len(), |row| {
+                keys.get(row).is_some_and(|key| self.set.find(key).is_some())
+            });
+        }
+        Ok(match column.nulls() {
+            Some(nulls) if self.has_null => &found | &!nulls.inner(),
+            Some(nulls) => &found & nulls.inner(),
+            None => found,
+        })
+    }
+}
+
+/// A filter, bound to the slots of one step.
+pub(crate) struct BoundFilter {
+    /// One for each value set, then the row test's.
+    pub fields: Vec<Field>,
+    sets: Vec<ValueSet>,
+    ranges: Vec<(usize, [Option<Keys>; 2])>,
+    row_test: Option<(RowTest, Vec<Kind>)>,
+}
+
+impl BoundFilter {
+    pub fn new(filter: &Filter, table: &Table, outline: &Outline, step: &Step, zone: &TimeZone) -> Result<Self> {
+        let bind = |name: &str| -> Result<(Field, Kind, Kind)> {
+            let (name, answered) = &outline.columns[outline.require(table, name)?];
+            Ok(match step.column(name) {
+                Some(column) => (Field::Slot(column.slot), step.window.schema().slots[column.slot].kind, *answered),
+                None => (Field::Absent(*answered), *answered, *answered),
+            })
+        };
+        let mut bound = Self { fields: Vec::new(), sets: Vec::new(), ranges: Vec::new(), row_test: None };
+        for Condition { column, test } in &filter.conditions {
+            let (field, stored, answered) = bind(column)?;
+            let values = |literals: &[Literal]| {
+                ValueSet::new(literals, stored, zone).map_err(|e| e.within(format_args!("column {column:?}")))
+            };
+            match (test, field) {
+                (Test::OneOf(literals), _) => {
+                    bound.fields.push(field);
+                    bound.sets.push(values(literals)?);
+                }
+                (Test::Within(lowest, highest), Field::Slot(slot)) if stored == answered => {
+                    let keys = |limit: &Option<Literal>| {
+                        limit.as_ref().and_then(|limit| Some(values(std::slice::from_ref(limit)).ok()?.keys))
+                    };
+                    bound.ranges.push((slot, [keys(lowest), keys(highest)]));
+                }
+                (Test::Within(..), _) => {}
+            }
+        }
+        if let Some(test) = &filter.row_test {
+            let columns = test.columns.iter().map(|name| bind(name)).collect::<Result<Vec<_>>>()?;
+            bound.fields.extend(columns.iter().map(|(field, ..)| *field));
+            bound.row_test = Some((test.clone(), columns.into_iter().map(|(.., answered)| answered).collect()));
+        }
+        step.window.check_settled(&bound.fields)?;
+        Ok(bound)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.sets.is_empty() && self.row_test.is_none()
+    }
+
+    /// The values of each key column, if the filter names them for all.
+    pub fn key_values(&self, window: &Window) -> Option<Vec<&ArrayRef>> {
+        let values = |slot: &usize| self.sets.iter().zip(&self.fields).find(|(_, field)| **field == Field::Slot(*slot));
+        let all =
+            window.key().iter().map(|slot| values(slot).filter(|(set, _)| !set.has_null).map(|(set, _)| &set.values));
+        all.collect::<Option<Vec<_>>>().filter(|all| !all.is_empty())
+    }
+
+    /// Whether a part's statistics leave room for a matching row.
+    pub fn admits(&self, window: &Window, part: usize) -> bool {
+        let sets_admit = self.sets.iter().zip(&self.fields).all(|(set, field)| {
+            let bounds = field.slot().and_then(|slot| window.bounds(part, slot)).filter(|_| !set.has_null);
+            bounds.is_none_or(|(lowest, highest)| set.keys.iter().any(|(_, key)| lowest <= key && key <= highest))
+        });
+        sets_admit
+            && self.ranges.iter().all(|(slot, [from, to])| {
+                window.bounds(part, *slot).is_none_or(|(lowest, highest)| {
+                    from.iter().flat_map(Keys::iter).all(|(_, from)| from <= highest)
+                        && to.iter().flat_map(Keys::iter).all(|(_, to)| lowest <= to)
+                })
+            })
+    }
+
+    /// Which rows of [`Self::fields`] have one of the values asked for.
+    pub fn matches(&self, columns: &[ArrayRef], rows: usize) -> Result<BooleanBuffer> {
+        let mut sets = self.sets.iter().zip(columns).map(|(set, column)| set.matches(column));
+        let first = sets.next().unwrap_or_else(|| Ok(BooleanBuffer::new_set(rows)))?;
+        sets.try_fold(first, |all, next| Ok(&all & &next?))
+    }
+
+    /// Narrows `candidates` by the row test. It sees no other row, so that a version which the caller may not read
+    /// cannot make it fail, and show in the error.
+    pub fn tested(&self, columns: &[ArrayRef], candidates: BooleanBuffer) -> Result<BooleanBuffer> {
+        let Some((test, kinds)) = &self.row_test else { return Ok(candidates) };
+        let (chosen, rows) = (BooleanArray::new(candidates.clone(), None), candidates.count_set_bits());
+        if rows == 0 {
+            return Ok(candidates);
+        }
+        let narrowed = |(column, kind): (&ArrayRef, &Kind)| {
+            super::projection::as_kind(arrow::compute::filter(column, &chosen)?, *kind)
+        };
+        let passed =
+            (test.evaluate)(columns[self.sets.len()..].iter().zip(kinds).map(narrowed).collect::<Result<_>>()?, rows)?;
+        let passed = passed.nulls().map_or_else(|| passed.values().clone(), |nulls| passed.values() & nulls.inner());
+        if rows == candidates.len() {
+            return Ok(passed);
+        }
+        let mut verdicts = passed.iter();
+        Ok(BooleanBuffer::collect_bool(candidates.len(), |row| candidates.value(row) && verdicts.next() == Some(true)))
+    }
+
+    pub fn has_row_test(&self) -> bool {
+        self.row_test.is_some()
+    }
+}

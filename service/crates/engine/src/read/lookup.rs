@@ -1,0 +1,177 @@
+//! Rows by key, each at its own instant.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, new_null_array};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::interleave;
+use arrow::datatypes::{DataType, Field as ArrowField, Schema, SchemaRef};
+use futures::{StreamExt, TryStreamExt, stream};
+use snapflight_cache::Admission;
+use snapflight_core::name::position_of;
+use snapflight_core::position::Moment;
+use snapflight_core::{Error, Instant, Result, literal};
+
+use super::plan::Step;
+use super::projection::{Projection, batch, stamp_field, timestamps};
+use super::{Receipt, Session};
+use crate::context::count;
+use crate::table::Table;
+use crate::window::{Gathered, Probe};
+
+const AS_OF: &str = "as_of";
+
+/// Puts found rows in the order asked for, with nulls for the others, and says which were found. `None` if none were.
+pub(crate) fn assemble(asked: usize, mut found: Vec<Gathered>) -> Result<Option<(Vec<ArrayRef>, BooleanBuffer)>> {
+    match &mut found[..] {
+        [] => return Ok(None),
+        [only] if only.answers.iter().copied().eq(0..asked as u32) => {
+            return Ok(Some((std::mem::take(&mut only.columns), BooleanBuffer::new_set(asked))));
+        }
+        _ => {}
+    }
+    let mut places = vec![(found.len(), 0); asked];
+    for (part, gathered) in found.iter().enumerate() {
+        gathered.answers.iter().enumerate().for_each(|(row, answer)| places[*answer as usize] = (part, row));
+    }
+    let column = |index: usize| {
+        let null = new_null_array(found[0].columns[index].data_type(), 1);
+        let parts: Vec<&dyn Array> =
+            found.iter().map(|part| part.columns[index].as_ref()).chain([null.as_ref()]).collect();
+        interleave(&parts, &places)
+    };
+    let columns = (0..found[0].columns.len()).map(column).collect::<Result<_, _>>()?;
+    Ok(Some((columns, BooleanBuffer::collect_bool(asked, |row| places[row].0 < found.len()))))
+}
+
+/// Some keys' rows in the columns of a projection.
+pub(crate) struct Rows {
+    pub columns: Vec<ArrayRef>,
+    pub exists: BooleanBuffer,
+}
+
+impl Rows {
+    pub fn none(projection: &Projection, rows: usize) -> Self {
+        let columns = projection.arrow_fields().map(|field| new_null_array(field.data_type(), rows)).collect();
+        Self { columns, exists: BooleanBuffer::new_unset(rows) }
+    }
+
+    pub fn of(projection: &Projection, rows: usize, found: Vec<Gathered>) -> Result<Self> {
+        Ok(assemble(rows, found)?
+            .map_or_else(|| Self::none(projection, rows), |(columns, exists)| Self { columns, exists }))
+    }
+}
+
+impl Session {
+    /// The row of each key at its moment. The steps' members are indexes into both.
+    pub(crate) async fn rows_by_key(
+        &self,
+        steps: &[Step],
+        key: &[ArrayRef],
+        moments: &[Moment],
+        projection: &Projection,
+    ) -> Result<Rows> {
+        let in_step = async |step: &Step| -> Result<Vec<Gathered>> {
+            let (window, context, fields) = (&step.window, self.context(), projection.fields(step)?);
+            if window.key().len() != key.len() {
+                return Err(Error::invalid(format!(
+                    "{}: its primary key was another at some of the instants",
+                    window.label
+                )));
+            }
+            let typed = |(column, slot): (&ArrayRef, &usize)| {
+                let slot = &window.schema().slots[*slot];
+                literal::coerce(column, slot.kind, &self.scope().zone)
+                    .map_err(|error| error.within(format_args!("key column {:?}", slot.name)))
+            };
+            let key = key.iter().zip(window.key()).map(typed).collect::<Result<Vec<_>>>()?;
+            let probes: Vec<Probe> =
+                step.members.iter().map(|member| Probe { key: *member, moment: moments[*member as usize] }).collect();
+            let latest = probes.iter().map(|probe| probe.moment.at).max().unwrap_or(Instant::MAX);
+            let replay = window.replay(context).await?;
+            let found = window.find(context, &replay, (&key, &probes), &fields, Admission::Keep).await?;
+            let finish = |part: Gathered| {
+                let columns = projection.finish(step, part.columns, part.answers.len(), latest)?;
+                Ok(Gathered {
+                    answers: part.answers.iter().map(|probe| step.members[*probe as usize]).collect(),
+                    columns,
+                })
+            };
+            found.into_iter().map(finish).collect()
+        };
+        let found =
+            stream::iter(0..steps.len()).map(|index| in_step(&steps[index])).buffered(2).boxed().try_concat().await?;
+        Rows::of(projection, moments.len(), found)
+    }
+
+    /// Prepares lookups. Their columns are all that the table has ever had, up to the ceiling.
+    pub async fn lookup(&self, table: &Arc<Table>, columns: Option<&[String]>, provenance: bool) -> Result<Lookup> {
+        let outline = self.outline(table, Instant::MIN, table.latest().min(self.scope().ceiling)).await?;
+        outline.require_key(table)?;
+        let projection = Projection::new(table, &outline, columns, provenance)?;
+        let found = ArrowField::new("_found", DataType::Boolean, false);
+        let fields: Vec<_> = [stamp_field()].into_iter().chain(projection.arrow_fields()).chain([found]).collect();
+        Ok(Lookup {
+            schema: Arc::new(Schema::new(fields)),
+            key: outline.key,
+            session: self.clone(),
+            table: Arc::clone(table),
+            projection,
+        })
+    }
+}
+
+pub struct Lookup {
+    pub schema: SchemaRef,
+    /// The names of the key's columns.
+    pub key: Vec<String>,
+    session: Session,
+    table: Arc<Table>,
+    projection: Projection,
+}
+
+impl Lookup {
+    /// One row for each probe, in order. `probes` has the key's columns, and `as_of` unless the session has one.
+    pub async fn answer(&self, probes: &RecordBatch) -> Result<(RecordBatch, Receipt)> {
+        let (session, rows) = (&self.session, probes.num_rows());
+        let names = || probes.schema_ref().fields().iter().map(|field| field.name().as_str());
+        let column = |name: &str| position_of(name, names()).map(|index| probes.column(index));
+        let missing = |name: &str| {
+            let (label, given, key) = (&self.table.label, names().collect::<Vec<_>>().join(", "), self.key.join(", "));
+            Error::invalid(format!(
+                "{label}: the probes ({given}) lack column {name:?}; send the key ({key}) and {AS_OF}"
+            ))
+        };
+        let key = self
+            .key
+            .iter()
+            .map(|name| column(name).cloned().ok_or_else(|| missing(name)))
+            .collect::<Result<Vec<_>>>()?;
+        let instants = match (column(AS_OF), session.scope().as_of) {
+            (Some(column), _) => {
+                literal::instants(column, &session.scope().zone).map_err(|error| error.within(AS_OF))?
+            }
+            (None, Some(instant)) => vec![instant; rows],
+            (None, None) => return Err(missing(AS_OF)),
+        };
+        self.answer_at(&key, &instants).await
+    }
+
+    pub async fn answer_at(&self, key: &[ArrayRef], instants: &[Instant]) -> Result<(RecordBatch, Receipt)> {
+        let session = &self.session;
+        let moments: Vec<Moment> = instants.iter().copied().map(Moment::from).collect();
+        let mut receipt = Receipt::of_table(session, &self.table);
+        let steps = session.steps(&self.table, &moments, Some(&mut receipt)).await?;
+        receipt.enforce(session)?;
+        let Rows { columns, exists } = session.rows_by_key(&steps, key, &moments, &self.projection).await?;
+        count(&session.statistics().rows_returned, moments.len());
+        let (stamps, found) =
+            (timestamps(instants.iter().copied().map(Some)), Arc::new(BooleanArray::new(exists, None)) as ArrayRef);
+        Ok((batch(&self.schema, [stamps].into_iter().chain(columns).chain([found]).collect(), moments.len())?, receipt))
+    }
+
+    /// The instant of a probe that names none.
+    pub fn now(&self) -> Instant {
+        self.session.now(&self.table)
+    }
+}

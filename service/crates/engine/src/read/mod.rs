@@ -1,0 +1,29 @@
+//! Reads: snapshots, lookups, changes and history, all under a [`Session`].
+
+mod answer;
+mod changes;
+mod coverage;
+mod events;
+mod filter;
+mod history;
+mod lookup;
+mod plan;
+mod projection;
+mod receipt;
+mod scan;
+mod session;
+mod transaction;
+
+pub use answer::{Answer, Batches};
+pub use changes::ChangesQuery;
+pub use coverage::{Checked, Description, Stretch, TableSummary};
+pub use filter::{Condition, Filter, RowTest, Test};
+pub use history::GivenKey;
+pub use lookup::Lookup;
+pub use plan::{Plan, When};
+pub use projection::{SNAPSHOT_TIMESTAMP, Selection};
+pub use receipt::Receipt;
+pub use scan::Scan;
+pub use session::{Scope, Session};
+
+pub use crate::table::Table;

@@ -1,0 +1,331 @@
+//! Resolves instants to windows and columns. Nothing about a read is decided after this.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use snapflight_core::ddl::Fill;
+use snapflight_core::instant::parse_zoned;
+use snapflight_core::interval::{Interval, check_count};
+use snapflight_core::kind::Kind;
+use snapflight_core::name::position_of;
+use snapflight_core::position::Moment;
+use snapflight_core::schema::Named;
+use snapflight_core::{Error, ErrorKind, Instant, Result};
+
+use super::{Receipt, Session};
+use crate::request::{OneOrMany, Request};
+use crate::table::Table;
+use crate::window::{Window, no_key};
+
+const WINDOWS_AT_ONCE: usize = 4;
+
+#[derive(Clone, Debug)]
+pub enum When {
+    /// The session's `as_of`, else the latest state.
+    Now,
+    One(Moment),
+    /// Those that cannot be served are left out, and listed in the receipt.
+    Several(Vec<Instant>),
+}
+
+/// Moments that share a window and a set of columns.
+#[derive(Clone)]
+pub(crate) struct Step {
+    pub window: Arc<Window>,
+    pub columns: Arc<[Named]>,
+    /// Indexes into the moments asked for, ascending.
+    pub members: Vec<u32>,
+}
+
+impl Step {
+    pub fn column(&self, name: &str) -> Option<&Named> {
+        position_of(name, self.columns.iter().map(|column| column.name.as_str())).map(|index| &self.columns[index])
+    }
+
+    /// The names of the key's columns, as they are in this step.
+    pub fn key_names(&self) -> Vec<String> {
+        let name =
+            |slot: &usize| self.columns.iter().find(|column| column.slot == *slot).map(|column| column.name.clone());
+        self.window.key().iter().filter_map(name).collect()
+    }
+}
+
+/// A table's columns over some instants: each name once, with the widest kind that it has.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Outline {
+    pub columns: Vec<(String, Kind)>,
+    pub key: Vec<String>,
+}
+
+impl Outline {
+    pub fn of<'a>(table: &Table, steps: impl IntoIterator<Item = &'a Step>) -> Result<Self> {
+        let mut outline = Self::default();
+        for step in steps {
+            for column in step.columns.iter() {
+                let Some(index) = outline.position(&column.name) else {
+                    outline.columns.push((column.name.clone(), column.kind));
+                    continue;
+                };
+                let known = &mut outline.columns[index].1;
+                *known = known.widen(column.kind).ok_or_else(|| {
+                    let (label, name, was, is) =
+                        (&table.label, &column.name, known.data_type(), column.kind.data_type());
+                    Error::invalid(format!(
+                        "{label}: column {name:?} changes from {was} to {is} within the range; split the range"
+                    ))
+                })?;
+            }
+            outline.key = step.key_names();
+        }
+        Ok(outline)
+    }
+
+    pub fn position(&self, name: &str) -> Option<usize> {
+        position_of(name, self.columns.iter().map(|(name, _)| name.as_str()))
+    }
+
+    /// The index of a column, or an error that names the nearest.
+    pub fn require(&self, table: &Table, name: &str) -> Result<usize> {
+        let names = self.columns.iter().map(|(name, _)| name.as_str());
+        self.position(name).ok_or_else(|| {
+            snapflight_core::name::unknown(ErrorKind::NotFound, "column", name, names).within(&table.label)
+        })
+    }
+
+    pub fn require_key(&self, table: &Table) -> Result<()> {
+        if self.key.is_empty() { Err(ErrorKind::Unsettled.error(no_key(table)).within(&table.label)) } else { Ok(()) }
+    }
+}
+
+/// Snapshots of one table, resolved and ready to scan.
+pub struct Plan {
+    pub(crate) session: Session,
+    pub(crate) table: Arc<Table>,
+    pub(crate) moments: Vec<Moment>,
+    /// In the order of the moments. The members of each are consecutive.
+    pub(crate) steps: Vec<Step>,
+    pub(crate) outline: Outline,
+    pub receipt: Receipt,
+}
+
+impl Plan {
+    pub fn label(&self) -> &str {
+        &self.table.label
+    }
+
+    pub fn instants(&self) -> impl Iterator<Item = Instant> + '_ {
+        self.moments.iter().map(|moment| moment.at)
+    }
+}
+
+impl Session {
+    /// The instants that a request asks for.
+    pub async fn when(&self, request: &Request) -> Result<When> {
+        let zone = &self.scope().zone;
+        let given = [
+            request.at.is_some(),
+            request.from.is_some(),
+            request.before.is_some(),
+            request.before_transaction.is_some(),
+        ];
+        if given.into_iter().filter(|given| *given).count() > 1 {
+            return Err(Error::invalid("give only one of at, from, before and before_transaction"));
+        }
+        match (&request.from, &request.to, &request.interval) {
+            (Some(from), Some(to), Some(interval)) => return self.series(from, to, interval).map(When::Several),
+            (Some(from), None, None) => return Ok(When::One(Instant::parse(from, zone)?.into())),
+            (None, None, None) => {}
+            _ => {
+                return Err(Error::invalid(
+                    "a series needs all of from, to and interval; for one instant, give only from",
+                ));
+            }
+        }
+        Ok(match (&request.at, &request.before, &request.before_transaction) {
+            (Some(OneOrMany::One(at)), ..) => When::One(Instant::parse(at, zone)?.into()),
+            (Some(OneOrMany::Many(listed)), ..) => {
+                check_count(listed.len())?;
+                When::Several(listed.iter().map(|at| Instant::parse(at, zone)).collect::<Result<_>>()?)
+            }
+            (_, Some(before), _) => When::One(Instant::just_before(parse_zoned(before, zone)?.timestamp()).into()),
+            (.., Some(transaction)) => When::One(self.before_transaction(transaction).await?),
+            _ => When::Now,
+        })
+    }
+
+    /// Calendar arithmetic uses the caller's time zone if it named one, else the offset of `from`.
+    pub fn series(&self, from: &str, to: &str, interval: &str) -> Result<Vec<Instant>> {
+        let scope = self.scope();
+        let (from, to) = (parse_zoned(from, &scope.zone)?, parse_zoned(to, &scope.zone)?);
+        let from = if scope.zone_name.is_some() { from.with_time_zone(scope.zone.clone()) } else { from };
+        Interval::parse(interval)?.series(&from, &to)
+    }
+
+    pub(crate) fn watermark(&self, table: &Table) -> Option<Instant> {
+        table
+            .watermark()
+            .filter(|watermark| *watermark != Instant::MIN)
+            .map(|watermark| watermark.min(self.scope().ceiling))
+    }
+
+    /// The base that serves a moment, or why none may or can.
+    pub(crate) fn base(&self, table: &Table, moment: Moment) -> Result<usize> {
+        let scope = self.scope();
+        scope.check(moment.at)?;
+        table.timeline.choose(moment.settled(), scope.ceiling).map_err(|refusal| {
+            let mut error = refusal.kind.error(format!("{} {refusal}", table.label));
+            if let Some(export) = table.log.unfinished.iter().rfind(|export| export.started <= scope.ceiling) {
+                error.message += &format!(". Note that export {} does not list it as COMPLETE", export.task);
+            }
+            self.with_problems(error)
+        })
+    }
+
+    pub async fn plan(&self, table: &Arc<Table>, when: When) -> Result<Plan> {
+        let mut receipt = Receipt::of_table(self, table);
+        let moments = match when {
+            When::Now => vec![self.now(table).into()],
+            When::One(moment) => vec![moment],
+            When::Several(instants) => {
+                instants.iter().try_for_each(|instant| self.scope().check(*instant))?;
+                let (served, skipped): (Vec<_>, Vec<_>) =
+                    instants.into_iter().partition(|at| table.timeline.base_at(*at).is_some());
+                if let Some(Err(refusal)) = skipped.first().map(|first| self.base(table, (*first).into())) {
+                    if served.is_empty() {
+                        return Err(refusal);
+                    }
+                    receipt.skip(&skipped, &refusal.message);
+                }
+                served.into_iter().map(Moment::from).collect()
+            }
+        };
+        let groups = self.steps(table, &moments, Some(&mut receipt)).await?;
+        receipt.enforce(self)?;
+        let outline = match groups[..] {
+            [] => self.outline(table, self.now(table), self.now(table)).await?,
+            _ => Outline::of(table, &groups)?,
+        };
+        let mut steps = Vec::new();
+        for group in &groups {
+            let runs = group.members.chunk_by(|a, b| a + 1 == *b);
+            steps.extend(runs.map(|run| Step {
+                window: Arc::clone(&group.window),
+                columns: Arc::clone(&group.columns),
+                members: run.to_vec(),
+            }));
+        }
+        steps.sort_by_key(|step| step.members[0]);
+        Ok(Plan { session: self.clone(), table: Arc::clone(table), moments, steps, outline, receipt })
+    }
+
+    /// Groups moments by window and columns, in the order of time. With a receipt, each window's events are
+    /// replayed now, so that all doubts are known before the first row is sent.
+    pub(crate) async fn steps(
+        &self,
+        table: &Arc<Table>,
+        moments: &[Moment],
+        mut receipt: Option<&mut Receipt>,
+    ) -> Result<Vec<Step>> {
+        let mut by_base: BTreeMap<usize, Vec<u32>> = BTreeMap::new();
+        for (moment, index) in moments.iter().zip(0..) {
+            by_base.entry(self.base(table, *moment)?).or_default().push(index);
+        }
+        let judged = receipt.is_some();
+        let resolve = |(base, members)| self.steps_in(table, base, moments, members, judged);
+        let resolved: Vec<_> =
+            stream::iter(by_base).map(resolve).buffered(WINDOWS_AT_ONCE).boxed().try_collect().await?;
+        let mut all = Vec::new();
+        for (steps, doubts) in resolved {
+            if let Some(receipt) = receipt.as_deref_mut() {
+                receipt.exports.extend(
+                    steps.iter().filter_map(|step| Some(step.window.extent.export.as_ref()?.export.task.clone())),
+                );
+                doubts.iter().for_each(|doubt| receipt.doubt(table, doubt));
+            }
+            all.extend(steps);
+        }
+        Ok(all)
+    }
+
+    async fn steps_in(
+        &self,
+        table: &Arc<Table>,
+        base: usize,
+        moments: &[Moment],
+        members: Vec<u32>,
+        judged: bool,
+    ) -> Result<(Vec<Step>, Vec<String>)> {
+        let within =
+            |error: Error| if error.message.starts_with(&table.label) { error } else { error.within(&table.label) };
+        let window = Window::open(self.context(), table, base).await.map_err(within)?;
+        let schema = window.schema();
+        let replay = match judged || schema.versions.len() > 1 {
+            true => Some(window.replay(self.context()).await.map_err(within)?),
+            false => None,
+        };
+        let instants = || members.iter().map(|member| moments[*member as usize].at);
+        let (earliest, latest) = (instants().min().unwrap_or(Instant::MAX), instants().max().unwrap_or(Instant::MIN));
+
+        let appearances: Vec<Instant> = schema.slots.iter().filter_map(|slot| slot.appears).collect();
+        let mut by_columns: BTreeMap<(usize, Option<Instant>), Vec<u32>> = BTreeMap::new();
+        for member in members {
+            let moment = moments[member as usize];
+            let version = replay.as_ref().map_or(0, |replay| replay.version_at(&window, moment));
+            let last_appeared = appearances.iter().copied().filter(|appears| *appears <= moment.settled()).max();
+            by_columns.entry((version, last_appeared)).or_default().push(member);
+        }
+        let step = |((version, appeared), members): ((usize, Option<Instant>), _)| {
+            let columns = schema.columns_at(version, appeared.unwrap_or(Instant::MIN)).cloned().collect();
+            Step { window: Arc::clone(&window), columns, members }
+        };
+        let steps: Vec<Step> = by_columns.into_iter().map(step).collect();
+
+        let mut doubts = Vec::new();
+        if let Some(replay) = replay.filter(|_| judged) {
+            let at = |instant| table.doubts(&window.extent.base, instant, self.scope().ceiling);
+            doubts.extend(at(latest).into_iter().chain(if earliest < latest { at(earliest) } else { Vec::new() }));
+            doubts.extend(window.key().is_empty().then(|| no_key(table)));
+            doubts.extend(replay.doubt.iter().filter(|(since, _)| *since <= latest).map(|(_, doubt)| doubt.clone()));
+            for column in steps.iter().flat_map(|step| step.columns.iter()) {
+                let slot = &schema.slots[column.slot];
+                if slot.fill == Fill::Unknown && slot.exported.is_none() {
+                    doubts.push(format!(
+                        "nothing says what column {:?} holds in rows older than it, so they have null",
+                        column.name
+                    ));
+                }
+            }
+        }
+        Ok((steps, doubts))
+    }
+
+    /// The columns that the table has at any time in a range. It opens only the windows where they may change.
+    pub(crate) async fn outline(&self, table: &Arc<Table>, from: Instant, to: Instant) -> Result<Outline> {
+        let (timeline, mut instants) = (&table.timeline, vec![from, to]);
+        let layout = |index: usize| table.export_of(&timeline.bases()[index]).map(|export| Arc::as_ptr(&export.layout));
+        for index in (0..timeline.bases().len()).filter(|index| *index == 0 || layout(*index) != layout(index - 1)) {
+            instants.extend([timeline.bases()[index].usable_from.plus(-1), timeline.bases()[index].usable_from]);
+        }
+        for (_, ddl) in table.ddl.iter().filter(|(_, ddl)| ddl.definition().is_some()) {
+            let window_ends = timeline.base_at(ddl.time).map(|base| timeline.last_instant(base).min(to));
+            instants.extend([ddl.time.plus(-1), ddl.time].into_iter().chain(window_ends));
+        }
+        instants.extend(timeline.ranges(to).last().map(|(_, end)| *end));
+        instants.retain(|instant| (from..=to).contains(instant) && timeline.base_at(*instant).is_some());
+        if instants.is_empty() {
+            self.base(table, to.into())?;
+        }
+        let moments: Vec<Moment> = instants.into_iter().map(Moment::from).collect();
+        Outline::of(table, &self.steps(table, &moments, None).await?)
+    }
+
+    /// A moment in each window that a range touches, and on each side of every break. All of them must be served.
+    pub(crate) fn landmarks(&self, table: &Table, from: Instant, to: Instant) -> Vec<Moment> {
+        let starts = table.timeline.bases().iter().flat_map(|base| [base.usable_from.plus(-1), base.usable_from]);
+        let mut instants: Vec<Instant> =
+            starts.filter(|instant| from < *instant && *instant < to).chain([from, to]).collect();
+        instants.sort_unstable();
+        instants.into_iter().map(Moment::from).collect()
+    }
+}

@@ -1,0 +1,171 @@
+//! One request's view: a fixed version of every log, under a ceiling. Every read starts here, so none can avoid it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::tz::TimeZone;
+use snapflight_core::error::quoted;
+use snapflight_core::name::unknown;
+use snapflight_core::position::Sequence;
+use snapflight_core::{Error, ErrorKind, Instant, Result};
+
+use crate::catalog::Catalog;
+use crate::context::Context;
+use crate::request::Request;
+use crate::table::Table;
+use crate::{Engine, Statistics};
+
+#[derive(Clone, Debug)]
+pub struct Scope {
+    /// Nothing later can be read or learned of. [`Instant::MAX`] is no ceiling.
+    pub ceiling: Instant,
+    /// Whether the caller is confined by more than the server's own ceiling.
+    pub has_own_ceiling: bool,
+    /// The instant of a read that names none.
+    pub as_of: Option<Instant>,
+    pub zone: TimeZone,
+    /// The zone as the caller named it, if it did.
+    pub zone_name: Option<String>,
+    pub database: Option<String>,
+    pub require_complete: bool,
+    pub pin: Option<String>,
+}
+
+impl Scope {
+    pub fn has_ceiling(&self) -> bool {
+        self.ceiling != Instant::MAX
+    }
+
+    pub fn check(&self, instant: Instant) -> Result<()> {
+        if instant > self.ceiling {
+            let ceiling = self.ceiling;
+            return Err(
+                ErrorKind::Denied.error(format!("{instant} is after the ceiling; ask for {ceiling} or earlier"))
+            );
+        }
+        Ok(())
+    }
+
+    pub(crate) fn check_no_ceiling(&self, action: &str) -> Result<()> {
+        if self.has_ceiling() {
+            Err(ErrorKind::Denied.error(format!("a caller under a ceiling cannot {action}")))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) fn check_unconfined(&self, action: &str) -> Result<()> {
+        if self.has_own_ceiling { self.check_no_ceiling(action) } else { Ok(()) }
+    }
+}
+
+struct Inner {
+    engine: Arc<Engine>,
+    context: Context,
+    catalogs: Vec<Arc<Catalog>>,
+    scope: Scope,
+}
+
+#[derive(Clone)]
+pub struct Session(Arc<Inner>);
+
+impl Session {
+    pub(crate) fn new(engine: Arc<Engine>, context: Context, catalogs: Vec<Arc<Catalog>>, scope: Scope) -> Self {
+        Self(Arc::new(Inner { engine, context, catalogs, scope }))
+    }
+
+    pub fn scope(&self) -> &Scope {
+        &self.0.scope
+    }
+
+    pub(crate) fn context(&self) -> &Context {
+        &self.0.context
+    }
+
+    pub fn statistics(&self) -> &Arc<Statistics> {
+        &self.0.context.statistics
+    }
+
+    pub fn log_versions(&self) -> BTreeMap<String, Sequence> {
+        self.0.catalogs.iter().map(|catalog| (catalog.source.settings.name.clone(), catalog.state.sequence)).collect()
+    }
+
+    /// The request with all that this session resolved written into it. It gives the same rows whenever it is sent.
+    pub fn pinned(&self, request: &Request) -> Request {
+        let scope = self.scope();
+        Request {
+            log_versions: Some(self.log_versions()),
+            ceiling: scope.has_ceiling().then(|| scope.ceiling.to_string()),
+            as_of: scope.as_of.map(|instant| instant.to_string()),
+            pin: scope.pin.clone(),
+            time_zone: scope.zone_name.clone(),
+            database: scope.database.clone(),
+            require_complete: scope.require_complete.then_some(true),
+            ..request.clone()
+        }
+    }
+
+    fn is_visible(&self, table: &Table) -> bool {
+        !self.scope().has_ceiling() || table.first_sign() <= self.scope().ceiling
+    }
+
+    /// The tables of which anything was known by the ceiling.
+    pub fn tables(&self) -> Vec<Arc<Table>> {
+        self.0.catalogs.iter().flat_map(|catalog| catalog.tables()).filter(|table| self.is_visible(table)).collect()
+    }
+
+    /// Finds `source.db.table`, `db.table` or a bare table name, in any letter case. An exact match wins.
+    pub fn table(&self, typed: &str) -> Result<Arc<Table>> {
+        let in_database = self.scope().database.as_ref().map(|database| format!("{database}.{typed}"));
+        for spelling in in_database.iter().map(String::as_str).chain([typed]) {
+            let mut found = Vec::new();
+            for catalog in &self.0.catalogs {
+                let tables = catalog
+                    .candidates(spelling)
+                    .into_iter()
+                    .filter_map(|(fit, name)| Some((fit, catalog.table(name)?)));
+                found.extend(tables.filter(|(_, table)| self.is_visible(table)));
+            }
+            let best = found.iter().map(|(fit, _)| *fit).min();
+            found.retain(|(fit, _)| Some(*fit) == best);
+            found.dedup_by(|(_, a), (_, b)| Arc::ptr_eq(a, b));
+            match &found[..] {
+                [] => {}
+                [(_, only)] => return Ok(Arc::clone(only)),
+                several => {
+                    let labels: Vec<&str> = several.iter().map(|(_, table)| table.label.as_str()).collect();
+                    return Err(Error::invalid(format!(
+                        "{} may be {}; write it exactly",
+                        quoted(typed),
+                        labels.join(" or ")
+                    )));
+                }
+            }
+        }
+        let tables = self.tables();
+        Err(self.with_problems(unknown(
+            ErrorKind::NotFound,
+            "table",
+            typed,
+            tables.iter().map(|table| table.label.as_str()),
+        )))
+    }
+
+    /// What is wrong with inputs that are not used yet. They lie in a ceiling's future for all that anyone knows.
+    pub fn problems(&self) -> Vec<String> {
+        if self.scope().has_ceiling() { Vec::new() } else { self.0.engine.problems() }
+    }
+
+    /// Adds the unusable inputs that may explain an error.
+    pub(crate) fn with_problems(&self, error: Error) -> Error {
+        self.problems()
+            .iter()
+            .take(3)
+            .fold(error, |error, problem| error.kind.error(format!("{error}. Note that {problem}")))
+    }
+
+    /// The instant of a read that names none.
+    pub fn now(&self, table: &Table) -> Instant {
+        self.scope().as_of.unwrap_or_else(|| table.latest().min(self.scope().ceiling))
+    }
+}

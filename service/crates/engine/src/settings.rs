@@ -1,0 +1,135 @@
+//! What the engine is told at start.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use jiff::tz::TimeZone;
+use serde::Deserialize;
+use snapflight_core::instant::HOUR;
+use snapflight_core::name::position_of;
+use snapflight_core::{Instant, TableName};
+
+use crate::HotRules;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub state: String,
+    pub sources: Vec<SourceSettings>,
+    pub time_zone: TimeZone,
+    pub ceiling: Option<Instant>,
+    pub memory: Memory,
+    /// A local folder for fetched Parquet ranges, with its budget in bytes.
+    pub disk_cache: Option<(PathBuf, u64)>,
+    pub hot: HotRules,
+}
+
+impl Settings {
+    pub fn new(state: impl Into<String>, sources: Vec<SourceSettings>) -> Self {
+        let (memory, hot) = (Memory::from_budget(1 << 30), HotRules::default());
+        Self { state: state.into(), sources, time_zone: TimeZone::UTC, ceiling: None, memory, disk_cache: None, hot }
+    }
+}
+
+/// The shares of the one memory budget, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Memory {
+    pub cache: u64,
+    /// Parts being fetched, decoded or sent.
+    pub loads: u64,
+    /// Change indexes being built. One that would take over half of this is worked in passes, on disk.
+    pub indexes: u64,
+    /// Sorts, joins and aggregates of SQL queries.
+    pub queries: u64,
+}
+
+impl Memory {
+    /// A budget of zero caches nothing, and still leaves room to work.
+    pub fn from_budget(bytes: u64) -> Self {
+        let share = |percent: u64| (bytes / 100 * percent).max(32 << 20);
+        Self { cache: bytes / 2, loads: share(20), indexes: share(15), queries: share(15) }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct SourceSettings {
+    /// Also names the source's log under the state folder.
+    pub name: String,
+    pub aliases: Vec<String>,
+    /// Other names for databases: (alias, real name).
+    pub database_aliases: BTreeMap<String, String>,
+    pub exports: Option<String>,
+    pub changes: Option<String>,
+    /// How long before its task started an export may have been cut, in microseconds.
+    pub export_margin: i64,
+    pub changes_since: Option<Instant>,
+    pub primary_keys: BTreeMap<String, Vec<String>>,
+    /// MySQL types by `db.table.column`, for what no input declares.
+    pub column_types: BTreeMap<String, String>,
+    pub modes: Modes,
+}
+
+impl SourceSettings {
+    pub const DEFAULT_NAME: &str = "main";
+
+    pub fn new(exports: Option<String>, changes: Option<String>) -> Self {
+        Self {
+            name: Self::DEFAULT_NAME.into(),
+            aliases: Vec::new(),
+            database_aliases: BTreeMap::new(),
+            exports,
+            changes,
+            export_margin: 3 * HOUR,
+            changes_since: None,
+            primary_keys: BTreeMap::new(),
+            column_types: BTreeMap::new(),
+            modes: Modes::default(),
+        }
+    }
+
+    pub(crate) fn primary_key(&self, table: &TableName) -> Option<&Vec<String>> {
+        in_any_case(&self.primary_keys, &table.to_string())
+    }
+
+    pub(crate) fn column_type(&self, table: &TableName, column: &str) -> Option<&String> {
+        in_any_case(&self.column_types, &format!("{table}.{column}"))
+    }
+}
+
+fn in_any_case<'a, T>(map: &'a BTreeMap<String, T>, name: &str) -> Option<&'a T> {
+    map.values().nth(position_of(name, map.keys().map(String::as_str))?)
+}
+
+/// The connector's settings of the same names, for events that carry no schema.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Modes {
+    pub time_precision: Option<TimePrecision>,
+    pub decimal_handling: Option<DecimalHandling>,
+    pub binary_handling: Option<BinaryHandling>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TimePrecision {
+    AdaptiveTimeMicroseconds,
+    Connect,
+    Microseconds,
+    Nanoseconds,
+    Isostring,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DecimalHandling {
+    Precise,
+    String,
+    Double,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum BinaryHandling {
+    Bytes,
+    Base64,
+    Base64UrlSafe,
+    Hex,
+}

@@ -1,0 +1,207 @@
+//! A window: one base of a table, and the events to replay on it until the next base takes over.
+//!
+//! Its rows lie in *parts*: first the export's row groups, then the log's segments. Reads treat both alike.
+
+mod decoding;
+mod encodings;
+mod extent;
+mod ordered;
+mod parts;
+mod probe;
+mod replay;
+mod spilled;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use snapflight_cache::{Admission, Weigh};
+use snapflight_core::cell::{Cell, ColumnBuilder};
+use snapflight_core::ddl::Fill;
+use snapflight_core::kind::Kind;
+use snapflight_core::name::{natural_key, unknown};
+use snapflight_core::schema::{Evidence, Observed, WindowSchema};
+use snapflight_core::{Error, ErrorKind, Result};
+
+use self::decoding::Decoding;
+pub use self::decoding::{SegmentDetails, SegmentRows};
+pub use self::extent::Extent;
+pub use self::ordered::{NO_SEGMENT, Ordered};
+pub use self::parts::{Field, Values, repeat};
+use self::probe::GroupRanges;
+pub use self::probe::{Gathered, Probe};
+pub use self::replay::{PartLifetimes, Replay};
+use crate::catalog::Source;
+use crate::context::{CacheKey, Context, Digest};
+use crate::export::ExportFiles;
+use crate::table::Table;
+
+pub struct Window {
+    /// Covers everything that bears on the window's rows.
+    pub digest: Digest,
+    pub label: String,
+    pub extent: Arc<Extent>,
+    pub export: Option<Arc<ExportFiles>>,
+    source: Arc<Source>,
+    decoding: Arc<Decoding>,
+    /// For each slot: what names its exported column in the cache, and its value in rows that predate it.
+    columns: Vec<(Digest, ArrayRef)>,
+    ranges: GroupRanges,
+    /// For each segment, the rank of each of its change files among all the window's.
+    origin_ranks: Vec<Vec<u32>>,
+}
+
+impl Weigh for Window {
+    fn bytes(&self) -> usize {
+        1024 * self.columns.len() + 256 * self.parts() + self.export.as_ref().map_or(0, |export| export.bytes())
+    }
+}
+
+impl Window {
+    pub async fn open(context: &Context, table: &Arc<Table>, base: usize) -> Result<Arc<Self>> {
+        let load = |context: Context| {
+            let table = Arc::clone(table);
+            async move {
+                let mut window = Self::draft(&context, &table, base).await?;
+                let choices = encodings::settle(&context, &table, base, &window).await?;
+                window.decoding = Arc::new(window.decoding.with_choices(choices));
+                window.digest = window.own_digest();
+                Ok(window)
+            }
+        };
+        context.cached(CacheKey::Window(table.extent(base).with_evidence), Admission::Keep, load).await
+    }
+
+    /// The window, with no encoding settled that its events leave open.
+    async fn draft(context: &Context, table: &Table, base: usize) -> Result<Self> {
+        let extent = Arc::clone(table.extent(base));
+        let export = match extent.export.as_ref().zip(table.source.exports.as_ref()) {
+            Some((exported, folder)) => Some(ExportFiles::open(context, folder, exported).await?),
+            None => None,
+        };
+        let schema = schema(table, &extent, export.as_deref());
+        let key = key(table, &extent, &schema)?;
+        if key.is_empty() && export.is_none() {
+            return Err(ErrorKind::Unsettled.error(no_key(table)));
+        }
+        let mut columns = Vec::new();
+        for slot in &schema.slots {
+            let digest = Digest::of((export.as_ref().map(|export| export.digest), slot.exported, slot.kind));
+            columns.push((digest, ColumnBuilder::collect(slot.kind, [decoding::fill(slot)])?));
+        }
+        let lead = key.first().map(|slot| &schema.slots[*slot]);
+        let ranges =
+            export.as_deref().zip(lead).map(|(export, lead)| GroupRanges::new(export, lead)).unwrap_or_default();
+        let decoding = Arc::new(Decoding::new(schema, key, Arc::clone(&table.generations), export.is_some()));
+        let (label, source, origin_ranks) = (table.label.clone(), Arc::clone(&table.source), origin_ranks(&extent));
+        let mut window =
+            Self { digest: extent.digest, label, extent, export, source, decoding, columns, ranges, origin_ranks };
+        window.digest = window.own_digest();
+        Ok(window)
+    }
+
+    fn own_digest(&self) -> Digest {
+        Digest::of((self.extent.digest, self.decoding.digest, self.export.as_ref().map(|export| export.digest)))
+    }
+
+    pub fn schema(&self) -> &WindowSchema {
+        &self.decoding.schema
+    }
+
+    /// The slots of the primary key. With none, no event can be replayed.
+    pub fn key(&self) -> &[usize] {
+        &self.decoding.key
+    }
+
+    pub fn key_fields(&self) -> Vec<Field> {
+        self.key().iter().copied().map(Field::Slot).collect()
+    }
+
+    /// Fails if any of the fields has values that cannot be read without another setting.
+    pub fn check_settled(&self, fields: &[Field]) -> Result<()> {
+        let slots = fields.iter().filter_map(Field::slot).chain(self.key().iter().copied());
+        slots.into_iter().try_for_each(|slot| self.decoding.choices[slot].check())
+    }
+
+    fn not_a_key(&self) -> Error {
+        let names: Vec<&str> = self.key().iter().map(|slot| self.schema().slots[*slot].name.as_str()).collect();
+        ErrorKind::Unsettled.error(format!(
+            "{}: two exported rows share one value of ({}), so that is not its key; name the key with --primary-key",
+            self.label,
+            names.join(", ")
+        ))
+    }
+}
+
+pub fn no_key(table: &Table) -> String {
+    format!(
+        "it has no known primary key, so changes cannot be applied; name one with --primary-key {}=COLUMNS",
+        table.name
+    )
+}
+
+fn schema(table: &Table, extent: &Extent, export: Option<&ExportFiles>) -> WindowSchema {
+    let changes: Vec<_> = table.ddl[..extent.ddl_through].iter().map(|(position, ddl)| (*position, &**ddl)).collect();
+    let mut schema = WindowSchema::resolve(&Evidence {
+        changes: &changes,
+        settled: extent.ddl_settled,
+        later: table.ddl[extent.ddl_through..].iter().find_map(|(_, ddl)| ddl.definition()),
+        export: export.map(|export| (&export.columns[..], extent.base.replay_from, extent.base.usable_from)),
+        observed: &observed(table, extent),
+    });
+    for column in schema.versions.iter_mut().flat_map(|version| &mut version.columns) {
+        let configured = table.source.settings.column_type(&table.name, &column.name);
+        if let Some((kind, digits)) = configured.and_then(|text| Kind::of_declaration(text)) {
+            (column.kind, column.digits, schema.slots[column.slot].kind) = (kind, digits, kind);
+        }
+    }
+    for slot in &mut schema.slots {
+        if matches!(&slot.fill, Fill::Value(text) if Cell::parse(slot.kind, text).is_err()) {
+            slot.fill = Fill::Unknown;
+        }
+    }
+    schema
+}
+
+fn observed(table: &Table, extent: &Extent) -> Vec<Observed> {
+    let mut observed: Vec<Observed> = Vec::new();
+    let mut places: HashMap<String, usize> = HashMap::new();
+    for placed in &extent.segments {
+        for field in &placed.segment.fields {
+            let (first, last) = field.present.unwrap_or((placed.earliest, placed.latest));
+            let place = *places.entry(field.name.to_lowercase()).or_insert_with_key(|name| {
+                let seen = table.seen.get(name).copied().unwrap_or_default().with(field.seen);
+                observed.push(Observed { name: field.name.clone(), hint: field.hint, seen, first, last });
+                observed.len() - 1
+            });
+            let known = &mut observed[place];
+            (known.first, known.last) = (known.first.min(first), known.last.max(last));
+            if let Some(mut hint) = field.hint {
+                hint.kind = known.hint.and_then(|known| known.kind.widen(hint.kind)).unwrap_or(hint.kind);
+                known.hint = Some(hint);
+            }
+        }
+    }
+    observed
+}
+
+fn key(table: &Table, extent: &Extent, schema: &WindowSchema) -> Result<Vec<usize>> {
+    let slot = |name: &str| schema.versions.iter().find_map(|version| version.find(name)).map(|column| column.slot);
+    let Some(declared) = table.declared_key(extent.base.usable_from) else {
+        return Ok(slot("id").into_iter().collect());
+    };
+    let missing = |name: &str| {
+        let error =
+            unknown(ErrorKind::Unsettled, "key column", name, schema.slots.iter().map(|slot| slot.name.as_str()));
+        error.kind.error(format!("{error}; correct it with --primary-key"))
+    };
+    declared.iter().map(|name| slot(name).ok_or_else(|| missing(name))).collect()
+}
+
+fn origin_ranks(extent: &Extent) -> Vec<Vec<u32>> {
+    let keys = |origins: &[String]| origins.iter().map(|origin| natural_key(origin)).collect::<Vec<_>>();
+    let keys: Vec<_> = extent.segments.iter().map(|placed| keys(&placed.segment.origins)).collect();
+    let mut sorted: Vec<&Vec<u8>> = keys.iter().flatten().collect();
+    sorted.sort_unstable();
+    keys.iter().map(|own| own.iter().map(|key| sorted.partition_point(|other| *other < key) as u32).collect()).collect()
+}

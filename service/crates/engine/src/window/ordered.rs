@@ -1,0 +1,93 @@
+//! A window's events in log order, streamed, so that only overlapping segments are held at once.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_stream::try_stream;
+use futures::stream::BoxStream;
+use futures::{StreamExt, stream};
+use snapflight_core::ddl::Action;
+use snapflight_core::order::{Op, Sequencer, Stamp};
+use snapflight_core::overlay::Place;
+use snapflight_core::position::Position;
+use snapflight_core::{Instant, Result};
+
+use super::{SegmentRows, Window};
+use crate::context::{Context, Task};
+
+/// The segment in the place of a schema change.
+pub const NO_SEGMENT: u32 = u32::MAX;
+
+/// The next events, with their effective times, and the segments that hold them.
+pub struct Ordered {
+    pub stamps: Vec<Stamp<Place>>,
+    pub segments: BTreeMap<u32, Arc<SegmentRows>>,
+}
+
+impl Window {
+    /// Includes some events from before and after the window: the caller picks by effective time.
+    pub fn ordered(self: &Arc<Self>, context: &Context) -> BoxStream<'static, Result<Ordered>> {
+        let (window, context) = (Arc::clone(self), context.clone());
+        let count = window.parts() - window.row_groups();
+        let admission = window.segment_admission(&context);
+        let ahead = context.resources.cores + if window.source.log.is_local() { 0 } else { 6 };
+        let load = {
+            let window = Arc::clone(&window);
+            move |index: usize| {
+                let (window, context) = (Arc::clone(&window), context.clone());
+                Task::spawn(async move {
+                    let bytes = window.bytes_to_load(&context, window.row_groups() + index, &[]);
+                    let _memory = context.resources.loads.reserve(bytes).await;
+                    Ok((index, window.segment_rows(&context, index, admission).await?))
+                })
+            }
+        };
+        let ordered = try_stream! {
+            let mut sequencer = Sequencer::default();
+            window.push_ddl(&mut sequencer);
+            let mut held = BTreeMap::new();
+            let mut loads = stream::iter(0..count).map(load).buffered(ahead);
+            while let Some(loaded) = loads.next().await {
+                let (index, rows) = loaded?;
+                window.push_rows(&mut sequencer, index, &rows);
+                held.insert(index as u32, rows);
+                let horizon = window.extent.segments.get(index + 1).map_or(Position::MAX, |next| next.first);
+                let mut stamps = Vec::new();
+                sequencer.drain_before(horizon, &mut |stamp| stamps.push(stamp));
+                if let Some(reached) = stamps.last().map(|stamp| stamp.position) {
+                    yield Ordered { stamps, segments: held.clone() };
+                    held.retain(|index, _| window.extent.segments[*index as usize].last > reached);
+                }
+            }
+            let mut stamps = Vec::new();
+            sequencer.finish(&mut |stamp| stamps.push(stamp));
+            yield Ordered { stamps, segments: held };
+        };
+        ordered.boxed()
+    }
+
+    fn push_ddl(&self, sequencer: &mut Sequencer<Place>) {
+        for ((position, ddl), row) in self.extent.streamed_ddl.iter().zip(0..) {
+            let empties = matches!(ddl.action, Action::Truncate | Action::Drop);
+            // A truncate can arrive both as a statement and as an event, and is then one.
+            let (op, images) = if empties { (Op::Truncate, (0, 0)) } else { (Op::Define, (u64::from(row), 0)) };
+            let item = Place { segment: NO_SEGMENT, row };
+            sequencer.push(Stamp { position: *position, source_order: (0, 0, row), op, time: ddl.time, images, item });
+        }
+    }
+
+    fn push_rows(&self, sequencer: &mut Sequencer<Place>, index: usize, rows: &SegmentRows) {
+        let (heads, ranks) = (&rows.heads, &self.origin_ranks[index]);
+        for (row, op) in heads.op.iter().enumerate() {
+            let origin = ranks.get(heads.origin[row] as usize).copied().unwrap_or(0);
+            sequencer.push(Stamp {
+                position: self.decoding.position(heads, row),
+                source_order: (heads.offset[row], origin, heads.line[row]),
+                op: *op,
+                time: Instant(heads.time[row]),
+                images: rows.hashes[row],
+                item: Place { segment: index as u32, row: row as u32 },
+            });
+        }
+    }
+}

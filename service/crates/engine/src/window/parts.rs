@@ -1,0 +1,263 @@
+//! Loads the columns of a window's parts, from the cache or from storage.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, StringArray, TimestampMicrosecondArray, UInt32Array, new_null_array};
+use arrow::buffer::ScalarBuffer;
+use arrow::compute::{interleave, take};
+use futures::future::try_join_all;
+use snapflight_cache::{Admission, Pin, Weigh};
+use snapflight_core::key::Keys;
+use snapflight_core::kind::{Kind, timestamp_type};
+use snapflight_core::{Error, Result};
+
+use super::{SegmentDetails, SegmentRows, Window};
+use crate::context::{CacheKey, Context, Digest};
+use crate::export::{Bound, CHUNK_ROWS, Column, load_column};
+use crate::log::segment;
+
+/// Something that every row of a part has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Field {
+    Slot(usize),
+    /// A column that does not exist at the instant.
+    Absent(Kind),
+    CapturedAt,
+    Loader,
+}
+
+impl Field {
+    pub fn slot(&self) -> Option<usize> {
+        if let Self::Slot(slot) = self { Some(*slot) } else { None }
+    }
+
+    /// The field's values in a segment's images, which are given by slot.
+    pub fn within(self, images: &[ArrayRef]) -> Values {
+        match self {
+            Self::Slot(slot) => Values::Whole(Arc::clone(&images[slot])),
+            Self::Absent(kind) => Values::Constant(new_null_array(&kind.data_type(), 1)),
+            Self::CapturedAt => Values::Constant(new_null_array(&timestamp_type(), 1)),
+            Self::Loader => text("cdc"),
+        }
+    }
+}
+
+/// One field of one part.
+pub enum Values {
+    Chunks(Arc<Column>),
+    Whole(ArrayRef),
+    /// One value for all rows.
+    Constant(ArrayRef),
+}
+
+pub fn repeat(value: &dyn Array, rows: usize) -> Result<ArrayRef> {
+    Ok(take(value, &UInt32Array::from(vec![0; rows]), None)?)
+}
+
+impl Values {
+    /// `rows` is one of the part's [`Window::chunks`].
+    pub fn chunk(&self, rows: &Range<usize>) -> Result<ArrayRef> {
+        match self {
+            Self::Chunks(column) => Ok(Arc::clone(&column.chunks[rows.start / CHUNK_ROWS])),
+            Self::Whole(array) => Ok(array.slice(rows.start, rows.len())),
+            Self::Constant(value) => repeat(value, rows.len()),
+        }
+    }
+
+    pub fn take(&self, rows: &[u32]) -> Result<ArrayRef> {
+        let place = |row: &u32| (*row as usize / CHUNK_ROWS, *row as usize % CHUNK_ROWS);
+        Ok(match (self, rows) {
+            (Self::Chunks(column), [only]) => {
+                take(&column.chunks[place(only).0], &UInt32Array::from(vec![place(only).1 as u32]), None)?
+            }
+            (Self::Chunks(column), _) => {
+                let chunks: Vec<&dyn Array> = column.chunks.iter().map(AsRef::as_ref).collect();
+                interleave(&chunks, &rows.iter().map(place).collect::<Vec<_>>())?
+            }
+            (Self::Whole(array), _) => take(array, &UInt32Array::from(rows.to_vec()), None)?,
+            (Self::Constant(value), _) => repeat(value, rows.len())?,
+        })
+    }
+}
+
+fn timestamps(micros: ScalarBuffer<i64>) -> ArrayRef {
+    Arc::new(TimestampMicrosecondArray::new(micros, None).with_data_type(timestamp_type()))
+}
+
+fn text(value: &str) -> Values {
+    Values::Constant(Arc::new(StringArray::from(vec![value])))
+}
+
+impl Window {
+    pub fn row_groups(&self) -> usize {
+        self.export.as_ref().map_or(0, |export| export.groups.len())
+    }
+
+    pub fn parts(&self) -> usize {
+        self.row_groups() + if self.key().is_empty() { 0 } else { self.extent.segments.len() }
+    }
+
+    pub fn rows(&self, part: usize) -> usize {
+        match self.export.as_ref().and_then(|export| export.groups.get(part)) {
+            Some(group) => group.rows,
+            None => self.extent.segments[part - self.row_groups()].segment.rows as usize,
+        }
+    }
+
+    pub fn chunks(&self, part: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+        let rows = self.rows(part);
+        (0..rows).step_by(CHUNK_ROWS).map(move |first| first..rows.min(first + CHUNK_ROWS))
+    }
+
+    pub fn bounds(&self, part: usize, slot: usize) -> Option<Bound<'_>> {
+        let slot = &self.schema().slots[slot];
+        self.export.as_ref().filter(|_| part < self.row_groups())?.bounds(part, slot.exported?, slot.kind)
+    }
+
+    fn column_key(&self, group: usize, slot: usize) -> CacheKey {
+        CacheKey::Column(self.columns[slot].0, group as u32)
+    }
+
+    fn segment_digest(&self, segment: usize) -> Digest {
+        Digest::of((self.decoding.digest, &self.extent.segments[segment].segment.id))
+    }
+
+    /// About how much memory the fields of a part take once they are decoded.
+    pub fn decoded_bytes(&self, part: usize, fields: &[Field]) -> u64 {
+        let Some(export) = self.export.as_ref().filter(|_| part < self.row_groups()) else {
+            let segment = &self.extent.segments[part - self.row_groups()].segment;
+            return segment.image_bytes / 3 + 80 * u64::from(segment.rows);
+        };
+        let slots = fields.iter().filter_map(Field::slot).map(|slot| &self.schema().slots[slot]);
+        slots.filter_map(|slot| Some(export.decoded_bytes(part, slot.exported?, slot.kind))).sum()
+    }
+
+    /// How much to reserve for loading what the cache lacks of a part, with what decoding needs on the way.
+    pub fn bytes_to_load(&self, context: &Context, part: usize, fields: &[Field]) -> u64 {
+        let cache = &context.resources.cache;
+        if let Some(segment) = part.checked_sub(self.row_groups()) {
+            let cached = cache.contains(&CacheKey::SegmentRows(self.segment_digest(segment)));
+            return if cached { 0 } else { 4 * self.decoded_bytes(part, fields) };
+        }
+        let missing = |field: &&Field| field.slot().is_some_and(|slot| !cache.contains(&self.column_key(part, slot)));
+        self.decoded_bytes(part, &fields.iter().filter(missing).copied().collect::<Vec<_>>()) * 5 / 4
+    }
+
+    pub async fn values(
+        &self,
+        context: &Context,
+        part: usize,
+        fields: &[Field],
+        admission: Admission,
+    ) -> Result<Vec<Values>> {
+        if let Some(segment) = part.checked_sub(self.row_groups()) {
+            let rows = self.segment_rows(context, segment, admission).await?;
+            let values = |field: &Field| match field {
+                Field::CapturedAt => Values::Whole(timestamps(rows.heads.time.clone())),
+                _ => field.within(&rows.after),
+            };
+            return Ok(fields.iter().map(values).collect());
+        }
+        let started = self.extent.export.as_ref().map_or(0, |table| table.export.started.0);
+        let load = async |field: Field| {
+            Ok::<_, Error>(match field {
+                Field::Slot(slot) => match self.column(context, part, slot, admission).await? {
+                    Some(column) => Values::Chunks(column),
+                    None => Values::Constant(Arc::clone(&self.columns[slot].1)),
+                },
+                Field::Absent(_) => field.within(&[]),
+                Field::CapturedAt => Values::Constant(timestamps(vec![started].into())),
+                Field::Loader => text("aurora_cluster_export"),
+            })
+        };
+        try_join_all(fields.iter().copied().map(load).collect::<Vec<_>>()).await
+    }
+
+    /// `None` for a slot that the export lacks.
+    async fn column(
+        &self,
+        context: &Context,
+        group: usize,
+        slot: usize,
+        admission: Admission,
+    ) -> Result<Option<Arc<Column>>> {
+        let about = &self.schema().slots[slot];
+        let Some((export, column)) = self.export.as_ref().zip(about.exported) else { return Ok(None) };
+        let loaded =
+            load_column(context, export, self.column_key(group, slot), (group, column, about.kind), admission).await;
+        if loaded.is_err() {
+            // The file may be replaced by a sound one, which the next request should find.
+            [export.key, CacheKey::Window(self.extent.with_evidence)]
+                .iter()
+                .for_each(|key| context.resources.cache.remove(key));
+        }
+        loaded.map(Some)
+    }
+
+    /// The keys of a row group, chunk by chunk.
+    pub async fn export_keys(&self, context: &Context, group: usize, admission: Admission) -> Result<Vec<Keys>> {
+        let values = self.values(context, group, &self.key_fields(), admission).await?;
+        let keys = |rows| Keys::new(&values.iter().map(|values| values.chunk(&rows)).collect::<Result<Vec<_>>>()?);
+        self.chunks(group).map(keys).collect()
+    }
+
+    pub async fn segment_rows(
+        &self,
+        context: &Context,
+        index: usize,
+        admission: Admission,
+    ) -> Result<Arc<SegmentRows>> {
+        let key = CacheKey::SegmentRows(self.segment_digest(index));
+        self.decoded(context, index, key, admission, super::Decoding::rows).await
+    }
+
+    pub async fn segment_details(
+        &self,
+        context: &Context,
+        index: usize,
+        admission: Admission,
+    ) -> Result<Arc<SegmentDetails>> {
+        let key = CacheKey::SegmentDetails(self.segment_digest(index));
+        self.decoded(context, index, key, admission, super::Decoding::details).await
+    }
+
+    async fn decoded<T: Weigh>(
+        &self,
+        context: &Context,
+        index: usize,
+        key: CacheKey,
+        admission: Admission,
+        decode: fn(&super::Decoding, &crate::log::format::Segment, segment::Events) -> Result<T>,
+    ) -> Result<Arc<T>> {
+        let load = |context: Context| {
+            let (source, decoding) = (Arc::clone(&self.source), Arc::clone(&self.decoding));
+            let summary = Arc::clone(&self.extent.segments[index].segment);
+            async move {
+                segment::read(&context, &source.log, &Arc::clone(&summary), move |events| {
+                    decode(&decoding, &summary, events)
+                })
+                .await
+            }
+        };
+        context.cached(key, admission, load).await
+    }
+
+    /// Whether the window's segments are few enough to be kept.
+    pub fn segment_admission(&self, context: &Context) -> Admission {
+        context.admission((self.row_groups()..self.parts()).map(|part| self.decoded_bytes(part, &[])).sum())
+    }
+
+    /// Loads every column of a row group and pins it. `None` if pins would take more than `limit` bytes.
+    pub async fn pin_group(&self, context: &Context, group: usize, limit: u64) -> Result<Option<Vec<Pin>>> {
+        let slots = 0..self.schema().slots.len();
+        let fields: Vec<Field> = slots.clone().map(Field::Slot).collect();
+        let _memory = context.resources.loads.reserve(self.bytes_to_load(context, group, &fields)).await;
+        let values = self.values(context, group, &fields, Admission::PassBy).await?;
+        let pin = |(slot, values)| match values {
+            Values::Chunks(column) => Some(context.resources.cache.pin(self.column_key(group, slot), column, limit)),
+            _ => None,
+        };
+        Ok(slots.zip(values).filter_map(pin).collect())
+    }
+}
