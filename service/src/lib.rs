@@ -1,1 +1,12 @@
+//! The snapflight server and its command line. This is the edge: it turns gRPC, Flight and flags into the engine's
+//! requests, and its answers and errors back. No rule about rows lives here.
 
+mod api;
+pub mod cli;
+mod client;
+mod config;
+pub mod demo;
+mod flight;
+mod grpc;
+mod mcp;
+mod server;

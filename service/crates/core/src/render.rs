@@ -82,7 +82,8 @@ pub fn json_rows<'a>(names: impl Iterator<Item = &'a str>, columns: &[ArrayRef],
     Ok((0..rows).map(object).collect())
 }
 
-fn mysql_time(micros: i64) -> String {
+/// A TIME as MySQL prints it.
+pub fn mysql_time(micros: i64) -> String {
     let (sign, length) = (if micros < 0 { "-" } else { "" }, micros.saturating_abs());
     let mut text = format!("{sign}{:02}:{:02}:{:02}", length / HOUR, length / MINUTE % 60, length / SECOND % 60);
     if length % SECOND != 0 {

@@ -16,7 +16,7 @@ mod storage;
 mod table;
 mod window;
 
-pub use context::Statistics;
+pub use context::{Statistics, Task};
 pub use engine::{Engine, Progress};
 pub use hot::{Held, HotChange, HotRules, HotStatus};
 pub use pins::Pin;

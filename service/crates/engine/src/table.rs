@@ -92,6 +92,10 @@ impl Table {
         table
     }
 
+    pub fn source_name(&self) -> &str {
+        &self.source.settings.name
+    }
+
     pub(crate) fn exports(&self) -> &[ExportedTable] {
         if self.source.exports.is_some() { &self.log.exports } else { &[] }
     }

@@ -8,18 +8,22 @@ use arrow::compute::interleave;
 use arrow::datatypes::{DataType, Field as ArrowField, Schema, SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
 use snapflight_cache::Admission;
+use snapflight_core::cell::{Cell, ColumnBuilder};
+use snapflight_core::kind::Kind;
+use snapflight_core::literal::Literal;
 use snapflight_core::name::position_of;
 use snapflight_core::position::Moment;
 use snapflight_core::{Error, Instant, Result, literal};
 
 use super::plan::Step;
 use super::projection::{Projection, batch, stamp_field, timestamps};
-use super::{Receipt, Session};
+use super::{GivenKey, Receipt, Session};
 use crate::context::count;
 use crate::table::Table;
 use crate::window::{Gathered, Probe};
 
 const AS_OF: &str = "as_of";
+const BEFORE: &str = "before";
 
 /// Puts found rows in the order asked for, with nulls for the others, and says which were found. `None` if none were.
 pub(crate) fn assemble(asked: usize, mut found: Vec<Gathered>) -> Result<Option<(Vec<ArrayRef>, BooleanBuffer)>> {
@@ -113,6 +117,11 @@ impl Session {
         let fields: Vec<_> = [stamp_field()].into_iter().chain(projection.arrow_fields()).chain([found]).collect();
         Ok(Lookup {
             schema: Arc::new(Schema::new(fields)),
+            key_kinds: outline
+                .key
+                .iter()
+                .map(|name| Ok(outline.columns[outline.require(table, name)?].1))
+                .collect::<Result<_>>()?,
             key: outline.key,
             session: self.clone(),
             table: Arc::clone(table),
@@ -125,13 +134,14 @@ pub struct Lookup {
     pub schema: SchemaRef,
     /// The names of the key's columns.
     pub key: Vec<String>,
+    key_kinds: Vec<Kind>,
     session: Session,
     table: Arc<Table>,
     projection: Projection,
 }
 
 impl Lookup {
-    /// One row for each probe, in order. `probes` has the key's columns, and `as_of` unless the session has one.
+    /// One row for each probe, in order. `probes` has the key's columns, and `as_of` or `before` unless the session has one.
     pub async fn answer(&self, probes: &RecordBatch) -> Result<(RecordBatch, Receipt)> {
         let (session, rows) = (&self.session, probes.num_rows());
         let names = || probes.schema_ref().fields().iter().map(|field| field.name().as_str());
@@ -147,12 +157,18 @@ impl Lookup {
             .iter()
             .map(|name| column(name).cloned().ok_or_else(|| missing(name)))
             .collect::<Result<Vec<_>>>()?;
-        let instants = match (column(AS_OF), session.scope().as_of) {
-            (Some(column), _) => {
-                literal::instants(column, &session.scope().zone).map_err(|error| error.within(AS_OF))?
+        let read = |column: &ArrayRef, name: &str| {
+            literal::instants(column, &session.scope().zone).map_err(|error| error.within(name))
+        };
+        let before = column(BEFORE).filter(|_| position_of(BEFORE, self.key.iter().map(String::as_str)).is_none());
+        let instants = match (column(AS_OF), before, session.scope().as_of) {
+            (Some(_), Some(_), _) => {
+                return Err(Error::invalid(format!("the probes have both {AS_OF} and {BEFORE}; send one")));
             }
-            (None, Some(instant)) => vec![instant; rows],
-            (None, None) => return Err(missing(AS_OF)),
+            (None, Some(column), _) => read(column, BEFORE)?.into_iter().map(|instant| instant.plus(-1)).collect(),
+            (Some(column), ..) => read(column, AS_OF)?,
+            (.., Some(instant)) => vec![instant; rows],
+            (.., None) => return Err(missing(AS_OF)),
         };
         self.answer_at(&key, &instants).await
     }
@@ -168,6 +184,22 @@ impl Lookup {
         let (stamps, found) =
             (timestamps(instants.iter().copied().map(Some)), Arc::new(BooleanArray::new(exists, None)) as ArrayRef);
         Ok((batch(&self.schema, [stamps].into_iter().chain(columns).chain([found]).collect(), moments.len())?, receipt))
+    }
+
+    /// Keys, each given as its values in order, as columns for [`Self::answer_at`].
+    pub fn key_columns(&self, keys: &[Vec<Literal>]) -> Result<Vec<ArrayRef>> {
+        if let Some(key) = keys.iter().find(|key| key.len() != self.key.len()) {
+            GivenKey::InOrder(key.clone()).in_order(&self.table.label, &self.key)?;
+        }
+        let column = |(index, kind): (usize, &Kind)| {
+            let cells =
+                keys.iter().map(|key| Ok(key[index].cell(*kind, &self.session.scope().zone)?.unwrap_or(Cell::Null)));
+            let cells = cells
+                .collect::<Result<Vec<_>>>()
+                .map_err(|error| error.within(format_args!("key column {:?}", self.key[index])))?;
+            ColumnBuilder::collect(*kind, cells)
+        };
+        self.key_kinds.iter().enumerate().map(column).collect()
     }
 
     /// The instant of a probe that names none.

@@ -21,9 +21,9 @@ pub use filter::{Condition, Filter, RowTest, Test};
 pub use history::GivenKey;
 pub use lookup::Lookup;
 pub use plan::{Plan, When};
-pub use projection::{SNAPSHOT_TIMESTAMP, Selection};
+pub use projection::{SNAPSHOT_TIMESTAMP, Selection, stamp_field};
 pub use receipt::Receipt;
-pub use scan::Scan;
+pub use scan::{END_INSTANT, FIRST_INSTANT, Scan};
 pub use session::{Scope, Session};
 
 pub use crate::table::Table;

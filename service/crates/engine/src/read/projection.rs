@@ -133,7 +133,7 @@ pub(crate) fn as_kind(array: ArrayRef, kind: Kind) -> Result<ArrayRef> {
     Ok(cast_with_options(&array, &wanted, &CastOptions { safe: false, ..Default::default() })?)
 }
 
-pub(crate) fn stamp_field() -> ArrowField {
+pub fn stamp_field() -> ArrowField {
     ArrowField::new(SNAPSHOT_TIMESTAMP, timestamp_type(), false)
 }
 

@@ -26,6 +26,10 @@ use crate::export::CHUNK_ROWS;
 use crate::table::Table;
 use crate::window::{Field, PartLifetimes, Probe, Replay, Window, repeat};
 
+/// The columns that [`Scan::versions`] has after the table's.
+pub const FIRST_INSTANT: &str = "first instant";
+pub const END_INSTANT: &str = "end instant";
+
 /// Parts in flight. Enough to keep the cores busy while requests to S3 are on their way.
 const PARTS_AHEAD: usize = 6;
 /// A series keeps what its filter lets through, up to this much, and does not scan again for each instant.
@@ -136,8 +140,7 @@ impl Scan {
     }
 
     pub fn versions_schema(&self) -> SchemaRef {
-        let bounds =
-            ["first instant", "end instant"].map(|name| Arc::new(ArrowField::new(name, DataType::UInt32, false)));
+        let bounds = [FIRST_INSTANT, END_INSTANT].map(|name| Arc::new(ArrowField::new(name, DataType::UInt32, false)));
         Arc::new(Schema::new(self.schema.fields().iter().cloned().chain(bounds).collect::<Vec<_>>()))
     }
 

@@ -114,6 +114,11 @@ impl Session {
         self.0.catalogs.iter().flat_map(|catalog| catalog.tables()).filter(|table| self.is_visible(table)).collect()
     }
 
+    /// The tables that can be read at the session's instant.
+    pub fn tables_now(&self) -> Vec<Arc<Table>> {
+        self.tables().into_iter().filter(|table| self.base(table, self.now(table).into()).is_ok()).collect()
+    }
+
     /// Finds `source.db.table`, `db.table` or a bare table name, in any letter case. An exact match wins.
     pub fn table(&self, typed: &str) -> Result<Arc<Table>> {
         let in_database = self.scope().database.as_ref().map(|database| format!("{database}.{typed}"));

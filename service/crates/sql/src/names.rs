@@ -1,0 +1,106 @@
+//! Names are matched in any letter case, as in MySQL. DataFusion sees them all in lower case, and the answer's
+//! columns get their spelling back.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::ops::ControlFlow;
+
+use arrow::datatypes::{Field, Schema};
+use datafusion::sql::sqlparser::ast::{
+    Expr, Ident, Query, Select, SelectItem, SetExpr, Statement, VisitMut, VisitorMut,
+};
+
+use crate::mysql::text;
+
+/// The spelling of each name, by its lower case. The first one given wins.
+#[derive(Default)]
+pub struct Spellings(HashMap<String, String>);
+
+impl Spellings {
+    fn note(&mut self, name: &str) {
+        self.0.entry(name.to_lowercase()).or_insert_with(|| name.to_owned());
+    }
+
+    pub fn spelled<'a>(&'a self, lower: &'a str) -> &'a str {
+        self.0.get(lower).map_or(lower, String::as_str)
+    }
+
+    /// A table's schema as DataFusion is to see it.
+    pub fn lowered(&mut self, schema: &Schema) -> Schema {
+        schema.fields().iter().for_each(|field| self.note(field.name()));
+        let lower = |field: &Field| field.clone().with_name(field.name().to_lowercase());
+        Schema::new(schema.fields().iter().map(|field| lower(field)).collect::<Vec<_>>())
+    }
+
+    /// Names each computed column of the answer by its text, before anything is rewritten.
+    pub fn name_outputs(&mut self, query: &mut Query) {
+        let mut body = &mut *query.body;
+        let select = loop {
+            body = match body {
+                SetExpr::SetOperation { left, .. } => left,
+                SetExpr::Query(inner) => &mut inner.body,
+                SetExpr::Select(select) => break select,
+                _ => return,
+            };
+        };
+        for item in &mut select.projection {
+            match item {
+                SelectItem::ExprWithAlias { alias, .. } => self.note(&alias.value),
+                SelectItem::UnnamedExpr(Expr::Identifier(_) | Expr::CompoundIdentifier(_)) => {}
+                SelectItem::UnnamedExpr(expr) => {
+                    let alias = Ident::with_quote('`', expr.to_string());
+                    self.note(&alias.value);
+                    *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias };
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Lowers every name. Call it after the tables' columns have been noted.
+    pub fn lower(&mut self, statement: &mut Statement) {
+        let ControlFlow::Continue(()) = statement.visit(&mut NoteAliases(self));
+        let ControlFlow::Continue(()) = statement.visit(&mut Lower(self));
+    }
+}
+
+struct NoteAliases<'a>(&'a mut Spellings);
+
+impl VisitorMut for NoteAliases<'_> {
+    type Break = Infallible;
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Infallible> {
+        for item in &select.projection {
+            if let SelectItem::ExprWithAlias { alias, .. } = item {
+                self.0.note(&alias.value);
+            }
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+struct Lower<'a>(&'a Spellings);
+
+impl VisitorMut for Lower<'_> {
+    type Break = Infallible;
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Infallible> {
+        match expr {
+            // Double quotes hold a name in Snowflake and a string in MySQL.
+            Expr::Identifier(name)
+                if name.quote_style == Some('"') && !self.0.0.contains_key(&name.value.to_lowercase()) =>
+            {
+                *expr = text(&name.value);
+            }
+            // DataFusion knows a table by its alias, which has no database.
+            Expr::CompoundIdentifier(parts) if parts.len() > 2 => drop(parts.drain(..parts.len() - 2)),
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_ident(&mut self, name: &mut Ident) -> ControlFlow<Infallible> {
+        name.value = name.value.to_lowercase();
+        ControlFlow::Continue(())
+    }
+}

@@ -1,0 +1,48 @@
+//! What Flight and the typed API share: the engine behind them, headers, errors and the size of a message.
+
+pub mod headers;
+mod sizing;
+pub mod status;
+
+use std::sync::Arc;
+
+use futures::stream::BoxStream;
+use snapflight_core::Result;
+use snapflight_engine::Engine;
+use snapflight_engine::read::{Answer, Session};
+use snapflight_engine::request::{Headers, Request};
+use snapflight_sql::Sql;
+use tonic::Status;
+
+pub use sizing::{MESSAGE_BYTES, split, with_keepalives};
+
+pub type Reply<T> = Result<tonic::Response<T>, Status>;
+pub type Replies<T> = BoxStream<'static, Result<T, Status>>;
+
+#[derive(Clone)]
+pub struct Api {
+    pub engine: Arc<Engine>,
+    pub sql: Arc<Sql>,
+}
+
+impl Api {
+    pub async fn session(&self, request: &Request, headers: &Headers) -> Result<Session> {
+        self.engine.session(request, headers).await
+    }
+
+    /// Resolves any request but a lookup.
+    pub async fn answer(&self, request: &Request, headers: &Headers) -> Result<(Session, Answer)> {
+        let session = self.session(request, headers).await?;
+        // Boxed, so that a point read does not move the large future of a query around.
+        let answer = match request.sql {
+            Some(_) => Box::pin(self.sql.answer(&session, request)).await?,
+            None => Box::pin(session.answer(request)).await?,
+        };
+        Ok((session, answer))
+    }
+}
+
+/// Runs the body of a unary call, or the start of a streaming one.
+pub async fn reply<T>(work: impl Future<Output = Result<T>>) -> Reply<T> {
+    work.await.map(tonic::Response::new).map_err(status::of)
+}

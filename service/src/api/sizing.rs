@@ -1,0 +1,56 @@
+//! Shapes a stream of batches for gRPC: none too large for a client, and no long silence.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::{Array, RecordBatch};
+use arrow::datatypes::SchemaRef;
+use futures::{StreamExt, stream};
+use snapflight_engine::read::Batches;
+
+/// Most gRPC clients refuse messages above 4 MiB.
+pub const MESSAGE_BYTES: usize = 3 << 20;
+/// Proxies drop a stream that is quiet for a minute.
+const LONGEST_SILENCE: Duration = Duration::from_secs(20);
+
+/// Halves a batch until each part is within `most` bytes, or is one row.
+pub fn split(batch: RecordBatch, most: usize) -> Vec<RecordBatch> {
+    let bytes = |column: &Arc<dyn Array>| column.to_data().get_slice_memory_size().unwrap_or(0);
+    let rows = batch.num_rows();
+    if rows <= 1 || batch.columns().iter().map(bytes).sum::<usize>() <= most {
+        return vec![batch];
+    }
+    [batch.slice(0, rows / 2), batch.slice(rows / 2, rows - rows / 2)]
+        .into_iter()
+        .flat_map(|half| split(half, most))
+        .collect()
+}
+
+/// Sends an empty batch whenever the next one is long in coming.
+pub fn with_keepalives(schema: SchemaRef, batches: Batches) -> Batches {
+    let next = async |(schema, mut batches): (SchemaRef, Batches)| {
+        let batch = match tokio::time::timeout(LONGEST_SILENCE, batches.next()).await {
+            Ok(batch) => batch?,
+            Err(_) => Ok(RecordBatch::new_empty(Arc::clone(&schema))),
+        };
+        Some((batch, (schema, batches)))
+    };
+    stream::unfold((schema, batches), next).boxed()
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{ArrayRef, StringArray};
+
+    use super::*;
+
+    #[test]
+    fn a_large_row_goes_alone_and_no_row_is_lost() {
+        let texts = (0..100).map(|row| "x".repeat(if row == 37 { 5000 } else { 10 }));
+        let batch =
+            RecordBatch::try_from_iter([("t", Arc::new(StringArray::from_iter_values(texts)) as ArrayRef)]).unwrap();
+        let parts = split(batch.clone(), 1000);
+        assert!(parts.contains(&batch.slice(37, 1)));
+        assert_eq!(arrow::compute::concat_batches(&batch.schema(), &parts).unwrap(), batch);
+    }
+}

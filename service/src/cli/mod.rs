@@ -1,0 +1,114 @@
+//! The command line.
+
+mod admin;
+mod cases;
+mod history;
+mod lookup;
+mod output;
+pub(crate) mod progress;
+mod reads;
+mod shell;
+mod spreadsheet;
+mod time;
+
+use std::io::{IsTerminal, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use tracing_subscriber::EnvFilter;
+
+use crate::config::{Config, ServeFlags};
+use crate::server::Server;
+use crate::{demo, mcp};
+
+/// Any table of a MySQL or Aurora database, as it was at any past instant
+#[derive(Parser)]
+#[command(name = "snapflight", version)]
+enum Command {
+    /// Serve Aurora exports and Debezium changes over Arrow Flight, Flight SQL and gRPC
+    Serve(ServeFlags),
+    /// Make a small database with three months of history, and serve it
+    Demo(demo::Flags),
+    /// List the tables, with the instants at which they can be read
+    Tables(reads::Tables),
+    /// Show a table's columns
+    Describe(reads::Describe),
+    /// Read a table at an instant, or at a series of instants
+    Get(reads::Get),
+    /// List what changed between two instants
+    Changes(reads::Changes),
+    /// Run a SQL query, or open a shell
+    Sql(shell::Sql),
+    /// Read one row for each case of a CSV or Parquet file, at the case's own instant
+    Lookup(lookup::Lookup),
+    /// Show how one row changed over time
+    History(history::History),
+    /// Show which stretches of time can be served, and which are complete
+    Coverage(time::Coverage),
+    /// List the instants of a series or a case file, and check them for gaps
+    Instants(time::Instants),
+    /// Name a version of the log, so that a run can be repeated
+    Pin(admin::Pins),
+    /// Show or change what is kept decoded in memory
+    Hot(admin::Hot),
+    /// Give an agent tools that read the database as it was at one instant
+    Mcp(mcp::Flags),
+}
+
+impl Command {
+    async fn run(self) -> Result<()> {
+        match self {
+            Self::Serve(flags) => {
+                let server = Server::start(Config::load(&flags)?).await?;
+                let address = server.address()?;
+                server.run(|| Ok(writeln!(std::io::stdout(), "snapflight is ready at grpc://{address}")?)).await
+            }
+            Self::Demo(flags) => demo::serve(flags).await,
+            Self::Tables(command) => command.run().await,
+            Self::Describe(command) => command.run().await,
+            Self::Get(command) => command.run().await,
+            Self::Changes(command) => command.run().await,
+            Self::Sql(command) => command.run().await,
+            Self::Lookup(command) => command.run().await,
+            Self::History(command) => command.run().await,
+            Self::Coverage(command) => command.run().await,
+            Self::Instants(command) => command.run().await,
+            Self::Pin(command) => command.run().await,
+            Self::Hot(command) => command.run().await,
+            Self::Mcp(flags) => mcp::serve(flags).await,
+        }
+    }
+}
+
+fn report(error: &anyhow::Error) {
+    eprintln!("error: {}", format!("{error:#}").lines().map(output::printable).collect::<Vec<_>>().join("\n"));
+}
+
+pub fn run() -> ExitCode {
+    let command = Command::parse();
+    let filter = EnvFilter::try_from_env("SNAPFLIGHT_LOG").unwrap_or_else(|_| EnvFilter::new("warn,snapflight=info"));
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_target(false)
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_writer(std::io::stderr)
+        .init();
+    // Planning a query recurses as deep as its expressions nest.
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(64 << 20).build();
+    let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
+        let outcome = runtime.block_on(command.run());
+        runtime.shutdown_background();
+        outcome
+    });
+    let reader_left = |error: &anyhow::Error| {
+        error.downcast_ref().is_some_and(|error: &std::io::Error| error.kind() == std::io::ErrorKind::BrokenPipe)
+    };
+    match outcome {
+        Err(error) if !reader_left(&error) => {
+            report(&error);
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}

@@ -1,0 +1,114 @@
+//! The flags and variables of `serve`. Each is a key of the config file, spelled with hyphens.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use toml::{Table, Value};
+
+#[derive(clap::Args, Serialize, Default)]
+pub struct ServeFlags {
+    /// A folder above Aurora export tasks: a path, file:// or s3://
+    #[arg(long, env = "SNAPFLIGHT_EXPORTS", value_name = "URL")]
+    pub exports: Option<String>,
+    /// A folder above Debezium event files
+    #[arg(long, env = "SNAPFLIGHT_CHANGES", value_name = "URL")]
+    pub changes: Option<String>,
+    /// The one place that snapflight writes
+    #[arg(long, env = "SNAPFLIGHT_STATE", value_name = "URL")]
+    pub state: Option<String>,
+    /// Port 0 picks a free one [default: 127.0.0.1:8815]
+    #[arg(long, env = "SNAPFLIGHT_LISTEN", value_name = "ADDR")]
+    pub listen: Option<String>,
+    /// A TOML file with the same settings. Flags and variables win over it
+    #[arg(long, env = "SNAPFLIGHT_CONFIG", value_name = "FILE")]
+    #[serde(skip)]
+    pub config: Option<PathBuf>,
+    /// The key of a table whose events do not declare one
+    #[arg(long, env = "SNAPFLIGHT_PRIMARY_KEY", value_name = "DB.TABLE=A,B", value_delimiter = ';')]
+    #[serde(skip)]
+    pub primary_key: Vec<String>,
+    /// The MySQL type of a column that no input declares
+    #[arg(long, env = "SNAPFLIGHT_COLUMN_TYPE", value_name = "DB.TABLE.COLUMN=TYPE", value_delimiter = ';')]
+    #[serde(skip)]
+    pub column_type: Vec<String>,
+    /// For instants with no offset [default: UTC]
+    #[arg(long, env = "SNAPFLIGHT_TIME_ZONE", value_name = "ZONE", allow_hyphen_values = true)]
+    pub time_zone: Option<String>,
+    /// No caller can read anything after this instant
+    #[arg(long, env = "SNAPFLIGHT_CEILING", value_name = "INSTANT")]
+    pub ceiling: Option<String>,
+    /// The budget for the cache and all work, such as 4GiB [default: half of the machine's]
+    #[arg(long, env = "SNAPFLIGHT_MEMORY", value_name = "SIZE")]
+    pub memory: Option<String>,
+    /// Keep a table's newest exports decoded in memory
+    #[arg(long, env = "SNAPFLIGHT_HOT", value_name = "DB.TABLE=DAYS", value_delimiter = ';')]
+    #[serde(skip)]
+    pub hot: Vec<String>,
+    /// Keep the exports that serve some dates decoded in memory
+    #[arg(long, env = "SNAPFLIGHT_HOT_DATES", value_name = "DB.TABLE=DATE,DATE", value_delimiter = ';')]
+    #[serde(skip)]
+    pub hot_dates: Vec<String>,
+    /// A local folder that keeps fetched Parquet ranges across restarts
+    #[arg(long, env = "SNAPFLIGHT_DISK_CACHE", value_name = "FOLDER")]
+    pub disk_cache: Option<String>,
+    /// The budget of the disk cache [default: 20GiB]
+    #[arg(long, env = "SNAPFLIGHT_DISK_CACHE_SIZE", value_name = "SIZE")]
+    pub disk_cache_size: Option<String>,
+    /// How often to look for new files [default: 2s]
+    #[arg(long, env = "SNAPFLIGHT_POLL_INTERVAL", value_name = "DURATION")]
+    pub poll_interval: Option<String>,
+    /// How long before its task started an export may have been cut [default: 3h]
+    #[arg(long, env = "SNAPFLIGHT_EXPORT_MARGIN", value_name = "DURATION")]
+    pub export_margin: Option<String>,
+    /// From when the changes are known to be whole [default: the earliest event]
+    #[arg(long, env = "SNAPFLIGHT_CHANGES_SINCE", value_name = "INSTANT")]
+    pub changes_since: Option<String>,
+    /// Another name for the source, to go before db.table
+    #[arg(long, env = "SNAPFLIGHT_SOURCE_ALIAS", value_name = "NAME", value_delimiter = ';')]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub source_alias: Vec<String>,
+    /// Another name for a database
+    #[arg(long, env = "SNAPFLIGHT_DATABASE_ALIAS", value_name = "ALIAS=DB", value_delimiter = ';')]
+    #[serde(skip)]
+    pub database_alias: Vec<String>,
+    /// The connector's time.precision.mode, for events with no schema
+    #[arg(long, env = "SNAPFLIGHT_TIME_PRECISION_MODE", value_name = "MODE")]
+    pub time_precision_mode: Option<String>,
+    /// The connector's decimal.handling.mode, for events with no schema
+    #[arg(long, env = "SNAPFLIGHT_DECIMAL_HANDLING_MODE", value_name = "MODE")]
+    pub decimal_handling_mode: Option<String>,
+    /// The connector's binary.handling.mode, for events with no schema
+    #[arg(long, env = "SNAPFLIGHT_BINARY_HANDLING_MODE", value_name = "MODE")]
+    pub binary_handling_mode: Option<String>,
+}
+
+impl ServeFlags {
+    /// Writes the flags over the keys of a config file. Entries of a map are added to the file's.
+    pub fn apply(&self, file: &mut Table) -> Result<()> {
+        file.extend(Table::try_from(self)?);
+        let list = |text: &str| {
+            Value::from(text.split(',').map(str::trim).filter(|item| !item.is_empty()).collect::<Vec<_>>())
+        };
+        let text = |text: &str| Value::from(text);
+        let number = |text: &str| text.parse::<i64>().map_or_else(|_| text.into(), Value::from);
+        let maps = [
+            ("primary_key", &self.primary_key, list as fn(&str) -> Value),
+            ("column_type", &self.column_type, text),
+            ("database_alias", &self.database_alias, text),
+            ("hot", &self.hot, number),
+            ("hot_dates", &self.hot_dates, list),
+        ];
+        for (key, pairs, read) in maps {
+            for pair in pairs {
+                let (name, value) = pair
+                    .split_once('=')
+                    .with_context(|| format!("--{} {pair:?} is not NAME=VALUE", key.replace('_', "-")))?;
+                let map = file.entry(key).or_insert_with(|| Table::new().into()).as_table_mut();
+                map.with_context(|| format!("{key} must be a table"))?
+                    .insert(name.trim().to_owned(), read(value.trim()));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,180 @@
+//! The server's settings, from flags, variables and a TOML file.
+
+mod flags;
+mod units;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use jiff::tz::TimeZone;
+use serde::de::DeserializeOwned;
+use snapflight_core::instant::parse_zone;
+use snapflight_core::name::unknown;
+use snapflight_core::{ErrorKind, Instant};
+use snapflight_engine::HotRules;
+use snapflight_engine::settings::{Memory, Modes, Settings, SourceSettings};
+use toml::{Table, Value};
+
+pub use flags::ServeFlags;
+
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:8815";
+
+pub struct Config {
+    pub listen: String,
+    pub poll_interval: Duration,
+    pub engine: Settings,
+}
+
+/// A TOML table from which keys are taken. Those left at the end are unknown.
+struct Keys {
+    table: Table,
+    known: Vec<&'static str>,
+}
+
+impl Keys {
+    fn take<T: DeserializeOwned>(&mut self, key: &'static str) -> Result<Option<T>> {
+        self.known.push(key);
+        self.table.remove(key).map(|value| plain(value).try_into()).transpose().context(key)
+    }
+
+    fn parsed<T, E: Into<anyhow::Error>>(
+        &mut self,
+        key: &'static str,
+        parse: impl Fn(&str) -> Result<T, E>,
+    ) -> Result<Option<T>> {
+        let text =
+            self.take::<Value>(key)?.map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
+        text.map(|text| parse(&text).map_err(Into::into)).transpose().context(key)
+    }
+
+    /// `shop.invoices = 1` is a nested table to TOML, and one name to us.
+    fn map<T: DeserializeOwned>(&mut self, key: &'static str) -> Result<BTreeMap<String, T>> {
+        fn flatten(name: String, value: Value) -> Vec<(String, Value)> {
+            let Value::Table(inner) = value else { return vec![(name, value)] };
+            inner.into_iter().flat_map(|(part, value)| flatten(format!("{name}.{part}"), value)).collect()
+        }
+        let entries =
+            self.take::<Table>(key)?.unwrap_or_default().into_iter().flat_map(|(name, value)| flatten(name, value));
+        entries
+            .map(|(name, value)| Ok((name.clone(), value.try_into().with_context(|| format!("{key}: {name}"))?)))
+            .collect()
+    }
+
+    fn finish(self) -> Result<()> {
+        match self.table.keys().next() {
+            Some(key) => Err(unknown(ErrorKind::Invalid, "setting", key, self.known).into()),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Turns TOML's own dates into text.
+fn plain(value: Value) -> Value {
+    match value {
+        Value::Datetime(time) => time.to_string().into(),
+        Value::Array(items) => Value::Array(items.into_iter().map(plain).collect()),
+        Value::Table(table) => Value::Table(table.into_iter().map(|(key, value)| (key, plain(value))).collect()),
+        other => other,
+    }
+}
+
+fn source(keys: &mut Keys, zone: &TimeZone) -> Result<SourceSettings> {
+    let defaults = SourceSettings::new(keys.take("exports")?, keys.take("changes")?);
+    Ok(SourceSettings {
+        name: keys.take("name")?.unwrap_or(defaults.name),
+        aliases: keys.take("source_alias")?.unwrap_or_default(),
+        database_aliases: keys.map("database_alias")?,
+        export_margin: keys
+            .parsed("export_margin", units::duration)?
+            .map_or(defaults.export_margin, |margin| margin.as_micros() as i64),
+        changes_since: keys.parsed("changes_since", |text| Instant::parse(text, zone))?,
+        primary_keys: keys.map("primary_key")?,
+        column_types: keys.map("column_type")?,
+        modes: Modes {
+            time_precision: keys.take("time_precision_mode")?,
+            decimal_handling: keys.take("decimal_handling_mode")?,
+            binary_handling: keys.take("binary_handling_mode")?,
+        },
+        ..defaults
+    })
+}
+
+impl Config {
+    pub fn load(flags: &ServeFlags) -> Result<Self> {
+        let read = |path: &std::path::PathBuf| -> Result<Table> {
+            let parsed =
+                || Ok::<_, anyhow::Error>(std::fs::read_to_string(path)?.trim_start_matches('\u{feff}').parse()?);
+            parsed().with_context(|| format!("config file {}", path.display()))
+        };
+        let mut table = flags.config.as_ref().map(read).transpose()?.unwrap_or_default();
+        flags.apply(&mut table)?;
+        Self::of(Keys { table, known: Vec::new() })
+    }
+
+    fn of(mut keys: Keys) -> Result<Self> {
+        let time_zone = keys.parsed("time_zone", parse_zone)?.unwrap_or(TimeZone::UTC);
+        let mut sources = Vec::new();
+        for table in keys.take::<Vec<Table>>("sources")?.unwrap_or_default() {
+            let mut own = Keys { table, known: Vec::new() };
+            sources.push(source(&mut own, &time_zone)?);
+            own.finish()?;
+        }
+        let unread = keys.table.len();
+        let top = source(&mut keys, &time_zone)?;
+        if keys.table.len() < unread || sources.is_empty() {
+            sources.insert(0, top);
+        }
+        let budget =
+            keys.parsed("memory", units::size)?.or_else(|| Some(units::machine_memory()? / 2)).unwrap_or(2 << 30);
+        let disk_budget = keys.parsed("disk_cache_size", units::size)?.unwrap_or(20 << 30);
+        let config = Self {
+            listen: keys.take("listen")?.unwrap_or_else(|| DEFAULT_ADDRESS.to_owned()),
+            poll_interval: keys.parsed("poll_interval", units::duration)?.unwrap_or(Duration::from_secs(2)),
+            engine: Settings {
+                state: keys.take("state")?.unwrap_or_default(),
+                sources,
+                ceiling: keys.parsed("ceiling", |text| Instant::parse(text, &time_zone))?,
+                time_zone,
+                memory: Memory::from_budget(budget),
+                disk_cache: keys.take("disk_cache")?.map(|folder| (folder, disk_budget)),
+                hot: HotRules { days: keys.map("hot")?, dates: keys.map("hot_dates")? },
+            },
+        };
+        keys.finish()?;
+        if config.engine.state.is_empty() {
+            bail!("give --state, the folder or s3:// URL where snapflight keeps its log");
+        }
+        Ok(config)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn load(file: &str, flags: &ServeFlags) -> Result<Config> {
+        let mut table = file.parse()?;
+        flags.apply(&mut table)?;
+        Config::of(Keys { table, known: Vec::new() })
+    }
+
+    #[test]
+    fn flags_win_over_the_file_and_add_to_its_maps() {
+        let file = "state = 'a'\nchanges = 'c'\nceiling = 2025-01-02T00:00:00Z\n[primary_key]\nshop.one = ['x']";
+        let flags =
+            ServeFlags { state: Some("b".into()), primary_key: vec!["shop.two=y, z".into()], ..Default::default() };
+        let settings = load(file, &flags).unwrap().engine;
+        assert_eq!(settings.state, "b");
+        assert_eq!(settings.ceiling.unwrap().to_string(), "2025-01-02T00:00:00Z");
+        assert_eq!(format!("{:?}", settings.sources[0].primary_keys), r#"{"shop.one": ["x"], "shop.two": ["y", "z"]}"#);
+    }
+
+    #[test]
+    fn a_misspelled_key_is_named_with_the_nearest() {
+        for file in ["state = 'a'\nexprts = 'e'", "state = 'a'\n[[sources]]\nexprts = 'e'"] {
+            let message = load(file, &ServeFlags::default()).err().unwrap().to_string();
+            assert!(message.contains("exprts") && message.contains("exports"), "{message}");
+        }
+    }
+}

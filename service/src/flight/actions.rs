@@ -1,0 +1,63 @@
+//! DoAction: pins, and Flight SQL's prepared statements.
+
+use arrow_flight::{Action, ActionType};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use snapflight_core::name::unknown;
+use snapflight_core::{Error, ErrorKind, Result};
+use snapflight_engine::Pin;
+use snapflight_engine::request::{Headers, Request};
+
+use super::prepared;
+use crate::api::Api;
+
+const ACTIONS: [(&str, &str); 6] = [
+    ("create_pin", r#"Names the present log version. Body: {"name": text, "ceiling": optional instant}"#),
+    ("list_pins", "Lists the pins"),
+    ("drop_pin", r#"Removes a pin. Body: {"name": text}"#),
+    ("CreatePreparedStatement", "Flight SQL"),
+    ("ClosePreparedStatement", "Flight SQL"),
+    ("CloseSession", "Flight SQL"),
+];
+/// `CloseSessionResult { status: CLOSED }`, which arrow-flight has no type for.
+const SESSION_CLOSED: &[u8] = &[0x08, 0x01];
+
+pub fn all() -> impl Iterator<Item = ActionType> {
+    ACTIONS.into_iter().map(|(name, description)| ActionType { r#type: name.into(), description: description.into() })
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Named {
+    name: String,
+    ceiling: Option<String>,
+}
+
+fn shown(pin: &Pin) -> serde_json::Value {
+    let (ceiling, created) = (pin.ceiling.map(|ceiling| ceiling.to_string()), pin.created.to_string());
+    serde_json::json!({"name": pin.name, "log_versions": pin.log_versions, "ceiling": ceiling, "created": created})
+}
+
+fn json(value: &impl Serialize) -> Result<Option<Bytes>> {
+    Ok(Some(serde_json::to_vec(value).map_err(Error::internal)?.into()))
+}
+
+pub async fn perform(api: &Api, action: &Action, headers: &Headers) -> Result<Option<Bytes>> {
+    let named = || {
+        serde_json::from_slice::<Named>(&action.body)
+            .map_err(|error| Error::invalid(format!("the action's body: {error}")))
+    };
+    let session = async |ceiling| api.session(&Request { ceiling, ..Request::default() }, headers).await;
+    match action.r#type.as_str() {
+        "create_pin" => {
+            let Named { name, ceiling } = named()?;
+            json(&shown(&api.engine.create_pin(&session(ceiling).await?, &name).await?))
+        }
+        "list_pins" => json(&api.engine.list_pins(&session(None).await?).await?.iter().map(shown).collect::<Vec<_>>()),
+        "drop_pin" => api.engine.drop_pin(&session(None).await?, &named()?.name).await.map(|()| None),
+        "CreatePreparedStatement" => prepared::create(api, &action.body, headers).await.map(Some),
+        "ClosePreparedStatement" => Ok(None),
+        "CloseSession" => Ok(Some(SESSION_CLOSED.into())),
+        other => Err(unknown(ErrorKind::Invalid, "action", other, ACTIONS.map(|(name, _)| name))),
+    }
+}

@@ -1,0 +1,91 @@
+//! The engine's descriptions of things, as the typed API's messages.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use snapflight_core::Instant;
+use snapflight_core::position::Sequence;
+use snapflight_engine::read::{Checked, Receipt, Stretch, TableSummary};
+use snapflight_engine::{HotStatus, Pin};
+use snapflight_proto::v1::{self, check_instants_response, get_coverage_response, hot_tier};
+
+pub fn timestamp(Instant(micros): Instant) -> prost_types::Timestamp {
+    prost_types::Timestamp {
+        seconds: micros.div_euclid(1_000_000),
+        nanos: (micros.rem_euclid(1_000_000) * 1000) as i32,
+    }
+}
+
+fn versions(versions: BTreeMap<String, Sequence>) -> BTreeMap<String, u64> {
+    versions.into_iter().map(|(source, version)| (source, version.0)).collect()
+}
+
+pub fn receipt(receipt: Receipt) -> v1::Receipt {
+    v1::Receipt {
+        complete: receipt.complete,
+        reasons: receipt.reasons,
+        exports: receipt.exports.into_iter().collect(),
+        log_versions: versions(receipt.log_versions),
+        watermarks: receipt.watermarks,
+        skipped: receipt.skipped,
+        pin: receipt.pin.unwrap_or_default(),
+        ceiling: receipt.ceiling.unwrap_or_default(),
+    }
+}
+
+pub fn table(summary: TableSummary) -> v1::Table {
+    v1::Table {
+        name: summary.table,
+        key: summary.key,
+        exports: summary.exports as u64,
+        first: summary.first.map(timestamp),
+        latest: summary.latest.map(timestamp),
+        watermark: summary.watermark.map(timestamp),
+        whole_seconds: summary.whole_seconds,
+        problems: summary.problems,
+    }
+}
+
+pub fn stretch(Stretch { table, from, to, reasons }: Stretch) -> get_coverage_response::Stretch {
+    let (from, to) = (Some(timestamp(from)), Some(timestamp(to)));
+    get_coverage_response::Stretch { table, from, to, complete: reasons.is_empty(), reasons }
+}
+
+pub fn gap(Checked { table, instant, servable, reasons }: Checked) -> Option<check_instants_response::Gap> {
+    (!reasons.is_empty()).then(|| check_instants_response::Gap {
+        table,
+        instant: Some(timestamp(instant)),
+        servable,
+        reasons,
+    })
+}
+
+pub fn pin(pin: Pin) -> v1::Pin {
+    v1::Pin {
+        name: pin.name,
+        log_versions: versions(pin.log_versions),
+        ceiling: pin.ceiling.map(timestamp),
+        created: Some(timestamp(pin.created)),
+    }
+}
+
+pub fn hot_tier(status: HotStatus) -> v1::HotTier {
+    let HotStatus { capacity_bytes, cached_bytes, hot_bytes, rules, held, problems } = status;
+    let tables: BTreeSet<&String> = rules.days.keys().chain(rules.dates.keys()).collect();
+    let rule = |table: &String| hot_tier::Rule {
+        table: table.clone(),
+        newest_days: rules.days.get(table).copied().unwrap_or(0),
+        dates: rules.dates.get(table).into_iter().flatten().cloned().collect(),
+    };
+    let held = held
+        .into_iter()
+        .map(|held| hot_tier::Held { table: held.table, export: held.export, bytes: held.bytes })
+        .collect();
+    v1::HotTier {
+        capacity_bytes,
+        cached_bytes,
+        hot_bytes,
+        rules: tables.into_iter().map(rule).collect(),
+        held,
+        problems,
+    }
+}
