@@ -15,6 +15,7 @@ mod pushdown;
 mod query;
 mod series_aggregate;
 mod travel;
+mod using;
 
 pub use dialect::split_statements;
 pub use parameters::to_parameter;

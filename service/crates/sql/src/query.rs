@@ -95,7 +95,7 @@ impl Sql {
                 return Err(Error::invalid("only queries can be run: SELECT, WITH, EXPLAIN, SHOW TABLES and DESCRIBE"));
             }
         }
-        bind(&mut statement, count_parameters(sql)?, parameters)?;
+        bind(&mut statement, count_parameters(sql)?, parameters, &session.scope().zone)?;
         let plain = session.when(request).await?;
         let rewriter = Rewriter { now: now(session, &plain), zone: &session.scope().zone };
         let (receipt, describing) = (Receipt::new(session), parameters.is_none());
@@ -120,6 +120,7 @@ impl Sql {
         }
         let Resolver { mut spellings, receipt, .. } = resolver;
         spellings.lower(&mut statement);
+        crate::using::qualify(&mut statement);
         rewriter.rewrite(&mut statement)?;
         self.execute(tables, statement, &spellings, receipt).await.map_err(from_datafusion)
     }
@@ -185,10 +186,17 @@ fn now(session: &Session, plain: &When) -> Instant {
 }
 
 /// With no `parameters`, each one is null.
-fn bind(statement: &mut Statement, expected: usize, parameters: Option<&[Json]>) -> Result<()> {
+fn bind(
+    statement: &mut Statement,
+    expected: usize,
+    parameters: Option<&[Json]>,
+    zone: &jiff::tz::TimeZone,
+) -> Result<()> {
     let values = match parameters {
         None => vec![Expr::value(Value::Null); expected],
-        Some(given) if given.len() == expected => given.iter().map(parameters::expression).collect::<Result<_>>()?,
+        Some(given) if given.len() == expected => {
+            given.iter().map(|value| parameters::expression(value, zone)).collect::<Result<_>>()?
+        }
         Some(given) => {
             return Err(Error::invalid(format!("the query has {expected} parameters, and {} were given", given.len())));
         }

@@ -172,7 +172,9 @@ impl Resolver<'_> {
                 return self.changes(&name, changes, at, end.as_ref()).await;
             }
             _ => {
-                return Err(Error::invalid(format!("{name}: use either the table's function or AT, BEFORE or CHANGES")));
+                return Err(Error::invalid(format!(
+                    "{name}: use either the table's function or AT, BEFORE or CHANGES"
+                )));
             }
         };
         let plan = session.plan(&table, when).await?;

@@ -10,7 +10,7 @@ use snapflight_core::{Error, Instant, Result};
 
 use super::projection::timestamps;
 use super::{ChangesQuery, Checked, Filter, GivenKey, Receipt, Selection, Session, Stretch, TableSummary, When};
-use crate::request::Request;
+use crate::request::{Conditions, Request};
 
 pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -82,9 +82,11 @@ impl Session {
     }
 
     async fn snapshots(&self, name: &str, request: &Request) -> Result<Answer> {
-        let plan = self.plan(&self.table(name)?, self.when(request).await?).await?;
+        let mut plan = self.plan(&self.table(name)?, self.when(request).await?).await?;
+        let columns = request.columns.clone().unwrap_or_else(|| plan.outline.names());
+        plan.include(columns.iter().chain(request.filter.iter().flat_map(Conditions::keys))).await?;
         let scan = plan.scan(&Selection {
-            columns: request.columns.clone(),
+            columns: Some(columns),
             provenance: request.provenance == Some(true),
             stamped: true,
             filter: Filter::of(request.filter.as_ref()),

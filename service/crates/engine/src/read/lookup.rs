@@ -110,7 +110,7 @@ impl Session {
 
     /// Prepares lookups. Their columns are all that the table has ever had, up to the ceiling.
     pub async fn lookup(&self, table: &Arc<Table>, columns: Option<&[String]>, provenance: bool) -> Result<Lookup> {
-        let outline = self.outline(table, Instant::MIN, table.latest().min(self.scope().ceiling)).await?;
+        let outline = self.outline_ever(table).await?;
         outline.require_key(table)?;
         let projection = Projection::new(table, &outline, columns, provenance)?;
         let found = ArrowField::new("_found", DataType::Boolean, false);

@@ -8,11 +8,12 @@ use snapflight_core::ddl::Fill;
 use snapflight_core::instant::parse_zoned;
 use snapflight_core::interval::{Interval, check_count};
 use snapflight_core::kind::Kind;
-use snapflight_core::name::position_of;
+use snapflight_core::name::{position_of, same_name};
 use snapflight_core::position::Moment;
 use snapflight_core::schema::Named;
 use snapflight_core::{Error, ErrorKind, Instant, Result};
 
+use super::projection::is_added;
 use super::{Receipt, Session};
 use crate::request::{OneOrMany, Request};
 use crate::table::Table;
@@ -81,6 +82,10 @@ impl Outline {
         Ok(outline)
     }
 
+    pub fn names(&self) -> Vec<String> {
+        self.columns.iter().map(|(name, _)| name.clone()).collect()
+    }
+
     pub fn position(&self, name: &str) -> Option<usize> {
         position_of(name, self.columns.iter().map(|(name, _)| name.as_str()))
     }
@@ -116,6 +121,19 @@ impl Plan {
 
     pub fn instants(&self) -> impl Iterator<Item = Instant> + '_ {
         self.moments.iter().map(|moment| moment.at)
+    }
+
+    /// Adds the named columns that the table has only at other instants, up to the ceiling. They read as null, so
+    /// that one request works on both sides of a schema change.
+    pub(crate) async fn include(&mut self, names: impl Iterator<Item = &String>) -> Result<()> {
+        let lacking: Vec<_> = names.filter(|name| self.outline.position(name).is_none() && !is_added(name)).collect();
+        if lacking.is_empty() {
+            return Ok(());
+        }
+        let ever = self.session.outline_ever(&self.table).await?;
+        let named = |(column, _): &(String, Kind)| lacking.iter().any(|name| same_name(name, column));
+        self.outline.columns.extend(ever.columns.into_iter().filter(named));
+        Ok(())
     }
 }
 
@@ -318,6 +336,11 @@ impl Session {
         }
         let moments: Vec<Moment> = instants.into_iter().map(Moment::from).collect();
         Outline::of(table, &self.steps(table, &moments, None).await?)
+    }
+
+    /// All the columns that the table has had, up to the ceiling.
+    pub(crate) async fn outline_ever(&self, table: &Arc<Table>) -> Result<Outline> {
+        self.outline(table, Instant::MIN, table.latest().min(self.scope().ceiling)).await
     }
 
     /// A moment in each window that a range touches, and on each side of every break. All of them must be served.

@@ -19,6 +19,11 @@ const CAPTURED_AT: &str = "_metadata_data_captured_at";
 const LOADER: &str = "_metadata_source_loader_type";
 const RAW: &str = "_raw";
 
+/// Whether a name is that of a column which snapflight adds to a table's own.
+pub(crate) fn is_added(name: &str) -> bool {
+    [SNAPSHOT_TIMESTAMP, CAPTURED_AT, LOADER, RAW].iter().any(|added| same_name(name, added))
+}
+
 /// Which rows and columns of a snapshot to return.
 #[derive(Clone, Default)]
 pub struct Selection {

@@ -115,7 +115,7 @@ impl Question<'_> {
     }
 
     fn type_setting(&self, example: &str) -> String {
-        format!("column_types.\"{}.{}\" to its MySQL type, such as \"{example}\",", self.table.name, self.column.name)
+        format!("column_type.\"{}.{}\" to its MySQL type, such as \"{example}\",", self.table.name, self.column.name)
     }
 
     async fn time_unit(&self) -> Result<Choice> {
@@ -151,7 +151,7 @@ impl Question<'_> {
             (Some(DecimalHandling::Precise), _) => Choice::Declared,
             (None, Some(bytes)) => match self.matched(&[bytes, Encoding::DecimalText], SAMPLED_WINDOWS).await? {
                 Some(encoding) => Choice::Fixed(encoding),
-                None => self.open("the spelling (text or base64)", "decimal_handling"),
+                None => self.open("the spelling (text or base64)", "decimal_handling_mode"),
             },
         })
     }
@@ -163,7 +163,7 @@ impl Question<'_> {
             None if seen.has(Seen::NOT_HEX) => Some(Encoding::Base64),
             None => self.matched(&[Encoding::Base64, Encoding::Hex], SAMPLED_WINDOWS).await?,
         };
-        Ok(encoding.map_or_else(|| self.open("the spelling (hex or base64)", "binary_handling"), Choice::Fixed))
+        Ok(encoding.map_or_else(|| self.open("the spelling (hex or base64)", "binary_handling_mode"), Choice::Fixed))
     }
 
     /// The one candidate under which an image equals its exported row, in this window or in those nearest to it.
