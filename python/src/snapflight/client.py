@@ -1,0 +1,117 @@
+"""The client, and its views under a pin or at an instant."""
+
+import dataclasses
+import datetime as dt
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any, Self
+
+import pyarrow as pa
+from pyarrow import flight
+
+from .errors import AlreadyExistsError, InvalidError, typed_errors
+from .reads import Reads
+from .transport import Answer, Transport
+from .values import Instant
+
+_CEILING, _PIN = "snapflight-ceiling", "snapflight-pin"
+
+
+def connect(
+    location: str | None = None,
+    *,
+    time_zone: str | None = None,
+    database: str | None = None,
+    require_complete: bool = False,
+    timeout: float | None = None,
+    retries: int = 3,
+) -> "Client":
+    """A client for `location`, else `$SNAPFLIGHT_SERVER`, else `grpc://127.0.0.1:8815`.
+
+    `timeout` is in seconds, for each call. A call that fails as unavailable is tried `retries` more times.
+    """
+    location = location or os.environ.get("SNAPFLIGHT_SERVER", "grpc://127.0.0.1:8815")
+    location = location if "://" in location else f"grpc://{location}"
+    given = {"time_zone": time_zone, "database": database, "require_complete": require_complete}
+    fields = {name: value for name, value in given.items() if value}
+    with typed_errors(location):
+        # gRPC waits up to two minutes before it tries a lost server again, which would outlast the retries.
+        connection = flight.connect(location, generic_options=[("grpc.max_reconnect_backoff_ms", 1000)])
+    return Client(Transport(location, connection, timeout, retries, fields, {}), owns_connection=True)
+
+
+class Client(Reads[pa.Table]):
+    """Made by `connect`. Any number of threads may share it and its views."""
+
+    def __init__(self, transport: Transport, owns_connection: bool = False) -> None:
+        super().__init__(transport, Answer.table)
+        self._owns_connection = owns_connection
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Closes the connection. On a view, it does nothing."""
+        if self._owns_connection:
+            self._transport.connection.close()
+
+    @property
+    def streaming(self) -> Reads[pa.RecordBatchReader]:
+        """The same reads as readers, for answers larger than memory. Only their opening is retried."""
+        return Reads(self._transport, Answer.reader)
+
+    def _exact(self, instant: Instant) -> dt.datetime:
+        """The server reads all but an aware datetime, since it knows the spellings and the default time zone."""
+        if not isinstance(instant, dt.datetime) or instant.tzinfo is None:
+            answer = self.request({"sql": "select cast(? as timestamp)", "parameters": [instant]})
+            instant = answer[0][0].as_py()
+            if not isinstance(instant, dt.datetime):
+                raise InvalidError("the instant is missing; pass a datetime or a text")
+        return dt.datetime.fromisoformat(instant.isoformat()).astimezone(dt.UTC)
+
+    def at(self, instant: Instant) -> "Client":
+        """A view whose present is `instant`. Nothing later can be read through it or through its own views."""
+        transport, now = self._transport, self._exact(instant)
+        ceiling = min(now, dt.datetime.fromisoformat(transport.headers.get(_CEILING, now.isoformat())))
+        headers = {**transport.headers, _CEILING: ceiling.isoformat()}
+        return Client(dataclasses.replace(transport, fields={**transport.fields, "as_of": now}, headers=headers))
+
+    def before(self, instant: Instant) -> "Client":
+        """As `at`, one microsecond earlier, so that what happened at `instant` is hidden."""
+        return self.at(self._exact(instant) - dt.timedelta(microseconds=1))
+
+    def pin(self, name: str) -> "Client":
+        """A view of the log as it was when this name was first pinned. Its reads refuse to be incomplete."""
+        transport = self._transport
+        if transport.headers.get(_PIN, name) != name:
+            raise InvalidError(f"this view is under pin {transport.headers[_PIN]!r}; pin from the client")
+        with suppress(AlreadyExistsError):
+            transport.retrying(lambda: transport.act("create_pin", {"name": name}))
+        return Client(dataclasses.replace(transport, headers={**transport.headers, _PIN: name}))
+
+    def pins(self) -> list[dict[str, Any]]:
+        """Each pin's `name`, `log_versions`, `ceiling` and `created`."""
+        return list(self._transport.retrying(lambda: self._transport.act("list_pins", {})))
+
+    def drop_pin(self, name: str) -> None:
+        self._transport.act("drop_pin", {"name": name})
+
+    def tables(self) -> pa.Table:
+        return self.request({"tables": True})
+
+    def describe(self, table: str, at: Instant | None = None) -> pa.Table:
+        return self.request({"describe": table, "at": at})
+
+    def coverage(self, table: str = "*") -> pa.Table:
+        """The stretches of time that can be served, and which of them are complete."""
+        return self.request({"coverage": table})
+
+    def gaps(self, tables: str | Sequence[str], instants: Iterable[Instant]) -> pa.Table:
+        """The (table, instant) pairs at which a read would be refused or incomplete, with the reasons."""
+        import pyarrow.compute as pc  # It is slow to import, and only this needs it.
+
+        return self.request({"check": tables, "at": instants}).filter(~pc.field("complete"))

@@ -1,0 +1,47 @@
+"""What an answer was made from, and how far it can be trusted."""
+
+import dataclasses
+import json
+from typing import Self
+
+import pyarrow as pa
+
+from .errors import InvalidError
+
+
+@dataclasses.dataclass(frozen=True)
+class Receipt:
+    complete: bool = True
+    reasons: list[str] = dataclasses.field(default_factory=list)
+    exports: list[str] = dataclasses.field(default_factory=list)
+    log_versions: dict[str, int] = dataclasses.field(default_factory=dict)
+    watermarks: dict[str, str] = dataclasses.field(default_factory=dict)
+    skipped: list[str] = dataclasses.field(default_factory=list)
+    pin: str | None = None
+    ceiling: str | None = None
+
+    @classmethod
+    def parse(cls, text: bytes) -> Self:
+        """Passes over the fields that a later server may add."""
+        given = json.loads(text)
+        return cls(**{field.name: given[field.name] for field in dataclasses.fields(cls) if field.name in given})
+
+    def followed_by(self, other: Self) -> Self:
+        """The receipt for two batches of one lookup."""
+        return dataclasses.replace(
+            other,
+            complete=self.complete and other.complete,
+            reasons=list(dict.fromkeys(self.reasons + other.reasons)),
+            exports=sorted({*self.exports, *other.exports}),
+        )
+
+    def metadata(self) -> dict[str, str]:
+        return {"complete": json.dumps(self.complete), "receipt": json.dumps(dataclasses.asdict(self))}
+
+
+def receipt(answer: pa.Table | pa.RecordBatchReader) -> Receipt:
+    """The receipt of a table or a reader that the client returned."""
+    text = (answer.schema.metadata or {}).get(b"receipt")
+    if text is None:
+        raise InvalidError("this has no receipt; pass the answer as it was returned, and a lookup's as a table")
+    return Receipt.parse(text)

@@ -1,0 +1,124 @@
+"""Flight calls, with headers, retries and typed errors."""
+
+import dataclasses
+import json
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import pyarrow as pa
+from pyarrow import flight
+
+from .errors import IncompleteWarning, UnavailableError, typed_errors
+from .receipts import Receipt
+from .values import to_json
+
+T = TypeVar("T")
+Request = Mapping[str, object]
+
+_PROBES_PER_BATCH = 32_768
+_FIRST_PAUSE_SECONDS = 0.25
+
+
+class _Sender(threading.Thread):
+    """Sends probes beside the reading of rows, so that neither side waits for the other.
+
+    It must be kept until the rows have been read: pyarrow discards those that are left when it frees the writer.
+    """
+
+    def __init__(self, writer: Any, probes: pa.Table) -> None:
+        super().__init__(daemon=True)
+        self._writer, self._probes = writer, probes
+
+    def run(self) -> None:
+        # A write fails only when the call has, and the reader then says why.
+        with suppress(pa.ArrowException, OSError):
+            self._writer.begin(self._probes.schema)
+            self._writer.write_table(self._probes, max_chunksize=_PROBES_PER_BATCH)
+            self._writer.done_writing()
+
+
+class Answer:
+    """The batches of one call. Its receipt is whole once they have all been read."""
+
+    def __init__(self, location: str, reader: Any, sender: _Sender | None = None) -> None:
+        self._location, self._reader, self._sender = location, reader, sender
+        self.schema: pa.Schema = reader.schema
+        self._receipt = Receipt()
+        self._note((self.schema.metadata or {}).get(b"receipt"))
+
+    def _note(self, text: bytes | None) -> None:
+        if text:
+            known, self._receipt = self._receipt, self._receipt.followed_by(Receipt.parse(text))
+            if new := [reason for reason in self._receipt.reasons if reason not in known.reasons]:
+                warnings.warn("; ".join(new), IncompleteWarning, stacklevel=2)
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        try:
+            with typed_errors(self._location):
+                for chunk in self._reader:
+                    self._note(chunk.app_metadata and chunk.app_metadata.to_pybytes())
+                    yield chunk.data
+        finally:
+            self._reader.cancel()
+            if self._sender:
+                self._sender.join()
+
+    def table(self) -> pa.Table:
+        table = pa.Table.from_batches(list(self._batches()), self.schema)
+        return table if self.schema.metadata else table.replace_schema_metadata(self._receipt.metadata())
+
+    def reader(self) -> pa.RecordBatchReader:
+        return pa.RecordBatchReader.from_batches(self.schema, self._batches())
+
+
+@dataclasses.dataclass(frozen=True)
+class Transport:
+    """Immutable, so that threads and views share one connection freely."""
+
+    location: str
+    connection: flight.FlightClient
+    timeout: float | None
+    retries: int
+    # These go into every request.
+    fields: Request
+    # These hold for actions too.
+    headers: Mapping[str, str]
+
+    def _options(self) -> flight.FlightCallOptions:
+        headers: Any = [(name.encode(), value.encode()) for name, value in self.headers.items()]
+        return flight.FlightCallOptions(timeout=self.timeout, headers=headers)
+
+    def _encode(self, request: Request) -> bytes:
+        return to_json(
+            {**self.fields, **{name: value for name, value in request.items() if value is not None}}
+        ).encode()
+
+    def retrying(self, call: Callable[[], T]) -> T:
+        for attempt in range(self.retries):
+            with suppress(UnavailableError):
+                return call()
+            time.sleep(_FIRST_PAUSE_SECONDS * 2**attempt)
+        return call()
+
+    def get(self, request: Request) -> Answer:
+        ticket = flight.Ticket(self._encode(request))
+        with typed_errors(self.location):
+            return Answer(self.location, self.connection.do_get(ticket, self._options()))
+
+    def exchange(self, request: Request, probes: pa.Table) -> Answer:
+        descriptor = flight.FlightDescriptor.for_command(self._encode(request))
+        with typed_errors(self.location):
+            writer, reader = self.connection.do_exchange(descriptor, self._options())
+            sender = _Sender(writer, probes)
+            sender.start()
+            return Answer(self.location, reader, sender)
+
+    def act(self, name: str, body: Request) -> Any:
+        action = flight.Action(name, to_json(body).encode())
+        with typed_errors(self.location):
+            results = list(self.connection.do_action(action, self._options()))
+        return json.loads(results[0].body.to_pybytes()) if results else None
