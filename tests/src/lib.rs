@@ -1,1 +1,6 @@
+//! Holds the engine to a naive model, on seeded random databases. The tests of the binary are in `python/`.
+#![cfg(test)]
 
+mod delivery;
+mod model;
+mod properties;

@@ -1,0 +1,28 @@
+import pytest
+from support.lake import Lake
+from support.s3 import S3
+from support.server import Server
+
+
+@pytest.fixture
+def lake(tmp_path):
+    return Lake(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def invoices(tmp_path_factory):
+    """A server that no test changes."""
+    with Lake(tmp_path_factory.mktemp("invoices")).with_invoices().serve() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def demo():
+    with Server("demo") as server:
+        yield server
+
+
+@pytest.fixture
+def s3(tmp_path_factory):
+    with S3(tmp_path_factory.mktemp("s3")) as server:
+        yield server

@@ -1,0 +1,67 @@
+"""What an earlier version stored opens whole. Run this file with a format's number to write that format's fixture."""
+
+import json
+import shutil
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+import pytest
+from support.lake import UUID, Lake, hour
+from support.server import ROOT, eventually, run
+
+FIXTURES = ROOT / "tests/fixtures"
+
+
+def write_fixture(number):
+    """It has every kind of stored file, and none of the change files that it was made from."""
+    lake = Lake(Path(tempfile.mkdtemp())).with_invoices()
+    with lake.serve("--poll-interval", "1ms") as server:
+        server.cli("pin", "create", "early", "--ceiling", hour(20))
+        server.cli("hot", "pin", "invoices", "2025-10-01")
+        columns = ["id BIGINT", "status VARCHAR", {"name": "due", "typeName": "INT", "defaultValueExpression": "30"}]
+        late = lake.event(9, "invoices", None, {"id": 9, "status": "late"}, pos=350)
+        lake.write([late, lake.ddl(50, "ALTER TABLE invoices ADD due int DEFAULT 30", "invoices", columns)])
+        lake.write([lake.event(54, "counters", None, {"id": 0}) | {"op": "x"}], "bad.json")
+        for minute in range(130):
+            lake.write([lake.event(52 + minute / 60, "counters", None, {"id": minute})])
+            eventually(lambda minute=minute: server.rows("counters", where={"id": minute}))
+    with tarfile.open(FIXTURES / f"state-{number}.tar.gz", "w:gz") as archive:
+        for folder in (lake.exports, lake.state):
+            archive.add(folder, folder.name)
+    shutil.rmtree(lake.state.parent)
+
+
+def opened(fixture, folder):
+    with tarfile.open(fixture) as archive:
+        archive.extractall(folder, filter="data")
+    return Lake(folder)
+
+
+@pytest.mark.parametrize("fixture", sorted(FIXTURES.glob("state-*.tar.gz")), ids=lambda path: path.name)
+def test_a_stored_state_opens_whole_and_takes_new_events(fixture, tmp_path):
+    lake = opened(fixture, tmp_path)
+    with lake.serve() as server:
+        assert server.rows("invoices", at=hour(9)) == [(1, "sent"), (2, "sent"), (3, "draft"), (9, "late")]
+        assert server.rows("invoices", require_complete=True) == [(1, "paid", 30), (3, "draft", 30)]
+        assert server.rows("invoices", pin="early") == [(1, "sent"), (3, "draft")]
+        assert server.rows("invoices", before_transaction=f"{UUID}:2") == [(1, "draft"), (2, "sent")]
+        assert b"bad.json, line 1" in server.get(table="counters").schema.metadata[b"reason"]
+        assert "2025-10-01" in server.cli("hot").stdout
+        lake.write([lake.event(60, "counters", None, {"id": 130}, pos=10**6)], "new.json")
+        eventually(lambda: len(server.rows("counters")) == 131)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"), [(json.dumps({"format": 999, "content": 0}), "has format 999"), ("{", "is damaged")]
+)
+def test_a_newer_or_damaged_commit_is_refused_by_name(tmp_path, content, message):
+    lake = opened(FIXTURES / "state-1.tar.gz", tmp_path)
+    (last := max(lake.state.glob("sources/main/commits/*"))).write_text(content)
+    ended = run("serve", "--exports", lake.exports, "--state", lake.state, "--listen", "127.0.0.1:0")
+    assert ended.returncode == 1 and f"{last.name} {message}" in ended.stderr
+
+
+if __name__ == "__main__":
+    write_fixture(int(sys.argv[1]))
