@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, TimestampMicrosecondArray, UInt32Array};
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, TimestampMicrosecondArray};
 use arrow::datatypes::DataType;
 use datafusion::common::Column;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -22,7 +22,7 @@ use datafusion::logical_expr::{
     Aggregate, Expr, ExprFunctionExt, JoinType, LogicalPlan, LogicalPlanBuilder, TableScan, cast, ident, lit,
 };
 use snapflight_core::kind::timestamp_type;
-use snapflight_engine::read::{END_INSTANT, FIRST_INSTANT, SNAPSHOT_TIMESTAMP};
+use snapflight_engine::read::{SNAPSHOT_TIMESTAMP, VISIBLE};
 
 use crate::provider::Snapshots;
 
@@ -136,10 +136,11 @@ fn over_versions(state: &SessionState, aggregate: &Aggregate) -> Result<Option<L
     let names = columns.into_iter().map(|column| column.name.clone()).collect();
     let Some(versions) = series.versions(state, names, &scan.filters)? else { return Ok(None) };
 
-    partial_groups.extend([ident(FIRST_INSTANT), ident(END_INSTANT)]);
+    partial_groups.push(ident(VISIBLE));
     let partial = LogicalPlanBuilder::scan("row versions", provider_as_source(Arc::new(versions)), None)?
         .aggregate(partial_groups, stages.partial)?;
-    let visible = [ident(FIRST_INSTANT).lt_eq(ident(INSTANT)), ident(INSTANT).lt(ident(END_INSTANT))];
+    let (first, end) = (ident(VISIBLE) / lit(1_i64 << 32), ident(VISIBLE) % lit(1_i64 << 32));
+    let visible = [first.lt_eq(ident(INSTANT)), ident(INSTANT).lt(end)];
     let named = outputs
         .into_iter()
         .zip(aggregate.schema.iter())
@@ -151,7 +152,7 @@ fn over_versions(state: &SessionState, aggregate: &Aggregate) -> Result<Option<L
 fn instants(series: &Snapshots) -> Result<LogicalPlanBuilder> {
     let stamps = TimestampMicrosecondArray::from_iter_values(series.plan.instants().map(|instant| instant.0))
         .with_data_type(timestamp_type());
-    let indexes = Arc::new(UInt32Array::from_iter_values(0..stamps.len() as u32)) as ArrayRef;
+    let indexes = Arc::new(Int64Array::from_iter_values(0..stamps.len() as i64)) as ArrayRef;
     let batch = RecordBatch::try_from_iter([(INSTANT, indexes), (SNAPSHOT_TIMESTAMP, Arc::new(stamps))])?;
     LogicalPlanBuilder::scan(
         "instants",

@@ -3,10 +3,13 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef};
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::compute::{cast, concat};
+use arrow::datatypes::{DataType, Int32Type, Schema};
 use bytes::{Buf, Bytes};
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::basic::Encoding;
 use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 use snapflight_cache::{Admission, Weigh};
@@ -15,18 +18,33 @@ use snapflight_core::kind::Kind;
 
 use super::convert::convert;
 use super::files::{ExportFiles, RowGroup, damaged};
+use super::packing;
 use crate::context::{CacheKey, Context};
 
-/// Columns are held in chunks of this many rows, each about the size of a message on the wire.
+/// Rows are worked in chunks of this many, each about the size of a message on the wire.
 pub const CHUNK_ROWS: usize = 16_384;
+/// Arrow's offsets limit one array of text to 2 GiB.
+const LARGEST_ARRAY: usize = 1 << 30;
 
-pub struct Column {
-    pub chunks: Vec<ArrayRef>,
+/// Its values may be packed.
+pub enum Column {
+    Whole(ArrayRef),
+    /// Too large for one array.
+    Chunks(Vec<ArrayRef>),
+}
+
+impl Column {
+    pub fn arrays(&self) -> &[ArrayRef] {
+        match self {
+            Self::Whole(array) => std::slice::from_ref(array),
+            Self::Chunks(chunks) => chunks,
+        }
+    }
 }
 
 impl Weigh for Column {
     fn bytes(&self) -> usize {
-        self.chunks.iter().map(|chunk| chunk.get_array_memory_size()).sum()
+        self.arrays().iter().map(|array| array.get_array_memory_size()).sum()
     }
 }
 
@@ -52,29 +70,91 @@ pub async fn read(context: &Context, export: &ExportFiles, group: usize, column:
     let (path, version) = (&file.object.location, file.object.e_tag.as_deref());
     let bytes = export.folder.read_range(context, path, version, start..start + length).await?;
     let (metadata, julian) = (file.metadata.clone(), file.julian);
-    let decode = move || {
-        let only = ProjectionMask::roots(metadata.parquet_schema(), [column]);
-        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(Fetched { start, bytes }, metadata);
-        let mut chunks = Vec::new();
-        for batch in reader.with_row_groups(vec![index]).with_projection(only).with_batch_size(CHUNK_ROWS).build()? {
-            let stored = batch?.remove_column(0);
-            let mut chunk = convert(stored, kind, julian)?;
-            chunk.shrink_to_fit();
-            chunks.push(chunk);
-        }
-        let expected = (0..rows).step_by(CHUNK_ROWS).map(|first| CHUNK_ROWS.min(rows - first));
-        if !chunks.iter().map(|chunk| chunk.len()).eq(expected) {
-            return Err("it does not have as many rows as the footer says".into());
-        }
-        Ok(Column { chunks })
-    };
-    let decoded = context.compute(move || Ok(guarded(decode))).await?;
+    let stored = Stored { fetched: Fetched { start, bytes }, metadata, group: index, column, rows };
+    let decoded = context.compute(move || Ok(guarded(|| stored.decode(kind, julian)))).await?;
     let name = &export.columns[column].name;
     decoded.map_err(|problem| damaged(&export.folder, &file.object, format!("column {name:?}: {problem}")))
 }
 
+type Decoded<T> = Result<T, Box<dyn std::error::Error>>;
+
+struct Stored {
+    fetched: Fetched,
+    metadata: ArrowReaderMetadata,
+    group: usize,
+    column: usize,
+    rows: usize,
+}
+
+impl Stored {
+    fn data_type(&self) -> &DataType {
+        self.metadata.schema().field(self.column).data_type()
+    }
+
+    /// Whether it is text of which every page holds codes into one dictionary.
+    fn is_coded(&self) -> bool {
+        let chunk = self.metadata.metadata().row_group(self.group).column(self.column);
+        let is_code = |encoding| matches!(encoding, Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY);
+        let is_level = |encoding| matches!(encoding, Encoding::RLE);
+        let pages = chunk.page_encoding_stats_mask().unwrap_or(chunk.encodings_mask());
+        matches!(self.data_type(), DataType::Utf8 | DataType::Binary)
+            && pages.encodings().any(is_code)
+            && pages.encodings().all(|encoding| is_code(encoding) || is_level(encoding))
+    }
+
+    fn read(&self, data_type: DataType, batch_rows: usize) -> Decoded<impl Iterator<Item = Decoded<ArrayRef>>> {
+        let mut fields = self.metadata.schema().fields().to_vec();
+        let mut metadata = self.metadata.clone();
+        if data_type != *self.data_type() {
+            fields[self.column] = Arc::new((*fields[self.column]).clone().with_data_type(data_type));
+            let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
+            metadata = ArrowReaderMetadata::try_new(Arc::clone(metadata.metadata()), options)?;
+        }
+        let only = ProjectionMask::roots(metadata.parquet_schema(), [self.column]);
+        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(self.fetched.clone(), metadata);
+        let reader = reader.with_row_groups(vec![self.group]).with_projection(only).with_batch_size(batch_rows);
+        Ok(reader.build()?.map(|batch| Ok(batch?.remove_column(0))))
+    }
+
+    /// `None` if the words, written out, might not fit in one array.
+    fn decode_coded(&self, kind: Kind, julian: bool) -> Decoded<Option<ArrayRef>> {
+        let coded = DataType::Dictionary(Box::new(DataType::Int32), Box::new(self.data_type().clone()));
+        let Some(stored) = self.read(coded, self.rows)?.next().transpose()? else { return Ok(None) };
+        let stored = stored.as_dictionary::<Int32Type>();
+        let words = cast(stored.values(), &DataType::Binary)?;
+        let longest = words.as_binary::<i32>().offsets().lengths().max().unwrap_or(0);
+        if words.is_empty() || longest.saturating_mul(self.rows) > LARGEST_ARRAY {
+            return Ok(None);
+        }
+        Ok(Some(packing::coded(stored.keys(), convert(Arc::clone(stored.values()), kind, julian)?)?))
+    }
+
+    fn decode(&self, kind: Kind, julian: bool) -> Decoded<Column> {
+        let coded = if self.is_coded() { self.decode_coded(kind, julian)? } else { None };
+        let arrays: Vec<ArrayRef> = match coded {
+            Some(whole) => vec![whole],
+            None => {
+                let is_small = |width| width <= 8 && self.rows <= LARGEST_ARRAY / 8;
+                let batch_rows = if self.data_type().primitive_width().is_some_and(is_small) { self.rows } else { CHUNK_ROWS };
+                let convert = |stored: Decoded<ArrayRef>| Ok(packing::narrowed(convert(stored?, kind, julian)?));
+                self.read(self.data_type().clone(), batch_rows)?.map(convert).collect::<Decoded<_>>()?
+            }
+        };
+        if arrays.iter().map(|array| array.len()).sum::<usize>() != self.rows {
+            return Err("it does not have as many rows as the footer says".into());
+        }
+        // One allocation of the exact size wastes less than many that grew.
+        let column = Column::Chunks(arrays);
+        Ok(match column.arrays() {
+            [only] => Column::Whole(Arc::clone(only)),
+            _ if column.bytes() > LARGEST_ARRAY => column,
+            chunks => Column::Whole(concat(&chunks.iter().map(AsRef::as_ref).collect::<Vec<_>>())?),
+        })
+    }
+}
+
 /// The Parquet decoder can panic on damaged pages, and that is an error of the file.
-pub fn guarded<T>(decode: impl FnOnce() -> Result<T, Box<dyn std::error::Error>>) -> Result<T, String> {
+pub fn guarded<T>(decode: impl FnOnce() -> Decoded<T>) -> Result<T, String> {
     match catch_unwind(AssertUnwindSafe(decode)) {
         Ok(outcome) => outcome.map_err(|error| error.to_string()),
         Err(_) => Err("it cannot be decoded".to_owned()),
@@ -82,6 +162,7 @@ pub fn guarded<T>(decode: impl FnOnce() -> Result<T, Box<dyn std::error::Error>>
 }
 
 /// The one range of a file that has been fetched.
+#[derive(Clone)]
 struct Fetched {
     start: u64,
     bytes: Bytes,

@@ -118,8 +118,8 @@ impl ExportFiles {
             if nulls == Some(self.groups[group].rows as u64) {
                 continue;
             }
-            for texts in column::read(context, self, group, column, Kind::Text).await?.chunks {
-                if let Some(text) = texts.as_string::<i32>().iter().flatten().next() {
+            for texts in column::read(context, self, group, column, Kind::Text).await?.arrays() {
+                if let Some(text) = super::unpacked(Arc::clone(texts))?.as_string::<i32>().iter().flatten().next() {
                     let (mantissa, exponent) = text.split_once(['E', 'e']).unwrap_or((text, "0"));
                     let digits = mantissa.split_once('.').map_or(0, |(_, fraction)| fraction.len() as i64);
                     return Ok(exponent

@@ -6,6 +6,8 @@ mod convert;
 pub mod discover;
 mod files;
 mod manifest;
+mod packing;
 
 pub use column::{CHUNK_ROWS, Column, load_column};
 pub use files::{Bound, ExportFiles};
+pub use packing::unpacked;

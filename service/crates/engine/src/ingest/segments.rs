@@ -44,7 +44,7 @@ pub struct SegmentBuilder {
 impl SegmentBuilder {
     pub fn new(table: TableName, hints: Hints) -> Self {
         let (key, snapshot_ended, origins, spans, fields, images, has_snapshot, has_fractions) = Default::default();
-        let (writer, transactions) = (SegmentWriter::new(), Some(Vec::new()));
+        let (writer, transactions) = (SegmentWriter::default(), Some(Vec::new()));
         Self {
             table,
             hints,
@@ -62,7 +62,7 @@ impl SegmentBuilder {
     }
 
     pub fn is_full(&self) -> bool {
-        self.writer.rows() >= MOST_ROWS || self.writer.image_bytes() >= MOST_IMAGE_BYTES
+        self.writer.rows >= MOST_ROWS || self.writer.image_bytes >= MOST_IMAGE_BYTES
     }
 
     pub fn push(&mut self, event: &Event<'_>, span: Span, origin: &str) {
@@ -103,7 +103,7 @@ impl SegmentBuilder {
     }
 
     pub fn finish(self) -> Result<(Segment, Bytes)> {
-        let (rows, image_bytes) = (self.writer.rows() as u32, self.writer.image_bytes() as u64);
+        let (rows, image_bytes) = (self.writer.rows as u32, self.writer.image_bytes as u64);
         let file = self.writer.finish()?;
         let field = |tally: FieldTally| {
             let name = json::unquote(&tally.token)?.into_owned();

@@ -37,7 +37,11 @@ pub struct Event<'a> {
     pub after: Option<&'a str>,
 }
 
-pub struct SegmentWriter {
+/// Events are encoded this much at a time, so that their text is still in the processor's cache.
+const PENDING_BYTES: usize = 256 << 10;
+
+#[derive(Default)]
+struct Pending {
     op: Vec<u8>,
     file: Vec<u32>,
     pos: Vec<u64>,
@@ -51,60 +55,71 @@ pub struct SegmentWriter {
     after: StringBuilder,
 }
 
-impl SegmentWriter {
-    pub fn new() -> Self {
-        let text = || StringBuilder::with_capacity(0, 0);
-        let (op, file, pos, row, time, offset, origin, line) = Default::default();
-        Self { op, file, pos, row, time, offset, origin, line, transaction: text(), before: text(), after: text() }
+impl Pending {
+    fn batch(mut self) -> Result<RecordBatch> {
+        Ok(RecordBatch::try_from_iter_with_nullable([
+            ("op", Arc::new(UInt8Array::from(self.op)) as ArrayRef, false),
+            ("file", Arc::new(UInt32Array::from(self.file)), false),
+            ("pos", Arc::new(UInt64Array::from(self.pos)), false),
+            ("row", Arc::new(UInt32Array::from(self.row)), false),
+            ("time", Arc::new(Int64Array::from(self.time)), false),
+            ("offset", Arc::new(UInt64Array::from(self.offset)), false),
+            ("origin", Arc::new(UInt32Array::from(self.origin)), false),
+            ("line", Arc::new(UInt32Array::from(self.line)), false),
+            ("transaction", Arc::new(self.transaction.finish()), true),
+            ("before", Arc::new(self.before.finish()), true),
+            ("after", Arc::new(self.after.finish()), true),
+        ])?)
     }
+}
 
+#[derive(Default)]
+pub struct SegmentWriter {
+    pending: Pending,
+    /// Made at the first write. After a failure it is the error.
+    parquet: Option<Result<ArrowWriter<Vec<u8>>>>,
+    pub rows: usize,
+    pub image_bytes: usize,
+}
+
+impl SegmentWriter {
     /// `origin` is an index into the segment's list of change files.
     pub fn push(&mut self, event: &Event<'_>, origin: u32) {
-        self.op.push(event.op as u8);
-        self.file.push(event.coordinate.file);
-        self.pos.push(event.coordinate.pos);
-        self.row.push(event.coordinate.row);
-        self.time.push(event.time.0);
-        self.offset.push(event.offset);
-        self.origin.push(origin);
-        self.line.push(event.line);
-        self.transaction.append_option(event.transaction);
-        self.before.append_option(event.before);
-        self.after.append_option(event.after);
+        let pending = &mut self.pending;
+        pending.op.push(event.op as u8);
+        pending.file.push(event.coordinate.file);
+        pending.pos.push(event.coordinate.pos);
+        pending.row.push(event.coordinate.row);
+        pending.time.push(event.time.0);
+        pending.offset.push(event.offset);
+        pending.origin.push(origin);
+        pending.line.push(event.line);
+        pending.transaction.append_option(event.transaction);
+        pending.before.append_option(event.before);
+        pending.after.append_option(event.after);
+        self.rows += 1;
+        self.image_bytes += event.before.map_or(0, str::len) + event.after.map_or(0, str::len);
+        if pending.before.values_slice().len() + pending.after.values_slice().len() >= PENDING_BYTES {
+            self.parquet = Some(self.encode());
+        }
     }
 
-    pub fn rows(&self) -> usize {
-        self.op.len()
-    }
-
-    pub fn image_bytes(&self) -> usize {
-        self.before.values_slice().len() + self.after.values_slice().len()
+    fn encode(&mut self) -> Result<ArrowWriter<Vec<u8>>> {
+        let batch = std::mem::take(&mut self.pending).batch()?;
+        let open = || {
+            let properties = WriterProperties::builder()
+                .set_compression(Compression::ZSTD(ZstdLevel::try_new(-1)?))
+                .set_data_page_size_limit(PENDING_BYTES / 2)
+                .set_dictionary_enabled(false)
+                .set_statistics_enabled(EnabledStatistics::None);
+            ArrowWriter::try_new(Vec::new(), batch.schema(), Some(properties.build()))
+        };
+        let mut parquet = self.parquet.take().unwrap_or_else(|| open().map_err(Error::internal))?;
+        parquet.write(&batch).map(|()| parquet).map_err(Error::internal)
     }
 
     pub fn finish(mut self) -> Result<Bytes> {
-        let batch = RecordBatch::try_from_iter([
-            ("op", Arc::new(UInt8Array::from(self.op)) as ArrayRef),
-            ("file", Arc::new(UInt32Array::from(self.file))),
-            ("pos", Arc::new(UInt64Array::from(self.pos))),
-            ("row", Arc::new(UInt32Array::from(self.row))),
-            ("time", Arc::new(Int64Array::from(self.time))),
-            ("offset", Arc::new(UInt64Array::from(self.offset))),
-            ("origin", Arc::new(UInt32Array::from(self.origin))),
-            ("line", Arc::new(UInt32Array::from(self.line))),
-            ("transaction", Arc::new(self.transaction.finish())),
-            ("before", Arc::new(self.before.finish())),
-            ("after", Arc::new(self.after.finish())),
-        ])?;
-        let write = || {
-            let properties = WriterProperties::builder()
-                .set_compression(Compression::ZSTD(ZstdLevel::try_new(1)?))
-                .set_dictionary_enabled(false)
-                .set_statistics_enabled(EnabledStatistics::None);
-            let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), Some(properties.build()))?;
-            writer.write(&batch)?;
-            writer.into_inner()
-        };
-        write().map(Bytes::from).map_err(Error::internal)
+        self.encode()?.into_inner().map(Bytes::from).map_err(Error::internal)
     }
 }
 

@@ -8,12 +8,15 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp;
 use jiff::tz::TimeZone;
 use snapflight_core::Result;
+use arrow::array::AsArray;
+use arrow::datatypes::UInt16Type;
 use snapflight_core::cell::{Cell, ColumnBuilder};
 use snapflight_core::key::{KeySet, Keys};
 use snapflight_core::kind::Kind;
 use snapflight_core::literal::Literal;
 
 use super::plan::{Outline, Step};
+use crate::export::unpacked;
 use crate::request::{Conditions, literals};
 use crate::table::Table;
 use crate::window::{Field, Window};
@@ -80,6 +83,12 @@ impl ValueSet {
     }
 
     pub fn matches(&self, column: &ArrayRef) -> Result<BooleanBuffer> {
+        if let Some(coded) = column.as_dictionary_opt::<UInt16Type>().filter(|coded| coded.values().len() < coded.len()) {
+            let (words, codes) = (self.matches(coded.values())?, coded.keys());
+            let matches = |row| if codes.is_null(row) { self.has_null } else { words.value(codes.value(row).into()) };
+            return Ok(BooleanBuffer::collect_bool(codes.len(), matches));
+        }
+        let column = &unpacked(Arc::clone(column))?;
         let mut found = BooleanBuffer::new_unset(column.len());
         if self.values.len() <= FEW_VALUES {
             for value in 0..self.values.len() {

@@ -23,7 +23,7 @@ pub use lookup::Lookup;
 pub use plan::{Plan, When};
 pub use projection::{SNAPSHOT_TIMESTAMP, Selection, stamp_field};
 pub use receipt::Receipt;
-pub use scan::{END_INSTANT, FIRST_INSTANT, Scan};
+pub use scan::{Scan, VISIBLE};
 pub use session::{Scope, Session};
 
 pub use crate::table::Table;

@@ -11,6 +11,7 @@ use snapflight_core::{Error, Instant, Result, render};
 
 use super::Filter;
 use super::plan::{Outline, Step};
+use crate::export::unpacked;
 use crate::table::Table;
 use crate::window::Field;
 
@@ -131,7 +132,7 @@ impl Projection {
 
 /// A slot is as wide as its column ever is in the window. At one instant the column may be narrower.
 pub(crate) fn as_kind(array: ArrayRef, kind: Kind) -> Result<ArrayRef> {
-    let wanted = kind.data_type();
+    let (array, wanted) = (unpacked(array)?, kind.data_type());
     if *array.data_type() == wanted {
         return Ok(array);
     }

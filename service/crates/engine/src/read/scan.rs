@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, UInt32Array};
+use arrow::array::{Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, UInt32Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{FilterBuilder, concat, concat_batches, take};
 use arrow::datatypes::{DataType, Field as ArrowField, Schema, SchemaRef};
@@ -22,13 +22,12 @@ use super::plan::{Plan, Step, When};
 use super::projection::{Projection, Selection, batch, stamp_field, timestamps};
 use super::{Batches, Session};
 use crate::context::{Context, Task, count};
-use crate::export::CHUNK_ROWS;
+use crate::export::{CHUNK_ROWS, unpacked};
 use crate::table::Table;
 use crate::window::{Field, PartLifetimes, Probe, Replay, Window, repeat};
 
-/// The columns that [`Scan::versions`] has after the table's.
-pub const FIRST_INSTANT: &str = "first instant";
-pub const END_INSTANT: &str = "end instant";
+/// The column that [`Scan::versions`] has after the table's.
+pub const VISIBLE: &str = "visible instants";
 
 /// Parts in flight. Enough to keep the cores busy while requests to S3 are on their way.
 const PARTS_AHEAD: usize = 6;
@@ -140,12 +139,12 @@ impl Scan {
     }
 
     pub fn versions_schema(&self) -> SchemaRef {
-        let bounds = [FIRST_INSTANT, END_INSTANT].map(|name| Arc::new(ArrowField::new(name, DataType::UInt32, false)));
+        let bounds = [Arc::new(ArrowField::new(VISIBLE, DataType::Int64, false))];
         Arc::new(Schema::new(self.schema.fields().iter().cloned().chain(bounds).collect::<Vec<_>>()))
     }
 
     /// Each version of a row once, with the range of the plan's instants at which it is visible: the index of the
-    /// first, and the index after the last. The range may be empty. This is share `index` of `shares`.
+    /// first in the upper 32 bits, and the index after the last in the lower. This is share `index` of `shares`.
     pub fn versions(&self, (index, shares): (usize, usize)) -> Batches {
         let schema = self.versions_schema();
         stream::iter(self.steps.clone()).flat_map(move |step| step.versions(Arc::clone(&schema), index, shares)).boxed()
@@ -286,12 +285,14 @@ impl StepScan {
         let (mut pieces, mut bytes) = (self.pieces(replay, cuts, (0, 1)), 0);
         let (mut kept, mut small, mut small_rows) = (Vec::new(), Vec::new(), 0);
         while let Some(piece) = pieces.try_next().await? {
+            let columns = piece.columns.into_iter().map(unpacked).collect::<Result<_, _>>()?;
+            let piece = Piece { columns, memory: None, ..piece };
             bytes += piece.bytes();
             if bytes > most {
                 return Ok(None);
             }
             small_rows += piece.rows.len();
-            small.push(Piece { memory: None, ..piece });
+            small.push(piece);
             if small_rows >= CHUNK_ROWS / 2 {
                 kept.push(Piece::join(&std::mem::take(&mut small))?);
                 small_rows = 0;
@@ -310,8 +311,9 @@ impl StepScan {
             while let Some(piece) = pieces.try_next().await? {
                 let (first, end) = piece.lives.0.spans(piece.rows.clone(), &cuts, self.step.members[0]);
                 let shown = BooleanBuffer::collect_bool(first.len(), |row| first[row] < end[row]);
+                let both = first.iter().zip(&end).map(|(first, end)| i64::from(*first) << 32 | i64::from(*end));
                 let mut columns = piece.columns.clone();
-                columns.extend([first, end].map(|bounds| Arc::new(UInt32Array::from(bounds)) as ArrayRef));
+                columns.push(Arc::new(Int64Array::from_iter_values(both)));
                 let (mut columns, rows) = filtered(&columns, shown)?;
                 let bounds = columns.split_off(self.fields.len());
                 let columns = self.projection.finish(&self.step, columns, rows, latest)?.into_iter().chain(bounds).collect();
@@ -403,7 +405,8 @@ impl StepScan {
         let values = values(&self.fields).await?;
         let piece = |rows: &[u32]| {
             let lives = Arc::new(PartLifetimes(Lifetimes::Dense(lives.0.select(rows.iter().map(|row| *row as usize)))));
-            let columns = values.iter().map(|values| values.take(rows)).collect::<Result<_>>()?;
+            let chosen = UInt32Array::from(rows.to_vec());
+            let columns = values.iter().map(|values| values.take(&chosen)).collect::<Result<_>>()?;
             Ok(Piece { columns, lives, rows: 0..rows.len(), memory: memory.clone() })
         };
         chosen.chunks(CHUNK_ROWS).map(piece).collect()

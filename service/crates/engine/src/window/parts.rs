@@ -14,7 +14,7 @@ use snapflight_core::{Error, Result};
 
 use super::{SegmentDetails, SegmentRows, Window};
 use crate::context::{CacheKey, Context, Digest};
-use crate::export::{Bound, CHUNK_ROWS, Column, load_column};
+use crate::export::{Bound, CHUNK_ROWS, Column, load_column, unpacked};
 use crate::log::segment;
 
 /// Something that every row of a part has.
@@ -45,7 +45,7 @@ impl Field {
 
 /// One field of one part.
 pub enum Values {
-    Chunks(Arc<Column>),
+    Chunks(Vec<ArrayRef>),
     Whole(ArrayRef),
     /// One value for all rows.
     Constant(ArrayRef),
@@ -56,28 +56,25 @@ pub fn repeat(value: &dyn Array, rows: usize) -> Result<ArrayRef> {
 }
 
 impl Values {
-    /// `rows` is one of the part's [`Window::chunks`].
+    /// `rows` is one of the part's [`Window::chunks`]. The values may be packed.
     pub fn chunk(&self, rows: &Range<usize>) -> Result<ArrayRef> {
         match self {
-            Self::Chunks(column) => Ok(Arc::clone(&column.chunks[rows.start / CHUNK_ROWS])),
+            Self::Chunks(chunks) => Ok(Arc::clone(&chunks[rows.start / CHUNK_ROWS])),
             Self::Whole(array) => Ok(array.slice(rows.start, rows.len())),
             Self::Constant(value) => repeat(value, rows.len()),
         }
     }
 
-    pub fn take(&self, rows: &[u32]) -> Result<ArrayRef> {
+    pub fn take(&self, rows: &UInt32Array) -> Result<ArrayRef> {
         let place = |row: &u32| (*row as usize / CHUNK_ROWS, *row as usize % CHUNK_ROWS);
-        Ok(match (self, rows) {
-            (Self::Chunks(column), [only]) => {
-                take(&column.chunks[place(only).0], &UInt32Array::from(vec![place(only).1 as u32]), None)?
+        Ok(unpacked(match self {
+            Self::Chunks(chunks) => {
+                let chunks: Vec<&dyn Array> = chunks.iter().map(AsRef::as_ref).collect();
+                interleave(&chunks, &rows.values().iter().map(place).collect::<Vec<_>>())?
             }
-            (Self::Chunks(column), _) => {
-                let chunks: Vec<&dyn Array> = column.chunks.iter().map(AsRef::as_ref).collect();
-                interleave(&chunks, &rows.iter().map(place).collect::<Vec<_>>())?
-            }
-            (Self::Whole(array), _) => take(array, &UInt32Array::from(rows.to_vec()), None)?,
-            (Self::Constant(value), _) => repeat(value, rows.len())?,
-        })
+            Self::Whole(array) => take(array, rows, None)?,
+            Self::Constant(value) => repeat(value, rows.len())?,
+        })?)
     }
 }
 
@@ -162,8 +159,9 @@ impl Window {
         let started = self.extent.export.as_ref().map_or(0, |table| table.export.started.0);
         let load = async |field: Field| {
             Ok::<_, Error>(match field {
-                Field::Slot(slot) => match self.column(context, part, slot, admission).await? {
-                    Some(column) => Values::Chunks(column),
+                Field::Slot(slot) => match self.column(context, part, slot, admission).await?.as_deref() {
+                    Some(Column::Whole(array)) => Values::Whole(Arc::clone(array)),
+Some(Column::Chunks(chunks)) => Values::Chunks(chunks.clone()),
                     None => Values::Constant(Arc::clone(&self.columns[slot].1)),
                 },
                 Field::Absent(_) => field.within(&[]),
@@ -198,7 +196,7 @@ impl Window {
     /// The keys of a row group, chunk by chunk.
     pub async fn export_keys(&self, context: &Context, group: usize, admission: Admission) -> Result<Vec<Keys>> {
         let values = self.values(context, group, &self.key_fields(), admission).await?;
-        let keys = |rows| Keys::new(&values.iter().map(|values| values.chunk(&rows)).collect::<Result<Vec<_>>>()?);
+        let keys = |rows| Keys::new(&values.iter().map(|values| Ok(unpacked(values.chunk(&rows)?)?)).collect::<Result<Vec<_>>>()?);
         self.chunks(group).map(keys).collect()
     }
 
@@ -253,11 +251,8 @@ impl Window {
         let slots = 0..self.schema().slots.len();
         let fields: Vec<Field> = slots.clone().map(Field::Slot).collect();
         let _memory = context.resources.loads.reserve(self.bytes_to_load(context, group, &fields)).await;
-        let values = self.values(context, group, &fields, Admission::PassBy).await?;
-        let pin = |(slot, values)| match values {
-            Values::Chunks(column) => Some(context.resources.cache.pin(self.column_key(group, slot), column, limit)),
-            _ => None,
-        };
-        Ok(slots.zip(values).filter_map(pin).collect())
+        let columns = try_join_all(slots.clone().map(|slot| self.column(context, group, slot, Admission::PassBy))).await?;
+        let pin = |(slot, column): (_, Option<_>)| Some(context.resources.cache.pin(self.column_key(group, slot), column?, limit));
+        Ok(slots.zip(columns).filter_map(pin).collect())
     }
 }

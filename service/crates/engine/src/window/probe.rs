@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, UInt32Array};
 use futures::{StreamExt, TryStreamExt, stream};
 use snapflight_cache::{Admission, Reservation, Weigh};
 use snapflight_core::Result;
@@ -165,7 +165,7 @@ impl Window {
         let gather = async |(segment, (answers, rows)): (u32, (Vec<u32>, Vec<u32>))| {
             let part = self.row_groups() + segment as usize;
             let _memory = self.reserve(context, part, fields).await;
-            self.gather(context, part, (answers, &rows), fields, Admission::Keep).await
+            self.gather(context, part, (answers, rows), fields, Admission::Keep).await
         };
         stream::iter(by_segment(places)).map(gather).buffered(PARTS_AT_ONCE).boxed().try_collect().await
     }
@@ -179,7 +179,7 @@ impl Window {
     ) -> Result<(Vec<Gathered>, Vec<Gathered>)> {
         let admission = self.segment_admission(context);
         let gather = async |(segment, (answers, rows)): (u32, (Vec<u32>, Vec<u32>))| {
-            let details = self.segment_details(context, segment as usize, admission).await?;
+            let (details, rows) = (self.segment_details(context, segment as usize, admission).await?, UInt32Array::from(rows));
             let columns =
                 fields.iter().map(|field| field.within(&details.before).take(&rows)).collect::<Result<_>>()?;
             let transactions = vec![Values::Whole(Arc::new(details.transaction.clone())).take(&rows)?];
@@ -216,7 +216,7 @@ impl Window {
             if answers.is_empty() {
                 return Ok(None);
             }
-            self.gather(context, group, (answers, &found), fields, admission).await.map(Some)
+            self.gather(context, group, (answers, found), fields, admission).await.map(Some)
         };
         let found: Vec<_> = stream::iter(groups).map(probe).buffered(PARTS_AT_ONCE).boxed().try_collect().await?;
         Ok(found.into_iter().flatten().collect())
@@ -233,12 +233,12 @@ impl Window {
         &self,
         context: &Context,
         part: usize,
-        (answers, rows): (Vec<u32>, &[u32]),
+        (answers, rows): (Vec<u32>, Vec<u32>),
         fields: &[Field],
         admission: Admission,
     ) -> Result<Gathered> {
-        let values = self.values(context, part, fields, admission).await?;
-        Ok(Gathered { answers, columns: values.iter().map(|values| values.take(rows)).collect::<Result<_>>()? })
+        let (values, rows) = (self.values(context, part, fields, admission).await?, UInt32Array::from(rows));
+        Ok(Gathered { answers, columns: values.iter().map(|values| values.take(&rows)).collect::<Result<_>>()? })
     }
 
     async fn group_index(&self, context: &Context, group: usize, admission: Admission) -> Result<Arc<GroupIndex>> {
