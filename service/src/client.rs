@@ -123,6 +123,14 @@ impl Client {
         Rows::open(self.flight().do_get(call).await.map_err(refusal)?.into_inner()).await
     }
 
+    pub async fn act(&self, name: &str, body: serde_json::Value) -> Result<()> {
+        self.flight()
+            .do_action(self.call(arrow_flight::Action::new(name, body.to_string()))?)
+            .await
+            .map(drop)
+            .map_err(refusal)
+    }
+
     pub async fn lookup(&self, request: &Request, probes: RecordBatch) -> Result<Rows> {
         let encoder = FlightDataEncoderBuilder::new()
             .with_flight_descriptor(Some(FlightDescriptor::new_cmd(self.json(request)?)));

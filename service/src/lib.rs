@@ -8,5 +8,6 @@ mod config;
 pub mod demo;
 mod flight;
 mod grpc;
+mod live;
 mod mcp;
 mod server;

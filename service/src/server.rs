@@ -10,6 +10,7 @@ use snapflight_engine::{Engine, Progress};
 use snapflight_proto::v1::snapflight_service_server::SnapflightServiceServer;
 use snapflight_sql::Sql;
 use tokio::net::TcpListener;
+use tokio::task::JoinSet;
 use tonic::transport::server::TcpIncoming;
 
 use crate::api::Api;
@@ -17,6 +18,7 @@ use crate::cli::progress;
 use crate::config::Config;
 use crate::flight::{Flight, SelfFramed};
 use crate::grpc::Grpc;
+use crate::live::{self, Kafka, Queue};
 
 const LARGEST_REQUEST: usize = 256 << 20;
 const DRAIN: Duration = Duration::from_secs(10);
@@ -25,29 +27,75 @@ const KEEPALIVE: Option<Duration> = Some(Duration::from_secs(60));
 pub struct Server {
     api: Api,
     listener: TcpListener,
+    pushes: Option<TcpListener>,
     poll_interval: Duration,
+    consumers: Vec<Kafka>,
+    queue: Option<Queue>,
+}
+
+async fn listen(address: &str, flag: &str) -> Result<TcpListener> {
+    let address = address.trim_start_matches("grpc://").trim_start_matches("http://");
+    TcpListener::bind(address)
+        .await
+        .with_context(|| format!("cannot listen on {address:?}; set {flag} to a free HOST:PORT"))
 }
 
 impl Server {
     /// Returns when the files present now can be queried.
     pub async fn start(config: Config) -> Result<Self> {
-        let address = config.listen.trim_start_matches("grpc://");
-        let listener = TcpListener::bind(address)
-            .await
-            .with_context(|| format!("cannot listen on {address:?}; set --listen to a free HOST:PORT"))?;
+        let listener = listen(&config.listen, "--listen").await?;
+        let pushes = match &config.http_listen {
+            Some(address) => Some(listen(address, "--http-listen").await?),
+            None => None,
+        };
+        let consumers = config.kafka.into_iter().map(Kafka::new).collect::<Result<_>>()?;
+        let queue = config.sqs_queue.as_deref().map(Queue::new).transpose()?;
         let sql = Arc::new(Sql::new(config.engine.memory.queries)?);
         let (engine, read) = (Engine::open(config.engine).await?, Progress::default());
         progress::while_reading(&read, engine.sync(&read)).await?;
-        Ok(Self { api: Api { engine, sql }, listener, poll_interval: config.poll_interval })
+        Ok(Self { api: Api { engine, sql }, listener, pushes, poll_interval: config.poll_interval, consumers, queue })
     }
 
     pub fn address(&self) -> Result<SocketAddr> {
         Ok(self.listener.local_addr()?)
     }
 
+    pub fn push_address(&self) -> Result<Option<SocketAddr>> {
+        Ok(self.pushes.as_ref().map(TcpListener::local_addr).transpose()?)
+    }
+
+    /// Starts all that goes on beside the reads. Dropping the set stops it.
+    fn start_background(&mut self) -> JoinSet<()> {
+        let (mut tasks, engine, interval) = (JoinSet::new(), || Arc::clone(&self.api.engine), self.poll_interval);
+        tasks.spawn(live::follow(engine(), interval));
+        tasks.spawn(live::keep_up(engine(), interval, "loading the hot tier", |engine| async move {
+            engine.refresh_hot().await
+        }));
+        tasks.spawn(live::keep_up(
+            engine(),
+            interval,
+            "the log's upkeep",
+            |engine| async move { engine.upkeep().await },
+        ));
+        tasks.spawn(live::keep_up(engine(), interval, "verifying", |engine| async move {
+            engine.verify_new_exports().await
+        }));
+        for consumer in self.consumers.drain(..) {
+            tasks.spawn(consumer.follow(engine()));
+        }
+        if let Some(queue) = self.queue.take() {
+            tasks.spawn(queue.follow(engine()));
+        }
+        if let Some(listener) = self.pushes.take() {
+            tasks.spawn(live::serve_pushes(self.api.clone(), listener));
+        }
+        tasks
+    }
+
     /// Serves until SIGINT or SIGTERM, then gives running requests a little time to end. `ready` is called once
     /// those signals are heeded.
-    pub async fn run(self, ready: impl FnOnce() -> Result<()>) -> Result<()> {
+    pub async fn run(mut self, ready: impl FnOnce() -> Result<()>) -> Result<()> {
+        let background = self.start_background();
         let (reporter, health) = tonic_health::server::health_reporter();
         reporter.set_serving::<SnapflightServiceServer<Grpc>>().await;
         reporter.set_serving::<FlightServiceServer<Flight>>().await;
@@ -77,13 +125,12 @@ impl Server {
                 },
             );
         let (mut serving, signal) = (tokio::spawn(serving), stop_signal()?);
-        let following = tokio::spawn(follow(self.api.engine, self.poll_interval));
         ready()?;
         tokio::select! {
             ended = &mut serving => return Ok(ended??),
             () = signal => {}
         }
-        following.abort();
+        drop(background);
         reporter.set_service_status("", tonic_health::ServingStatus::NotServing).await;
         drop(stop);
         if tokio::time::timeout(DRAIN, serving).await.is_err() {
@@ -108,24 +155,4 @@ fn stop_signal() -> Result<impl Future<Output = ()>> {
 #[cfg(not(unix))]
 fn stop_signal() -> Result<impl Future<Output = ()>> {
     Ok(async { tokio::signal::ctrl_c().await.unwrap_or_default() })
-}
-
-/// Polls the inputs. A large lake is listed less often, so that looking for nothing takes a tenth of the time at most.
-async fn follow(engine: Arc<Engine>, interval: Duration) {
-    let (mut pause, mut last_failure) = (interval, None);
-    loop {
-        let refreshed = engine.refresh_hot().await;
-        tokio::time::sleep(pause).await;
-        let (began, read) = (tokio::time::Instant::now(), Progress::default());
-        let failure = engine.sync(&read).await.and(refreshed).err();
-        pause = if read.done_and_total().1 == 0 && failure.is_none() {
-            interval.max(began.elapsed() * 10)
-        } else {
-            interval
-        };
-        if let Some(failure) = failure.as_ref().filter(|_| failure != last_failure) {
-            tracing::warn!("the inputs cannot be read, and will be tried again: {failure}");
-        }
-        last_failure = failure;
-    }
 }

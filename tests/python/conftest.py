@@ -1,4 +1,5 @@
 import pytest
+from support.kafka import Kafka
 from support.lake import Lake
 from support.s3 import S3
 from support.server import Server
@@ -20,6 +21,12 @@ def invoices(tmp_path_factory):
 def demo():
     with Server("demo") as server:
         yield server
+
+
+@pytest.fixture
+def kafka():
+    with Kafka() as cluster:
+        yield cluster
 
 
 @pytest.fixture

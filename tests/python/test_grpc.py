@@ -31,7 +31,13 @@ def test_tables_are_listed_described_and_checked(invoices):
     (described,) = call(invoices, "DescribeTable", {"table": TABLE})
     assert described["columns"] == [{"name": "id", "type": "Int64"}, {"name": "status", "type": "Utf8"}]
     assert call(invoices, "GetCoverage", {"table": TABLE})[0]["stretches"] == [
-        {"table": TABLE, "from": "2025-10-01T04:00:00Z", "to": "2025-10-03T00:00:00Z", "complete": True}
+        {
+            "table": TABLE,
+            "from": "2025-10-01T04:00:00Z",
+            "to": "2025-10-03T00:00:00Z",
+            "complete": True,
+            "servable": True,
+        }
     ]
     instants = [{"text": "2025-10-01"}, NINE, {"text": "2026-01-01"}]
     (checked,) = call(invoices, "CheckInstants", {"tables": [TABLE], "instants": instants})

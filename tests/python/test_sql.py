@@ -128,6 +128,8 @@ def test_a_key_predicate_reaches_the_engine(lake):
         "select snapshot_timestamp, status, count(*), sum(amount), min(id), max(created_at) from {} group by 1, 2",
         "select snapshot_timestamp, avg(amount), avg(id), count(decided_at) from {} where customer_id < 9 group by 1",
         "select status, count(*) filter (where amount > 1000), sum(id % 7) from {} group by 1",
+        "select snapshot_timestamp, status, count(*), count(nullif(status, 'paid')), min(status) from {} group by 1, 2",
+        "select count(*) filter (where status = 'paid'), count(*) from {} group by snapshot_timestamp",
         "select count(*), sum(amount) from {} where id < 0",
         "select snapshot_timestamp, count(distinct customer_id) from {} group by 1",
     ],

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from support.lake import UUID, Lake, hour
-from support.server import ROOT, eventually, run
+from support.server import PUSH, ROOT, eventually, run
 
 FIXTURES = ROOT / "tests/fixtures"
 
@@ -17,16 +17,18 @@ FIXTURES = ROOT / "tests/fixtures"
 def write_fixture(number):
     """It has every kind of stored file, and none of the change files that it was made from."""
     lake = Lake(Path(tempfile.mkdtemp())).with_invoices()
-    with lake.serve("--poll-interval", "1ms") as server:
+    with lake.serve("--poll-interval", "1ms", "--verify", *PUSH) as server:
         server.cli("pin", "create", "early", "--ceiling", hour(20))
         server.cli("hot", "pin", "invoices", "2025-10-01")
         columns = ["id BIGINT", "status VARCHAR", {"name": "due", "typeName": "INT", "defaultValueExpression": "30"}]
         late = lake.event(9, "invoices", None, {"id": 9, "status": "late"}, pos=350)
         lake.write([late, lake.ddl(50, "ALTER TABLE invoices ADD due int DEFAULT 30", "invoices", columns)])
         lake.write([lake.event(54, "counters", None, {"id": 0}) | {"op": "x"}], "bad.json")
+        eventually(lambda: server.get(rejects=True))
         for minute in range(130):
-            lake.write([lake.event(52 + minute / 60, "counters", None, {"id": minute})])
-            eventually(lambda minute=minute: server.rows("counters", where={"id": minute}))
+            server.post(lake.event(52 + minute / 60, "counters", None, {"id": minute}))
+        eventually(lambda: list(lake.state.rglob("*.json.gz")))
+        server.post(lake.event(55, "counters", None, {"id": 0}) | {"op": "y"})
     with tarfile.open(FIXTURES / f"state-{number}.tar.gz", "w:gz") as archive:
         for folder in (lake.exports, lake.state):
             archive.add(folder, folder.name)
@@ -48,6 +50,7 @@ def test_a_stored_state_opens_whole_and_takes_new_events(fixture, tmp_path):
         assert server.rows("invoices", pin="early") == [(1, "sent"), (3, "draft")]
         assert server.rows("invoices", before_transaction=f"{UUID}:2") == [(1, "draft"), (2, "sent")]
         assert b"bad.json, line 1" in server.get(table="counters").schema.metadata[b"reason"]
+        assert len(server.get(rejects=True)) == 2 and server.cli("ingest", "retry").returncode == 0
         assert "2025-10-01" in server.cli("hot").stdout
         lake.write([lake.event(60, "counters", None, {"id": 130}, pos=10**6)], "new.json")
         eventually(lambda: len(server.rows("counters")) == 131)

@@ -8,7 +8,7 @@ use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use snapflight::demo::lake::{Event, write_export, write_lines};
 use snapflight_engine::settings::{Memory, Settings, SourceSettings};
-use snapflight_engine::{Engine, Progress};
+use snapflight_engine::{Batch, Delivery, Engine, Message, Progress};
 
 use crate::model::{Database, START};
 
@@ -46,7 +46,14 @@ pub async fn deliver(database: &Database, folder: &Path, random: &mut StdRng) ->
     arrivals.shuffle(random);
     let mut engine = Engine::open(settings(folder, random)).await.unwrap();
     for arrival in arrivals {
-        if let Some(lines) = files.get(arrival) {
+        if let Some(lines) = files.get(arrival).filter(|_| random.random_bool(0.3)) {
+            // Many small commits leave segments for the upkeep to join.
+            for lines in lines.chunks(4) {
+                let messages = vec![Message { value: lines.join("\n").into(), ..Message::default() }];
+                let deliveries = vec![Delivery { origin: "push".into(), messages }];
+                engine.append(SourceSettings::DEFAULT_NAME, &Batch { deliveries, ..Batch::default() }).await.unwrap();
+            }
+        } else if let Some(lines) = files.get(arrival) {
             let name = format!("changes/{arrival}.json{}", ["", ".gz"][arrival % 2]);
             write_lines(&folder.join(name), lines.clone()).unwrap();
         } else {
@@ -63,6 +70,7 @@ pub async fn deliver(database: &Database, folder: &Path, random: &mut StdRng) ->
         }
         if random.random_bool(0.5) {
             engine.sync(&Progress::default()).await.unwrap();
+            engine.upkeep().await.unwrap();
             // What a read of the partial log leaves in the cache must not show later. The read itself may be refused.
             let request = serde_json::json!({"table": "items", "at": database.any_instant(random).to_string()});
             crate::properties::try_ask(&engine, request).await.ok();

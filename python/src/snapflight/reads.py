@@ -41,9 +41,13 @@ class Reads(Generic[T]):
         where: Conditions | None = None,
         provenance: bool = False,
         limit: int | None = None,
+        wait: float | None = None,
     ) -> T:
-        """The table at an instant, at each of several, or just before an instant or a transaction."""
-        when = {"at": at, "before": before, "before_transaction": before_transaction}
+        """The table at an instant, at each of several, or just before an instant or a transaction.
+
+        `wait` is how many seconds to wait for the changes to reach that instant.
+        """
+        when = {"wait": wait, "at": at, "before": before, "before_transaction": before_transaction}
         rows = {"columns": columns, "where": where, "provenance": provenance, "limit": limit}
         return self.request({"table": table, **when, **rows})
 

@@ -16,6 +16,7 @@ class Receipt:
     exports: list[str] = dataclasses.field(default_factory=list)
     log_versions: dict[str, int] = dataclasses.field(default_factory=dict)
     watermarks: dict[str, str] = dataclasses.field(default_factory=dict)
+    gaps: list[str] = dataclasses.field(default_factory=list)
     skipped: list[str] = dataclasses.field(default_factory=list)
     pin: str | None = None
     ceiling: str | None = None

@@ -5,9 +5,10 @@ mod sizing;
 pub mod status;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::stream::BoxStream;
-use snapflight_core::Result;
+use snapflight_core::{Error, Result};
 use snapflight_engine::Engine;
 use snapflight_engine::read::{Answer, Session};
 use snapflight_engine::request::{Headers, Request};
@@ -15,6 +16,8 @@ use snapflight_sql::Sql;
 use tonic::Status;
 
 pub use sizing::{MESSAGE_BYTES, split, with_keepalives};
+
+const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
 pub type Reply<T> = Result<tonic::Response<T>, Status>;
 pub type Replies<T> = BoxStream<'static, Result<T, Status>>;
@@ -30,15 +33,27 @@ impl Api {
         self.engine.session(request, headers).await
     }
 
-    /// Resolves any request but a lookup.
+    /// Resolves any request but a lookup. With `wait`, it is resolved again once the watermark has reached its instants.
     pub async fn answer(&self, request: &Request, headers: &Headers) -> Result<(Session, Answer)> {
-        let session = self.session(request, headers).await?;
-        // Boxed, so that a point read does not move the large future of a query around.
-        let answer = match request.sql {
-            Some(_) => Box::pin(self.sql.answer(&session, request)).await?,
-            None => Box::pin(session.answer(request)).await?,
-        };
-        Ok((session, answer))
+        let patience =
+            Duration::try_from_secs_f64(request.wait.unwrap_or(0.0)).ok().filter(|wait| *wait <= LONGEST_WAIT);
+        let patience =
+            patience.ok_or_else(|| Error::invalid(format!("wait is from 0 to {} seconds", LONGEST_WAIT.as_secs())))?;
+        let deadline = tokio::time::Instant::now() + patience;
+        loop {
+            let session = self.session(request, headers).await?;
+            // Boxed, so that a point read does not move the large future of a query around.
+            let answer = match request.sql {
+                Some(_) => Box::pin(self.sql.answer(&session, request)).await,
+                None => Box::pin(session.answer(request)).await,
+            };
+            let can_change = session.scope().pin.is_none()
+                && request.log_versions.is_none()
+                && tokio::time::Instant::now() < deadline;
+            if !can_change || tokio::time::timeout_at(deadline, session.watermarks_reached()).await == Ok(false) {
+                return Ok((session, answer?));
+            }
+        }
     }
 }
 

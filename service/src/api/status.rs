@@ -1,4 +1,4 @@
-//! The one mapping from error kinds to gRPC codes.
+//! The one mapping from error kinds to gRPC and HTTP codes.
 
 use snapflight_core::{Error, ErrorKind};
 use tonic::metadata::MetadataValue;
@@ -29,6 +29,17 @@ pub fn of(error: Error) -> Status {
     let mut status = Status::new(code, format!("{kind}: {shown}{cut}"));
     status.metadata_mut().insert("snapflight-error", MetadataValue::from_static(kind));
     status
+}
+
+pub fn in_http(kind: ErrorKind) -> http::StatusCode {
+    match kind {
+        ErrorKind::NotFound => http::StatusCode::NOT_FOUND,
+        ErrorKind::Denied => http::StatusCode::FORBIDDEN,
+        ErrorKind::TooLarge => http::StatusCode::PAYLOAD_TOO_LARGE,
+        ErrorKind::Unavailable => http::StatusCode::SERVICE_UNAVAILABLE,
+        ErrorKind::Damaged | ErrorKind::Internal => http::StatusCode::INTERNAL_SERVER_ERROR,
+        _ => http::StatusCode::BAD_REQUEST,
+    }
 }
 
 /// For a stream that the caller sends, and that broke.

@@ -10,6 +10,7 @@ mod reads;
 mod shell;
 mod spreadsheet;
 mod time;
+mod trust;
 
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
@@ -27,7 +28,7 @@ use crate::{demo, mcp};
 #[command(name = "snapflight", version)]
 enum Command {
     /// Serve Aurora exports and Debezium changes over Arrow Flight, Flight SQL and gRPC
-    Serve(ServeFlags),
+    Serve(Box<ServeFlags>),
     /// Make a small database with three months of history, and serve it
     Demo(demo::Flags),
     /// List the tables, with the instants at which they can be read
@@ -48,6 +49,10 @@ enum Command {
     Coverage(time::Coverage),
     /// List the instants of a series or a case file, and check them for gaps
     Instants(time::Instants),
+    /// Check that each export, with the changes after it, equals the next
+    Verify(trust::Verify),
+    /// Show what became of each change file, and settle rejected events
+    Ingest(trust::Ingest),
     /// Name a version of the log, so that a run can be repeated
     Pin(admin::Pins),
     /// Show or change what is kept decoded in memory
@@ -61,8 +66,10 @@ impl Command {
         match self {
             Self::Serve(flags) => {
                 let server = Server::start(Config::load(&flags)?).await?;
-                let address = server.address()?;
-                server.run(|| Ok(writeln!(std::io::stdout(), "snapflight is ready at grpc://{address}")?)).await
+                let (address, pushes) = (server.address()?, server.push_address()?);
+                let pushes =
+                    pushes.map(|address| format!(", and takes events at http://{address}/changes")).unwrap_or_default();
+                server.run(|| Ok(writeln!(std::io::stdout(), "snapflight is ready at grpc://{address}{pushes}")?)).await
             }
             Self::Demo(flags) => demo::serve(flags).await,
             Self::Tables(command) => command.run().await,
@@ -74,6 +81,8 @@ impl Command {
             Self::History(command) => command.run().await,
             Self::Coverage(command) => command.run().await,
             Self::Instants(command) => command.run().await,
+            Self::Verify(command) => command.run().await,
+            Self::Ingest(command) => command.run().await,
             Self::Pin(command) => command.run().await,
             Self::Hot(command) => command.run().await,
             Self::Mcp(flags) => mcp::serve(flags).await,

@@ -115,6 +115,9 @@ pub struct Get {
     provenance: bool,
     #[arg(long, value_name = "ROWS")]
     limit: Option<u64>,
+    /// Wait up to this long for the changes to reach the instant
+    #[arg(long, value_name = "SECONDS")]
+    wait: Option<f64>,
     /// Show what would be read, and read no row
     #[arg(long)]
     explain: bool,
@@ -139,6 +142,7 @@ impl Get {
             filter: conditions(&self.filter)?,
             provenance: Some(self.provenance),
             limit: self.limit,
+            wait: self.wait,
             explain: Some(self.explain),
             statistics: Some(self.statistics),
             ..Request::default()

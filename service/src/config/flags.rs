@@ -14,6 +14,44 @@ pub struct ServeFlags {
     /// A folder above Debezium event files
     #[arg(long, env = "SNAPFLIGHT_CHANGES", value_name = "URL")]
     pub changes: Option<String>,
+    /// Follow Debezium's topics on these brokers
+    #[arg(long, env = "SNAPFLIGHT_KAFKA_BROKERS", value_name = "HOST:PORT,HOST:PORT")]
+    pub kafka_brokers: Option<String>,
+    /// A regular expression for the names of the topics. Repeat it for more
+    #[arg(long, env = "SNAPFLIGHT_KAFKA_TOPICS", value_name = "PATTERN", value_delimiter = ';')]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub kafka_topics: Vec<String>,
+    /// A setting of librdkafka, such as security.protocol=SASL_SSL
+    #[arg(
+        long,
+        env = "SNAPFLIGHT_KAFKA_PROPERTY",
+        hide_env_values = true,
+        value_name = "NAME=VALUE",
+        value_delimiter = ';'
+    )]
+    #[serde(skip)]
+    pub kafka_property: Vec<String>,
+    /// Sign in to MSK with the credentials that S3 is read with
+    #[arg(long, env = "SNAPFLIGHT_KAFKA_IAM", num_args = 0..=1, default_missing_value = "true", value_name = "BOOL")]
+    pub kafka_iam: Option<bool>,
+    /// A Confluent-compatible registry, for Avro. It may hold USER:PASSWORD@
+    #[arg(long, env = "SNAPFLIGHT_SCHEMA_REGISTRY", hide_env_values = true, value_name = "URL")]
+    pub schema_registry: Option<String>,
+    /// Take events over Flight DoPut, and at --http-listen
+    #[arg(long, env = "SNAPFLIGHT_PUSH", num_args = 0..=1, default_missing_value = "true", value_name = "BOOL")]
+    pub push: Option<bool>,
+    /// Where Debezium Server's HTTP sink can post events
+    #[arg(long, env = "SNAPFLIGHT_HTTP_LISTEN", value_name = "ADDR")]
+    pub http_listen: Option<String>,
+    /// An SQS queue that gets the buckets' notifications
+    #[arg(long, env = "SNAPFLIGHT_SQS_QUEUE", value_name = "URL")]
+    pub sqs_queue: Option<String>,
+    /// Compare each new export with the one before it, and flag the days that differ
+    #[arg(long, env = "SNAPFLIGHT_VERIFY", num_args = 0..=1, default_missing_value = "true", value_name = "BOOL")]
+    pub verify: Option<bool>,
+    /// How long a ticket stays usable once the log has moved on [default: 24h]
+    #[arg(long, env = "SNAPFLIGHT_TICKET_LIFETIME", value_name = "DURATION")]
+    pub ticket_lifetime: Option<String>,
     /// The one place that snapflight writes
     #[arg(long, env = "SNAPFLIGHT_STATE", value_name = "URL")]
     pub state: Option<String>,
@@ -96,6 +134,7 @@ impl ServeFlags {
             ("primary_key", &self.primary_key, list as fn(&str) -> Value),
             ("column_type", &self.column_type, text),
             ("database_alias", &self.database_alias, text),
+            ("kafka_property", &self.kafka_property, text),
             ("hot", &self.hot, number),
             ("hot_dates", &self.hot_dates, list),
         ];

@@ -13,16 +13,22 @@ use snapflight_core::instant::parse_zone;
 use snapflight_core::name::unknown;
 use snapflight_core::{ErrorKind, Instant};
 use snapflight_engine::HotRules;
+use snapflight_engine::request::OneOrMany;
 use snapflight_engine::settings::{Memory, Modes, Settings, SourceSettings};
 use toml::{Table, Value};
 
 pub use flags::ServeFlags;
 
+use crate::live::KafkaSettings;
+
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:8815";
 
 pub struct Config {
     pub listen: String,
+    pub http_listen: Option<String>,
     pub poll_interval: Duration,
+    pub sqs_queue: Option<String>,
+    pub kafka: Vec<KafkaSettings>,
     pub engine: Settings,
 }
 
@@ -79,10 +85,32 @@ fn plain(value: Value) -> Value {
     }
 }
 
-fn source(keys: &mut Keys, zone: &TimeZone) -> Result<SourceSettings> {
+fn kafka(keys: &mut Keys, source: &str) -> Result<Option<KafkaSettings>> {
+    let unread = keys.table.len();
+    let text = |(name, value): (String, Value)| (name, value.as_str().map_or_else(|| value.to_string(), str::to_owned));
+    let settings = KafkaSettings {
+        source: source.to_owned(),
+        brokers: keys.take("kafka_brokers")?.unwrap_or_default(),
+        topics: keys.take::<OneOrMany>("kafka_topics")?.map(|topics| topics.as_slice().to_vec()).unwrap_or_default(),
+        properties: keys.map("kafka_property")?.into_iter().map(text).collect(),
+        iam: keys.take("kafka_iam")?.unwrap_or(false),
+        registry: keys.take("schema_registry")?,
+    };
+    if keys.table.len() < unread && (settings.brokers.is_empty() || settings.topics.is_empty()) {
+        bail!("to follow Kafka, give both kafka_brokers and kafka_topics");
+    }
+    Ok(Some(settings).filter(|settings| !settings.topics.is_empty()))
+}
+
+fn source(keys: &mut Keys, zone: &TimeZone, consumers: &mut Vec<KafkaSettings>) -> Result<SourceSettings> {
     let defaults = SourceSettings::new(keys.take("exports")?, keys.take("changes")?);
+    let name: String = keys.take("name")?.unwrap_or(defaults.name);
+    consumers.extend(kafka(keys, &name)?);
     Ok(SourceSettings {
-        name: keys.take("name")?.unwrap_or(defaults.name),
+        streamed: consumers.iter().any(|consumer| consumer.source == name),
+        name,
+        push: keys.take("push")?.unwrap_or(false),
+        verify: keys.take("verify")?.unwrap_or(false),
         aliases: keys.take("source_alias")?.unwrap_or_default(),
         database_aliases: keys.map("database_alias")?,
         export_margin: keys
@@ -114,14 +142,14 @@ impl Config {
 
     fn of(mut keys: Keys) -> Result<Self> {
         let time_zone = keys.parsed("time_zone", parse_zone)?.unwrap_or(TimeZone::UTC);
-        let mut sources = Vec::new();
+        let (mut sources, mut kafka) = (Vec::new(), Vec::new());
         for table in keys.take::<Vec<Table>>("sources")?.unwrap_or_default() {
             let mut own = Keys { table, known: Vec::new() };
-            sources.push(source(&mut own, &time_zone)?);
+            sources.push(source(&mut own, &time_zone, &mut kafka)?);
             own.finish()?;
         }
         let unread = keys.table.len();
-        let top = source(&mut keys, &time_zone)?;
+        let top = source(&mut keys, &time_zone, &mut kafka)?;
         if keys.table.len() < unread || sources.is_empty() {
             sources.insert(0, top);
         }
@@ -131,7 +159,11 @@ impl Config {
         let config = Self {
             listen: keys.take("listen")?.unwrap_or_else(|| DEFAULT_ADDRESS.to_owned()),
             poll_interval: keys.parsed("poll_interval", units::duration)?.unwrap_or(Duration::from_secs(2)),
+            http_listen: keys.take("http_listen")?,
+            sqs_queue: keys.take("sqs_queue")?,
+            kafka,
             engine: Settings {
+                ticket_lifetime: keys.parsed("ticket_lifetime", units::duration)?.unwrap_or(Settings::TICKET_LIFETIME),
                 state: keys.take("state")?.unwrap_or_default(),
                 sources,
                 ceiling: keys.parsed("ceiling", |text| Instant::parse(text, &time_zone))?,
@@ -142,6 +174,9 @@ impl Config {
             },
         };
         keys.finish()?;
+        if config.http_listen.is_some() && !config.engine.sources.iter().any(|source| source.push) {
+            bail!("--http-listen is for pushed events; add --push");
+        }
         if config.engine.state.is_empty() {
             bail!("give --state, the folder or s3:// URL where snapflight keeps its log");
         }

@@ -1,4 +1,4 @@
-//! DoAction: pins, and Flight SQL's prepared statements.
+//! DoAction: pins, rejects, and Flight SQL's prepared statements.
 
 use arrow_flight::{Action, ActionType};
 use bytes::Bytes;
@@ -11,10 +11,12 @@ use snapflight_engine::request::{Headers, Request};
 use super::prepared;
 use crate::api::Api;
 
-const ACTIONS: [(&str, &str); 6] = [
+const ACTIONS: [(&str, &str); 8] = [
     ("create_pin", r#"Names the present log version. Body: {"name": text, "ceiling": optional instant}"#),
     ("list_pins", "Lists the pins"),
     ("drop_pin", r#"Removes a pin. Body: {"name": text}"#),
+    ("retry_rejects", r#"Reads the inputs that have rejects again. Body: {"file": optional text}"#),
+    ("dismiss_rejects", r#"Accepts the loss of rejected events. Body: {"file": optional text}"#),
     ("CreatePreparedStatement", "Flight SQL"),
     ("ClosePreparedStatement", "Flight SQL"),
     ("CloseSession", "Flight SQL"),
@@ -33,6 +35,16 @@ struct Named {
     ceiling: Option<String>,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Input {
+    file: Option<String>,
+}
+
+fn body<T: serde::de::DeserializeOwned>(action: &Action) -> Result<T> {
+    serde_json::from_slice(&action.body).map_err(|error| Error::invalid(format!("the action's body: {error}")))
+}
+
 fn shown(pin: &Pin) -> serde_json::Value {
     let (ceiling, created) = (pin.ceiling.map(|ceiling| ceiling.to_string()), pin.created.to_string());
     serde_json::json!({"name": pin.name, "log_versions": pin.log_versions, "ceiling": ceiling, "created": created})
@@ -43,10 +55,7 @@ fn json(value: &impl Serialize) -> Result<Option<Bytes>> {
 }
 
 pub async fn perform(api: &Api, action: &Action, headers: &Headers) -> Result<Option<Bytes>> {
-    let named = || {
-        serde_json::from_slice::<Named>(&action.body)
-            .map_err(|error| Error::invalid(format!("the action's body: {error}")))
-    };
+    let named = || body::<Named>(action);
     let session = async |ceiling| api.session(&Request { ceiling, ..Request::default() }, headers).await;
     match action.r#type.as_str() {
         "create_pin" => {
@@ -55,6 +64,12 @@ pub async fn perform(api: &Api, action: &Action, headers: &Headers) -> Result<Op
         }
         "list_pins" => json(&api.engine.list_pins(&session(None).await?).await?.iter().map(shown).collect::<Vec<_>>()),
         "drop_pin" => api.engine.drop_pin(&session(None).await?, &named()?.name).await.map(|()| None),
+        name @ ("retry_rejects" | "dismiss_rejects") => {
+            let (session, Input { file }) = (session(None).await?, body(action)?);
+            json(
+                &serde_json::json!({"inputs": api.engine.settle_rejects(&session, file.as_deref(), name == "dismiss_rejects").await?}),
+            )
+        }
         "CreatePreparedStatement" => prepared::create(api, &action.body, headers).await.map(Some),
         "ClosePreparedStatement" => Ok(None),
         "CloseSession" => Ok(Some(SESSION_CLOSED.into())),

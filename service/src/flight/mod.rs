@@ -4,6 +4,7 @@ mod actions;
 mod exchange;
 mod framing;
 mod prepared;
+mod put;
 mod sql_catalog;
 mod sql_info;
 
@@ -196,7 +197,7 @@ impl FlightService for Flight {
     }
 
     async fn do_put(&self, call: tonic::Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
-        reply(async { Ok(stream::iter([Ok(prepared::bind(call.into_inner()).await?)]).boxed()) }).await
+        reply(put::put(&self.0, call)).await
     }
 
     async fn do_exchange(&self, call: tonic::Request<Streaming<FlightData>>) -> Reply<Self::DoExchangeStream> {

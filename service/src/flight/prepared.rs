@@ -3,15 +3,15 @@
 use arrow::datatypes::{DataType, Field, Schema};
 use arrow::ipc::writer::IpcWriteOptions;
 use arrow_flight::sql::{ActionCreatePreparedStatementResult, Command, DoPutPreparedStatementResult, ProstMessageExt};
-use arrow_flight::{FlightData, IpcMessage, PutResult, SchemaAsIpc};
+use arrow_flight::{IpcMessage, PutResult, SchemaAsIpc};
 use bytes::Bytes;
 use futures::TryStreamExt;
 use prost::Message;
 use snapflight_core::{Error, ErrorKind, Result};
+use snapflight_engine::read::Batches;
 use snapflight_engine::request::{Headers, Request};
-use tonic::Streaming;
 
-use super::{exchange, flight_sql};
+use super::flight_sql;
 use crate::api::Api;
 
 fn encoded(schema: &Schema) -> Result<Bytes> {
@@ -42,12 +42,9 @@ pub async fn create(api: &Api, body: &[u8], headers: &Headers) -> Result<Bytes> 
 }
 
 /// Answers with a new handle, which holds the parameters.
-pub async fn bind(sent: Streaming<FlightData>) -> Result<PutResult> {
-    let (first, mut batches) = exchange::receive(sent).await?;
-    let Some(Command::CommandPreparedStatementQuery(query)) =
-        flight_sql(&first.flight_descriptor.unwrap_or_default().cmd)
-    else {
-        return Err(Error::invalid("the tables are read-only; DoPut takes only the parameters of a prepared query"));
+pub async fn bind(command: Command, mut batches: Batches) -> Result<PutResult> {
+    let Command::CommandPreparedStatementQuery(query) = command else {
+        return Err(Error::invalid("the tables are read-only; only queries can be run"));
     };
     let mut request = Request { parameters: None, ..Request::parse(&query.prepared_statement_handle)? };
     while let Some(batch) = batches.try_next().await? {

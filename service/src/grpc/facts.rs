@@ -26,6 +26,7 @@ pub fn receipt(receipt: Receipt) -> v1::Receipt {
         exports: receipt.exports.into_iter().collect(),
         log_versions: versions(receipt.log_versions),
         watermarks: receipt.watermarks,
+        gaps: receipt.gaps.into_iter().collect(),
         skipped: receipt.skipped,
         pin: receipt.pin.unwrap_or_default(),
         ceiling: receipt.ceiling.unwrap_or_default(),
@@ -45,9 +46,9 @@ pub fn table(summary: TableSummary) -> v1::Table {
     }
 }
 
-pub fn stretch(Stretch { table, from, to, reasons }: Stretch) -> get_coverage_response::Stretch {
+pub fn stretch(Stretch { table, from, to, servable, reasons }: Stretch) -> get_coverage_response::Stretch {
     let (from, to) = (Some(timestamp(from)), Some(timestamp(to)));
-    get_coverage_response::Stretch { table, from, to, complete: reasons.is_empty(), reasons }
+    get_coverage_response::Stretch { table, from, to, complete: reasons.is_empty(), servable, reasons }
 }
 
 pub fn gap(Checked { table, instant, servable, reasons }: Checked) -> Option<check_instants_response::Gap> {

@@ -106,6 +106,7 @@ pub fn scoped(scope: Option<v1::Scope>) -> Result<Request> {
         time_zone: given(scope.time_zone),
         database: given(scope.database),
         require_complete: Some(scope.require_complete),
+        wait: Some(scope.wait_seconds).filter(|seconds| *seconds != 0.0),
         ..Request::default()
     })
 }

@@ -103,9 +103,9 @@ class Lake:
             "tableChanges": changes,
         }
 
-    def tick(self, at: float) -> Json:
+    def tick(self, at: float, **source: object) -> Json:
         """An event of another table, which shows that the source was followed at that time."""
-        return self.event(at, "ticks", None, {"id": self._events})
+        return self.event(at, "ticks", None, {"id": self._events}, **source)
 
     def write(self, events: Iterable[Json | None], name: str | None = None) -> Path:
         self._files += 1

@@ -1,5 +1,6 @@
 """Runs the snapflight binary, on loopback and with dummy keys."""
 
+import http.client
 import json
 import os
 import re
@@ -8,6 +9,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,6 +17,7 @@ import pyarrow as pa
 from pyarrow import flight
 
 ROOT = Path(__file__).parents[3]
+PUSH = ("--push", "--http-listen", "127.0.0.1:0")
 KEYS = {"AWS_ACCESS_KEY_ID": "dummy-key", "AWS_SECRET_ACCESS_KEY": "dummy-secret", "AWS_REGION": "us-east-1"}
 OFFLINE = KEYS | {"AWS_EC2_METADATA_DISABLED": "true", "AWS_ENDPOINT_URL": "http://127.0.0.1:9"}
 
@@ -61,14 +64,14 @@ class Server:
         self._log = tempfile.TemporaryFile("a+")  # noqa: SIM115
         command = [binary(), *map(str, arguments), "--listen", f"127.0.0.1:{port}"]
         self.process = subprocess.Popen(
-            command, stdout=subprocess.PIPE, stderr=self._log, text=True, env=environment(env)
+            command, stdout=subprocess.PIPE, stderr=self._log, text=True, env=environment(env), restore_signals=False
         )
         assert self.process.stdout
-        found = re.search(r"grpc://(127\.0\.0\.1:\d+)", self.process.stdout.readline())
+        found = re.search(r"grpc://(127\.0\.0\.1:\d+)(?:.*http://(\S+)/changes)?", self.process.stdout.readline())
         if not found:
             self.process.wait()
             raise RuntimeError(f"the server did not start: {self.log()}")
-        self.location, self.address = found[0], found[1]
+        self.location, self.address, self.http_address = f"grpc://{found[1]}", found[1], found[2]
         self.flight = flight.connect(self.location)
 
     def __enter__(self) -> Self:
@@ -105,6 +108,13 @@ class Server:
         for chunk in self.stream({name.rstrip("_"): value for name, value in request.items()} | {"statistics": True}):
             last = chunk.app_metadata
         return dict(json.loads(last.to_pybytes()))
+
+    def post(self, body: object, path: str = "/changes", headers: Mapping[str, str] | None = None) -> tuple[int, Any]:
+        """Pushes bytes, or anything else as JSON. Returns the status and the answer."""
+        with closing(http.client.HTTPConnection(self.http_address, timeout=120)) as connection:
+            connection.request("POST", path, body if isinstance(body, bytes) else json.dumps(body), dict(headers or {}))
+            response = connection.getresponse()
+            return response.status, json.load(response)
 
     def cli(self, *arguments: object, stdin: str = "") -> subprocess.CompletedProcess[str]:
         return run(*arguments, stdin=stdin, env={"SNAPFLIGHT_SERVER": self.location})

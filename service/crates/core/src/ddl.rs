@@ -45,8 +45,10 @@ pub enum Action {
     Truncate,
     /// The table was dropped, or renamed away.
     Drop,
-    /// Rows came or went with no row events, as when another table takes this one's name.
+    /// Rows came or went with no row events, as when a partition is dropped.
     Replace(Option<Definition>),
+    /// Another table took this one's name.
+    RenamedFrom(TableName, Option<Definition>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -61,7 +63,7 @@ impl Ddl {
     pub fn definition(&self) -> Option<&Definition> {
         match &self.action {
             Action::Found(definition) | Action::Create(definition) | Action::Alter(definition) => Some(definition),
-            Action::Replace(definition) => definition.as_ref(),
+            Action::Replace(definition) | Action::RenamedFrom(_, definition) => definition.as_ref(),
             Action::Truncate | Action::Drop => None,
         }
     }

@@ -11,7 +11,7 @@ use crate::error::quoted;
 use crate::{Error, Result};
 
 /// Microseconds since 1970 in UTC, on the source database's clock.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Instant(pub i64);
 

@@ -150,6 +150,15 @@ impl KeySet {
         self.table.find(key.hash(), |id| self.stored.get(*id) == key).copied()
     }
 
+    pub fn sieve(&self) -> Sieve {
+        let mut sieve = Sieve(vec![0; (self.count() / 4).next_power_of_two()]);
+        for id in 0..self.count() as u32 {
+            let (word, bits) = sieve.place(self.stored.get(id));
+            sieve.0[word] |= bits;
+        }
+        sieve
+    }
+
     pub fn count(&self) -> usize {
         self.table.len()
     }
@@ -157,6 +166,30 @@ impl KeySet {
     pub fn bytes(&self) -> usize {
         let Stored { ints, bytes, ends } = &self.stored;
         self.table.allocation_size() + 8 * (ints.capacity() + ends.capacity()) + bytes.capacity()
+    }
+}
+
+/// A Bloom filter with one memory access for a key. It passes under one in a hundred of those that it lacks.
+pub struct Sieve(Vec<u64>);
+
+impl Sieve {
+    #[inline]
+    fn place(&self, key: Key<'_>) -> (usize, u64) {
+        let hash = key.hash();
+        (
+            (hash >> 18 ^ hash >> 44) as usize & (self.0.len() - 1),
+            1 << (hash & 63) | 1 << (hash >> 6 & 63) | 1 << (hash >> 12 & 63),
+        )
+    }
+
+    #[inline]
+    pub fn may_hold(&self, key: Key<'_>) -> bool {
+        let (word, bits) = self.place(key);
+        self.0[word] & bits == bits
+    }
+
+    pub fn bytes(&self) -> usize {
+        8 * self.0.len()
     }
 }
 

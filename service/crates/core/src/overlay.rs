@@ -2,7 +2,7 @@
 //! It grows with churn, not with the table, and holds no row images.
 
 use crate::Instant;
-use crate::key::{Key, KeySet};
+use crate::key::{Key, KeySet, Sieve};
 use crate::lifetimes::{Cut, Lifetimes, NEVER};
 use crate::order::Op;
 use crate::position::{Moment, Position};
@@ -67,11 +67,13 @@ impl OverlayBuilder {
             *next += 1;
         }
         let truncates = key_of.iter().zip(0..).filter(|(key, _)| **key == NO_KEY).map(|(_, rank)| rank).collect();
-        Overlay { keys, entries, starts, by_key, truncates }
+        Overlay { sieve: keys.sieve(), keys, entries, starts, by_key, truncates }
     }
 }
 
 pub struct Overlay {
+    /// Most keys that are looked for have not changed.
+    sieve: Sieve,
     keys: KeySet,
     /// In log order. An entry's index is its rank, and a cut includes the ranks below it.
     entries: Vec<Entry>,
@@ -97,7 +99,7 @@ impl Overlay {
 
     #[inline]
     fn ranks(&self, key: Key<'_>) -> &[u32] {
-        self.keys.find(key).map_or(&[], |key| self.ranks_of(key))
+        if self.sieve.may_hold(key) { self.keys.find(key).map_or(&[], |key| self.ranks_of(key)) } else { &[] }
     }
 
     /// The last cut before the first truncate that follows `rank`.
@@ -175,6 +177,9 @@ impl Overlay {
     }
 
     pub fn bytes(&self) -> usize {
-        self.keys.bytes() + size_of_val(&self.entries[..]) + 4 * (self.starts.len() + self.by_key.len())
+        self.sieve.bytes()
+            + self.keys.bytes()
+            + size_of_val(&self.entries[..])
+            + 4 * (self.starts.len() + self.by_key.len())
     }
 }

@@ -20,12 +20,16 @@ pub enum Origin {
     Empty,
     /// An empty table, for want of anything that says otherwise.
     PresumedEmpty,
+    /// Another table's rows, taken over by the rename with this index.
+    Renamed(usize),
 }
 
 /// A point past which the log alone does not give the table's rows.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Break {
     pub at: Instant,
+    /// The last instant that it concerns. A base that replays from later on is clear of it.
+    pub until: Instant,
     pub reason: String,
 }
 
@@ -55,8 +59,8 @@ impl Timeline {
     fn break_after(&self, index: usize) -> Option<&Break> {
         let base = &self.bases[index];
         // A table may be dropped and created within one tick of the source's clock.
-        let from = base.replay_from.plus(i64::from(base.origin == Origin::Empty));
-        self.breaks.iter().find(|item| item.at >= from)
+        let from = base.replay_from.plus(i64::from(matches!(base.origin, Origin::Empty | Origin::Renamed(_))));
+        self.breaks.iter().find(|item| item.until >= from)
     }
 
     /// The index of the base that serves `instant`.
@@ -114,7 +118,7 @@ mod tests {
     fn timeline() -> Timeline {
         let export =
             |index, lo, hi| Base { replay_from: Instant(lo), usable_from: Instant(hi), origin: Origin::Export(index) };
-        let swap = Break { at: Instant(195), reason: "it was replaced".into() };
+        let swap = Break { at: Instant(195), until: Instant(195), reason: "it was replaced".into() };
         Timeline::new(vec![export(2, 290, 300), export(0, 90, 100), export(1, 190, 200)], vec![swap])
     }
 

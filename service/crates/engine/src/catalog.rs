@@ -25,6 +25,12 @@ pub struct Source {
 }
 
 impl Source {
+    /// Where the input of a reject lies.
+    pub fn locate(&self, reject: &crate::log::format::Reject) -> String {
+        let folder = if reject.stored { Some(&self.log) } else { self.changes.as_ref() };
+        folder.map(|folder| folder.url() + "/").unwrap_or_default() + &reject.file
+    }
+
     pub fn label(&self, table: &TableName) -> String {
         if self.one_of_many { format!("{}.{table}", self.settings.name) } else { table.to_string() }
     }

@@ -4,21 +4,16 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use parking_lot::{Mutex, RwLock};
-use snapflight_cache::Admission;
 use snapflight_core::error::quoted;
 use snapflight_core::instant::parse_zone;
 use snapflight_core::kind::Kind;
-use snapflight_core::position::Sequence;
 use snapflight_core::{Error, ErrorKind, Instant, Result};
 
-use crate::catalog::{Catalog, Source};
-use crate::context::{CacheKey, Context, Digest, Resources};
-use crate::export::discover;
+use crate::catalog::Source;
+use crate::context::{Context, Resources};
+use crate::followed::Followed;
 use crate::hot::HotTier;
-use crate::ingest;
-use crate::log::format::Commit;
-use crate::log::{Log, State};
+use crate::log::Log;
 use crate::pins::{self, Pin, Pins};
 use crate::read::{Scope, Session};
 use crate::request::{Headers, Request};
@@ -43,76 +38,11 @@ impl Progress {
     }
 }
 
-struct Followed {
-    log: tokio::sync::Mutex<Log>,
-    /// What readers see, with the commits that led to it. They never wait for the log's lock.
-    published: RwLock<(Arc<Catalog>, Vec<Arc<Commit>>)>,
-    problems: Mutex<Vec<String>>,
-}
-
-impl Followed {
-    fn catalog(&self) -> Arc<Catalog> {
-        Arc::clone(&self.published.read().0)
-    }
-
-    fn publish(&self, log: &Log) {
-        let (catalog, commits) = &mut *self.published.write();
-        if catalog.state.sequence != log.state.sequence {
-            commits.extend_from_slice(&log.commits[commits.len()..]);
-            *catalog = Arc::new(Catalog::new(Arc::clone(&catalog.source), Arc::clone(&log.state)));
-        }
-    }
-
-    async fn sync(&self, context: &Context, progress: &Progress) -> Result<()> {
-        let (mut log, source) = (self.log.lock().await, Arc::clone(&self.catalog().source));
-        log.catch_up().await?;
-        let mut outcomes = Vec::new();
-        // Events go first, so that a new export is not published ahead of the changes within its window.
-        if let Some(changes) = &source.changes {
-            outcomes.push(ingest::sync(context, changes, &mut log, progress).await);
-        }
-        if let Some(exports) = &source.exports {
-            outcomes.push(discover::sync(exports, &mut log).await);
-        }
-        self.publish(&log);
-        let problems: Vec<String> = outcomes.iter().flatten().flatten().cloned().collect();
-        let known = std::mem::replace(&mut *self.problems.lock(), problems.clone());
-        problems.iter().filter(|problem| !known.contains(problem)).for_each(|problem| tracing::warn!("{problem}"));
-        outcomes.into_iter().try_for_each(|outcome| outcome.map(drop))
-    }
-
-    async fn at(&self, context: &Context, version: Sequence) -> Result<Arc<Catalog>> {
-        if version > self.catalog().state.sequence {
-            let mut log = self.log.lock().await;
-            log.catch_up().await?;
-            self.publish(&log);
-        }
-        let current = self.catalog();
-        let name = &current.source.settings.name;
-        if version == current.state.sequence {
-            return Ok(current);
-        }
-        if version > current.state.sequence {
-            return Err(
-                ErrorKind::NotFound.error(format!("the log of source {name:?} has no version {version}; ask again"))
-            );
-        }
-        let rebuild = |context: Context| {
-            let (source, commits) =
-                (Arc::clone(&current.source), self.published.read().1[..version.0 as usize].to_vec());
-            let state =
-                move || State::default().after(&commits).ok_or_else(|| Error::internal("a log does not replay"));
-            async move { Ok(Catalog::new(source, Arc::new(context.compute(state).await?))) }
-        };
-        context.cached(CacheKey::Catalog(Digest::of((name, version))), Admission::Keep, rebuild).await
-    }
-}
-
 pub struct Engine {
     pub(crate) settings: Settings,
     pub(crate) resources: Arc<Resources>,
     pub(crate) hot: HotTier,
-    sources: Vec<Followed>,
+    pub(crate) sources: Vec<Arc<Followed>>,
     pins: Pins,
 }
 
@@ -123,8 +53,10 @@ fn check_source(source: &SourceSettings) -> Result<()> {
             "{name} cannot name a source; use letters, digits, hyphens and underscores"
         )));
     }
-    if source.exports.is_none() && source.changes.is_none() {
-        return Err(Error::invalid(format!("source {name} has no input; give --exports, --changes or both")));
+    if source.exports.is_none() && source.changes.is_none() && !source.push && !source.streamed {
+        return Err(Error::invalid(format!(
+            "source {name} has no input; give --exports, --changes, --kafka-brokers or --push"
+        )));
     }
     if let Some((column, text)) = source.column_types.iter().find(|(_, text)| Kind::of_declaration(text).is_none()) {
         return Err(Error::invalid(format!(
@@ -165,10 +97,8 @@ impl Engine {
             }
             let log = Log::open(state.child(&format!("sources/{}", source.name))?).await?;
             let one_of_many = settings.sources.len() > 1;
-            let source =
-                Arc::new(Source { settings: source.clone(), exports, changes, log: log.folder.clone(), one_of_many });
-            let published = RwLock::new((Arc::new(Catalog::new(source, Arc::clone(&log.state))), log.commits.clone()));
-            sources.push(Followed { log: tokio::sync::Mutex::new(log), published, problems: Mutex::default() });
+            let source = Source { settings: source.clone(), exports, changes, log: log.folder().clone(), one_of_many };
+            sources.push(Arc::new(Followed::new(source, log)));
         }
         let disk = settings.disk_cache.as_ref().map(|(folder, budget)| DiskCache::open(folder, *budget)).transpose()?;
         let scratch = match &settings.disk_cache {
@@ -185,8 +115,26 @@ impl Engine {
     pub async fn sync(&self, progress: &Progress) -> Result<()> {
         let context = Context::new(&self.resources);
         let outcomes =
-            futures::future::join_all(self.sources.iter().map(|source| source.sync(&context, progress))).await;
+            futures::future::join_all(self.sources.iter().map(|source| source.sync(&context, progress, &[]))).await;
         outcomes.into_iter().collect()
+    }
+
+    /// Joins small segments, writes checkpoints, and deletes what no version in use needs.
+    pub async fn upkeep(&self) -> Result<()> {
+        for (source, settings) in self.sources.iter().zip(&self.settings.sources) {
+            source.tidy(&Context::new(&self.resources)).await?;
+            let pinned = async {
+                Ok(self
+                    .pins
+                    .list()
+                    .await?
+                    .iter()
+                    .filter_map(|pin| pin.log_versions.get(&settings.name).copied())
+                    .collect())
+            };
+            source.clean(self.settings.ticket_lifetime, pinned).await?;
+        }
+        Ok(())
     }
 
     /// What is wrong with the inputs that cannot be used yet.

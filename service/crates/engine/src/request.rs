@@ -76,6 +76,10 @@ request! {
     coverage as "coverage": String,
     check as "check": OneOrMany,
 
+    /// A table, or `*`.
+    verify as "verify": String,
+    ingested as "ingested": bool,
+    rejects as "rejects": bool,
     at as "at": OneOrMany,
     from as "from": String,
     to as "to": String,
@@ -95,6 +99,8 @@ request! {
     limit as "limit": u64,
     explain as "explain": bool,
 
+    /// In seconds.
+    wait as "wait": f64,
     as_of as "as_of": String,
     ceiling as "ceiling": String,
     pin as "pin": String,
@@ -107,16 +113,19 @@ request! {
 }
 
 /// Each kind of request, with the fields that it takes besides those that all take.
-const KINDS: [(&str, &str); 9] = [
-    ("table", "at from to interval before before_transaction columns where provenance limit explain"),
-    ("changes", "from to mode columns where where_before where_after changed limit"),
-    ("history", "key from to columns limit"),
+const KINDS: [(&str, &str); 12] = [
+    ("table", "at from to interval before before_transaction columns where provenance limit explain wait"),
+    ("changes", "from to mode columns where where_before where_after changed limit wait"),
+    ("history", "key from to columns limit wait"),
     ("lookup", "columns provenance"),
-    ("sql", "parameters before_transaction limit"),
+    ("sql", "parameters before_transaction limit wait"),
     ("tables", ""),
     ("describe", "at"),
     ("coverage", ""),
-    ("check", "at from to interval"),
+    ("check", "at from to interval wait"),
+    ("verify", "from to"),
+    ("ingested", "limit"),
+    ("rejects", "limit"),
 ];
 const COMMON: &str = "as_of ceiling pin time_zone database require_complete statistics log_versions";
 

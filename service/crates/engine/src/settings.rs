@@ -21,12 +21,25 @@ pub struct Settings {
     /// A local folder for fetched Parquet ranges, with its budget in bytes.
     pub disk_cache: Option<(PathBuf, u64)>,
     pub hot: HotRules,
+    /// How long a version of the log stays readable with no pin, once a later one has been committed.
+    pub ticket_lifetime: std::time::Duration,
 }
 
 impl Settings {
+    pub const TICKET_LIFETIME: std::time::Duration = std::time::Duration::from_secs(24 * 3600);
+
     pub fn new(state: impl Into<String>, sources: Vec<SourceSettings>) -> Self {
         let (memory, hot) = (Memory::from_budget(1 << 30), HotRules::default());
-        Self { state: state.into(), sources, time_zone: TimeZone::UTC, ceiling: None, memory, disk_cache: None, hot }
+        Self {
+            state: state.into(),
+            sources,
+            time_zone: TimeZone::UTC,
+            ceiling: None,
+            memory,
+            disk_cache: None,
+            hot,
+            ticket_lifetime: Self::TICKET_LIFETIME,
+        }
     }
 }
 
@@ -59,6 +72,11 @@ pub struct SourceSettings {
     pub database_aliases: BTreeMap<String, String>,
     pub exports: Option<String>,
     pub changes: Option<String>,
+    /// Whether callers may push events, and whether a consumer appends them.
+    pub push: bool,
+    pub streamed: bool,
+    /// Whether each new export is compared with the one before it.
+    pub verify: bool,
     /// How long before its task started an export may have been cut, in microseconds.
     pub export_margin: i64,
     pub changes_since: Option<Instant>,
@@ -78,6 +96,9 @@ impl SourceSettings {
             database_aliases: BTreeMap::new(),
             exports,
             changes,
+            push: false,
+            streamed: false,
+            verify: false,
             export_margin: 3 * HOUR,
             changes_since: None,
             primary_keys: BTreeMap::new(),

@@ -93,14 +93,20 @@ impl Snapshots {
     }
 
     /// Each version of a row once, with the range of instants at which it is visible. `None` where that does not apply.
-    pub fn versions(&self, state: &dyn Session, columns: Vec<String>, filters: &[Expr]) -> Result<Option<Streamed>> {
+    pub fn versions(
+        &self,
+        state: &dyn Session,
+        columns: Vec<String>,
+        filters: &[Expr],
+        tallied: bool,
+    ) -> Result<Option<Streamed>> {
         let scan = Arc::new(self.scan_of(state, columns, false, filters)?);
         let schema = Arc::new(Spellings::default().lowered(&scan.versions_schema()));
         let shares = state.config().target_partitions();
         Ok(scan.has_versions().then(|| Streamed {
             schema,
             shares,
-            start: Arc::new(move |share| scan.versions((share, shares))),
+            start: Arc::new(move |share| scan.versions(tallied, (share, shares))),
         }))
     }
 }

@@ -19,10 +19,10 @@ use datafusion::functions_aggregate::expr_fn::{count, max, min, sum};
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{
-    Aggregate, Expr, ExprFunctionExt, JoinType, LogicalPlan, LogicalPlanBuilder, TableScan, cast, ident, lit,
+    Aggregate, Expr, ExprFunctionExt, JoinType, LogicalPlan, LogicalPlanBuilder, TableScan, cast, ident, lit, when,
 };
 use snapflight_core::kind::timestamp_type;
-use snapflight_engine::read::{SNAPSHOT_TIMESTAMP, VISIBLE};
+use snapflight_engine::read::{COPIES, SNAPSHOT_TIMESTAMP, VISIBLE};
 
 use crate::provider::Snapshots;
 
@@ -65,6 +65,8 @@ fn uses_stamp(expr: &Expr) -> bool {
 struct Stages {
     partial: Vec<Expr>,
     combined: Vec<Expr>,
+    /// Whether a value is summed, for which each copy of a row has to come by itself.
+    has_sums: bool,
 }
 
 impl Stages {
@@ -82,12 +84,15 @@ impl Stages {
         if params.distinct || !params.order_by.is_empty() || uses_stamp(aggregate) || aggregate.is_volatile() {
             return Ok(None);
         }
-        let of = |function: fn(Expr) -> Expr| match &params.filter {
-            Some(filter) => function(argument.clone()).filter((**filter).clone()).build(),
-            None => Ok(function(argument.clone())),
+        let filtered = |partial: Expr| match &params.filter {
+            Some(filter) => partial.filter((**filter).clone()).build(),
+            None => Ok(partial),
         };
+        let of = |function: fn(Expr) -> Expr| filtered(function(argument.clone()));
+        let copies = when(argument.clone().is_not_null(), ident(COPIES)).otherwise(lit(0_i64))?;
+        self.has_sums |= matches!(func.name(), "sum" | "avg");
         let value = match (func.name(), result) {
-            ("count", _) => coalesce(vec![self.add(of(count)?, sum), lit(0_i64)]),
+            ("count", _) => coalesce(vec![self.add(filtered(sum(copies))?, sum), lit(0_i64)]),
             ("sum", _) => self.add(of(sum)?, sum),
             ("min", _) => self.add(of(min)?, min),
             ("max", _) => self.add(of(max)?, max),
@@ -134,7 +139,7 @@ fn over_versions(state: &SessionState, aggregate: &Aggregate) -> Result<Option<L
     let columns: BTreeSet<&Column> =
         all.iter().flat_map(Expr::column_refs).filter(|column| column.name != SNAPSHOT_TIMESTAMP).collect();
     let names = columns.into_iter().map(|column| column.name.clone()).collect();
-    let Some(versions) = series.versions(state, names, &scan.filters)? else { return Ok(None) };
+    let Some(versions) = series.versions(state, names, &scan.filters, !stages.has_sums)? else { return Ok(None) };
 
     partial_groups.push(ident(VISIBLE));
     let partial = LogicalPlanBuilder::scan("row versions", provider_as_source(Arc::new(versions)), None)?

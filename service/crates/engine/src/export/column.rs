@@ -135,7 +135,8 @@ impl Stored {
             Some(whole) => vec![whole],
             None => {
                 let is_small = |width| width <= 8 && self.rows <= LARGEST_ARRAY / 8;
-                let batch_rows = if self.data_type().primitive_width().is_some_and(is_small) { self.rows } else { CHUNK_ROWS };
+                let batch_rows =
+                    if self.data_type().primitive_width().is_some_and(is_small) { self.rows } else { CHUNK_ROWS };
                 let convert = |stored: Decoded<ArrayRef>| Ok(packing::narrowed(convert(stored?, kind, julian)?));
                 self.read(self.data_type().clone(), batch_rows)?.map(convert).collect::<Decoded<_>>()?
             }

@@ -31,9 +31,8 @@ struct Described {
 }
 
 /// Brings the log's exports in line with the folder. Returns what is wrong with the tasks that cannot be used.
-pub async fn sync(exports: &Folder, log: &mut Log) -> Result<Vec<String>> {
-    let (listed, present) = walk(exports, &log.state).await?;
-    let removed_exports: Vec<_> = log.state.exports.keys().filter(|known| !present.contains(*known)).cloned().collect();
+pub async fn sync(exports: &Folder, Walked { listed, gone }: Walked, log: &mut Log) -> Result<Vec<String>> {
+    let removed_exports: Vec<_> = gone.into_iter().filter(|folder| log.state.exports.contains_key(folder)).collect();
     if !removed_exports.is_empty() {
         log.commit(Commit { removed_exports, ..Commit::default() }).await?;
     }
@@ -59,8 +58,14 @@ pub async fn sync(exports: &Folder, log: &mut Log) -> Result<Vec<String>> {
     Ok(problems)
 }
 
-/// Lists level by level, and never into a task. Returns the tasks that were listed, and the folders of all.
-async fn walk(exports: &Folder, state: &State) -> Result<(Vec<Listed>, HashSet<String>)> {
+/// The tasks that may be new, and the folders of known ones that are no longer there.
+pub struct Walked {
+    listed: Vec<Listed>,
+    gone: Vec<String>,
+}
+
+/// Lists level by level, and never into a task.
+pub async fn walk(exports: &Folder, state: &State) -> Result<Walked> {
     let mut settled: Vec<&Arc<Export>> = state.exports.values().collect();
     settled.sort_by_key(|export| std::cmp::Reverse(export.started));
     let settled = settled.into_iter().skip(RECENT_TASKS).filter(|export| export.unfinished.is_empty());
@@ -94,7 +99,10 @@ async fn walk(exports: &Folder, state: &State) -> Result<(Vec<Listed>, HashSet<S
             }
         }
     }
-    Ok((tasks, present))
+    Ok(Walked {
+        listed: tasks,
+        gone: state.exports.keys().filter(|known| !present.contains(*known)).cloned().collect(),
+    })
 }
 
 async fn describe(exports: Folder, task: Listed) -> Result<Described> {

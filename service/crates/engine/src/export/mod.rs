@@ -8,6 +8,6 @@ mod files;
 mod manifest;
 mod packing;
 
-pub use column::{CHUNK_ROWS, Column, load_column};
+pub use column::{CHUNK_ROWS, Column, guarded, load_column};
 pub use files::{Bound, ExportFiles};
 pub use packing::unpacked;

@@ -1,4 +1,4 @@
-//! Turns a group of change files into segments, schema changes and rejects.
+//! Turns a group of change files, or of messages, into segments, schema changes and rejects.
 
 use std::collections::HashMap;
 use std::fmt::Write;
@@ -11,7 +11,9 @@ use snapflight_core::generation::Span;
 use snapflight_core::{Instant, Result, TableName};
 
 use super::connect::Schema;
-use super::envelope::{Record, Source, Str, Wrapping, key_columns};
+use super::envelope::{self, Record, Source, Str, Wrapping, key_columns};
+use super::flattened;
+use super::live::{Delivery, Message};
 use super::records::{Corrupt, Found, read_records};
 use super::schema_change;
 use super::segments::{Hints, SegmentBuilder};
@@ -30,8 +32,16 @@ pub struct Input {
     pub content: Result<Bytes, String>,
 }
 
-/// Returns the group's share of a commit, and the file of each of its segments.
-pub fn collect(mut inputs: Vec<Input>) -> Result<(Commit, Vec<Bytes>)> {
+pub struct Collected {
+    /// The group's share of a commit.
+    pub commit: Commit,
+    /// The file of each of its segments.
+    pub files: Vec<Bytes>,
+    /// The messages that its rejects refer to, by path.
+    pub rejected: Vec<(String, Delivery)>,
+}
+
+pub fn collect(mut inputs: Vec<Input>) -> Result<Collected> {
     // Corruption shows only at a gzip file's end, so the group is read again without that file.
     'again: loop {
         let mut collector = Collector::default();
@@ -41,13 +51,35 @@ pub fn collect(mut inputs: Vec<Input>) -> Result<(Commit, Vec<Bytes>)> {
                 continue 'again;
             }
         }
-        collector.close_segments();
-        let (segments, files): (Vec<_>, _) = collector.closed.into_iter().collect::<Result<_>>()?;
-        let ddl_spans = Span::merge(collector.commit.ddl_spans);
-        return Ok((
-            Commit { segments: segments.into_iter().map(Arc::new).collect(), ddl_spans, ..collector.commit },
-            files,
-        ));
+        return collector.finish(Vec::new());
+    }
+}
+
+/// `safe_until` is the last instant that a message of no known time cannot affect.
+pub fn collect_messages(deliveries: &[Delivery], safe_until: Instant) -> Result<Collected> {
+    let mut damaged: HashMap<(usize, usize), String> = HashMap::new();
+    'again: loop {
+        let (mut collector, mut rejected) = (Collector::default(), Vec::new());
+        for (index, Delivery { origin, messages }) in deliveries.iter().enumerate() {
+            collector.file = FileState { last_time: Some(safe_until), ..FileState::new(origin) };
+            let mut kept = Vec::new();
+            for (place, message) in messages.iter().enumerate() {
+                match collector.read_message(message, message.problem.as_ref().or(damaged.get(&(index, place)))) {
+                    Ok(true) => {}
+                    Ok(false) => kept.push(message.clone()),
+                    Err(Corrupt(reason)) => {
+                        damaged.insert((index, place), reason);
+                        continue 'again;
+                    }
+                }
+            }
+            let Some(first) = kept.first() else { continue };
+            let path = format!("rejected/{origin}+{}+{}.json", first.offset, uuid::Uuid::new_v4().simple());
+            let stored = |reject: Reject| Arc::new(Reject { file: path.clone(), stored: true, ..reject });
+            collector.commit.rejects.extend(collector.file.rejects.drain(..).map(stored));
+            rejected.push((path, Delivery { origin: origin.clone(), messages: kept }));
+        }
+        return collector.finish(rejected);
     }
 }
 
@@ -80,6 +112,16 @@ struct FileState {
     /// The table and the time of the record being read, as far as they have been made out.
     current: (Option<TableName>, Option<Instant>),
     rejects: Vec<Reject>,
+    events: u64,
+    /// The table of the topic that the path names.
+    topic: Option<TableName>,
+}
+
+impl FileState {
+    fn new(path: &str) -> Self {
+        let topic = path.rsplit('/').next().and_then(|name| flattened::table_of(name.split_once('+')?.0));
+        Self { path: path.to_owned(), topic, ..Self::default() }
+    }
 }
 
 fn text<'a>(value: &'a Option<Str<'_>>) -> Option<&'a str> {
@@ -88,9 +130,9 @@ fn text<'a>(value: &'a Option<Str<'_>>) -> Option<&'a str> {
 
 impl Collector {
     fn read(&mut self, input: &Input) -> Result<(), Corrupt> {
-        self.file = FileState { path: input.path.clone(), ..FileState::default() };
+        self.file = FileState::new(&input.path);
         let read = match &input.content {
-            Ok(bytes) => read_records(bytes, input.read, |found, line| self.take(found, line))?,
+            Ok(bytes) => read_records(bytes, input.read, |found, line| self.take(found, Wrapping::default(), line))?,
             Err(reason) => {
                 // What was read before this file is then known to precede the loss.
                 self.close_segments();
@@ -98,14 +140,20 @@ impl Collector {
                 input.read
             }
         };
-        let FileState { tables, has_ddl, rejects, .. } = std::mem::take(&mut self.file);
+        let FileState { tables, has_ddl, rejects, events, .. } = std::mem::take(&mut self.file);
         for mut reject in rejects {
             if let (None, [only], false) = (&reject.table, &tables[..], has_ddl) {
                 reject.table = Some(only.clone());
             }
             self.commit.rejects.push(Arc::new(reject));
         }
-        self.commit.files.push(FileRecord { path: input.path.clone(), version: input.version.clone(), read });
+        self.commit.files.push(FileRecord {
+            path: input.path.clone(),
+            version: input.version.clone(),
+            read,
+            events,
+            ..FileRecord::default()
+        });
         Ok(())
     }
 
@@ -113,13 +161,40 @@ impl Collector {
         self.closed.extend(self.open.drain(..).map(SegmentBuilder::finish));
     }
 
-    fn take(&mut self, found: Found<'_>, line: u32) -> bool {
+    fn finish(mut self, rejected: Vec<(String, Delivery)>) -> Result<Collected> {
+        self.close_segments();
+        let (segments, files): (Vec<_>, _) = self.closed.into_iter().collect::<Result<_>>()?;
+        let (segments, ddl_spans) = (segments.into_iter().map(Arc::new).collect(), Span::merge(self.commit.ddl_spans));
+        Ok(Collected { commit: Commit { segments, ddl_spans, ..self.commit }, files, rejected })
+    }
+
+    /// Says whether all of it was taken.
+    fn read_message(&mut self, message: &Message, problem: Option<&String>) -> Result<bool, Corrupt> {
+        let (key, schema) = (message.key.as_deref(), message.schema.as_deref());
+        let (wrapping, mut whole) =
+            (Wrapping { key, schema, offset: Some(message.offset), topic: None }, problem.is_none());
+        match problem {
+            Some(problem) => self.reject(1, problem.clone(), &message.value),
+            None => drop(read_records(&message.value, Prefix::default(), |found, line| {
+                whole &= self.take(found, wrapping, line);
+                whole
+            })?),
+        }
+        Ok(whole)
+    }
+
+    fn take(&mut self, found: Found<'_>, wrapping: Wrapping<'_>, line: u32) -> bool {
         let (outcome, text) = match found {
             Found::Unreadable { reason, text } => (Err(reason), text),
-            Found::Record(record, text) => (
-                record.unwrap(Wrapping::default(), 0, &mut |record, wrapping| self.envelope(record, wrapping, line)),
-                text,
-            ),
+            Found::Json { record, text, schema } => {
+                let topic = self.file.topic.take();
+                let wrapping = Wrapping { schema: schema.or(wrapping.schema), topic: topic.as_ref(), ..wrapping };
+                let outcome = envelope::open(record, text, wrapping, 0, &mut |record, wrapping| {
+                    self.envelope(record, wrapping, line)
+                });
+                self.file.topic = topic;
+                (outcome, text)
+            }
         };
         outcome.map_err(|reason| self.reject(line, reason, text)).is_ok()
     }
@@ -130,7 +205,15 @@ impl Collector {
         let covered = |known: &Reject| known.table == table && known.safe_until <= safe_until;
         if self.file.rejects.len() < LISTED_REJECTS || !self.file.rejects.iter().any(covered) {
             let text = String::from_utf8_lossy(&text[..text.len().min(KEPT_TEXT_BYTES)]).into_owned();
-            self.file.rejects.push(Reject { file: self.file.path.clone(), line, reason, text, table, safe_until });
+            self.file.rejects.push(Reject {
+                file: self.file.path.clone(),
+                stored: false,
+                line,
+                reason,
+                text,
+                table,
+                safe_until,
+            });
         }
     }
 
@@ -160,6 +243,7 @@ impl Collector {
             Some(ddl) => self.schema_change(record, source, &ddl.0),
             None => self.row(record, source, &described.hints, wrapping, line),
         };
+        self.file.events += u64::from(outcome.is_ok());
         if outcome.is_err() {
             let table =
                 text(&source.db).zip(text(&source.table)).map(|(database, table)| TableName::new(database, table));

@@ -32,7 +32,9 @@ impl Schema {
     /// The hints for the fields of an envelope's row images.
     pub fn hints(&self) -> Vec<(String, Hint)> {
         let image = self.fields.iter().flatten().find(|field| matches!(field.field.as_str(), "before" | "after"));
-        let fields = image.and_then(|image| image.fields.as_deref()).unwrap_or_default();
+        let is_flattened = self.fields.iter().flatten().any(|field| super::flattened::is_mark(&field.field));
+        let fields =
+            if is_flattened { Some(self) } else { image }.and_then(|image| image.fields.as_deref()).unwrap_or_default();
         fields.iter().filter_map(|field| Some((field.field.clone(), field.hint()?))).collect()
     }
 

@@ -8,7 +8,9 @@ use snapflight_core::error::quoted;
 use snapflight_core::instant::SECOND;
 use snapflight_core::order::Op;
 use snapflight_core::position::Coordinate;
-use snapflight_core::{Instant, json};
+use snapflight_core::{Instant, TableName, json};
+
+use super::flattened;
 
 /// Text that borrows from the input unless it has escapes.
 #[derive(Deserialize)]
@@ -23,29 +25,48 @@ fn present<'de: 'a, 'a, D: Deserializer<'de>>(input: D) -> Result<Option<&'a Raw
 #[derive(Default, Deserialize)]
 #[serde(default, expecting = "a change event")]
 pub struct Record<'a> {
-    #[serde(borrow)]
+    #[serde(borrow, alias = "BEFORE")]
     pub before: Option<&'a RawValue>,
+    #[serde(alias = "AFTER")]
     pub after: Option<&'a RawValue>,
+    #[serde(alias = "SOURCE")]
     pub source: Option<Source<'a>>,
+    #[serde(alias = "OP")]
     pub op: Option<Str<'a>>,
+    #[serde(alias = "TS_MS")]
     pub ts_ms: Option<i64>,
+    #[serde(alias = "TRANSACTION")]
     pub transaction: Option<Transaction<'a>>,
 
+    #[serde(alias = "DDL")]
     pub ddl: Option<Str<'a>>,
-    #[serde(rename = "databaseName")]
+    #[serde(rename = "databaseName", alias = "DATABASENAME")]
     pub database_name: Option<Str<'a>>,
-    #[serde(rename = "tableChanges")]
+    #[serde(rename = "tableChanges", alias = "TABLECHANGES")]
     pub table_changes: Option<&'a RawValue>,
     /// Of a transaction marker.
+    #[serde(alias = "STATUS")]
     status: Option<&'a RawValue>,
 
+    #[serde(alias = "SCHEMA")]
     schema: Option<&'a RawValue>,
-    #[serde(deserialize_with = "present", alias = "value", alias = "RECORD_CONTENT", alias = "record_content")]
+    #[serde(
+        deserialize_with = "present",
+        alias = "value",
+        alias = "PAYLOAD",
+        alias = "RECORD_CONTENT",
+        alias = "record_content"
+    )]
     payload: Option<&'a RawValue>,
     #[serde(alias = "RECORD_METADATA")]
     record_metadata: Option<&'a RawValue>,
     key: Option<&'a RawValue>,
     offset: Option<&'a RawValue>,
+    /// Either of these marks a flattened event.
+    #[serde(rename = "__op", alias = "__OP")]
+    flat_op: Option<&'a RawValue>,
+    #[serde(rename = "__deleted", alias = "__DELETED")]
+    flat_deleted: Option<&'a RawValue>,
 }
 
 #[derive(Default, Deserialize)]
@@ -77,6 +98,8 @@ pub struct Wrapping<'a> {
     pub schema: Option<&'a str>,
     pub key: Option<&'a str>,
     pub offset: Option<u64>,
+    /// The table that the topic is named after.
+    pub topic: Option<&'a TableName>,
 }
 
 pub type Visit<'v> = dyn FnMut(&Record<'_>, Wrapping<'_>) -> Result<(), String> + 'v;
@@ -90,9 +113,32 @@ fn parse(text: &str) -> Result<Option<Record<'_>>, String> {
     serde_json::from_str(text).map_err(|error| format!("its payload is not a change event in JSON ({error})"))
 }
 
+/// Calls `visit` with the envelope that a JSON value is, wraps or was flattened from, unless it is a tombstone.
+/// `record` is what came of parsing `text`. A flattened row may have columns that no envelope could.
+pub fn open(
+    record: Result<&Record<'_>, &str>,
+    text: &[u8],
+    outer: Wrapping<'_>,
+    depth: usize,
+    visit: &mut Visit<'_>,
+) -> Result<(), String> {
+    match record {
+        Ok(record) if record.flat_op.or(record.flat_deleted).is_none() => record.unwrap(outer, depth, visit),
+        _ => {
+            let schema = outer.schema.filter(|schema| schema.starts_with('{')).into_iter().flat_map(json::members);
+            let schema = schema
+                .filter(|(name, _)| *name == "\"name\"")
+                .find_map(|(_, name)| flattened::table_of(&json::unquote(name)?));
+            let envelope = flattened::envelope(&String::from_utf8_lossy(text), outer.topic.cloned().or(schema));
+            let envelope =
+                envelope.unwrap_or_else(|| Err(record.err().unwrap_or("it is no JSON object").to_owned()))?;
+            parse(&envelope)?.map_or(Ok(()), |record| visit(&record, outer))
+        }
+    }
+}
+
 impl Record<'_> {
-    /// Calls `visit` with the envelope within, unless this is a tombstone.
-    pub fn unwrap(&self, outer: Wrapping<'_>, depth: usize, visit: &mut Visit<'_>) -> Result<(), String> {
+    fn unwrap(&self, outer: Wrapping<'_>, depth: usize, visit: &mut Visit<'_>) -> Result<(), String> {
         let Some(payload) = self.payload.filter(|_| self.op.is_none() && depth < 3) else { return visit(self, outer) };
         let metadata = self.record_metadata.map(|metadata| inner_json(metadata.get()));
         let metadata = metadata.as_deref().map(parse).transpose()?.flatten();
@@ -101,10 +147,13 @@ impl Record<'_> {
             schema: self.schema.map(RawValue::get).or(outer.schema),
             key: about.key.map(RawValue::get).or(outer.key),
             offset: about.offset.and_then(|offset| offset.get().trim_matches('"').parse().ok()).or(outer.offset),
+            topic: outer.topic,
         };
         match inner_json(payload.get()) {
             text if text.is_empty() => Ok(()),
-            text => parse(&text)?.map_or(Ok(()), |inner| inner.unwrap(wrapping, depth + 1, visit)),
+            text => parse(&text).transpose().map_or(Ok(()), |inner| {
+                open(inner.as_ref().map_err(String::as_str), text.as_bytes(), wrapping, depth + 1, visit)
+            }),
         }
     }
 
@@ -112,7 +161,8 @@ impl Record<'_> {
     pub fn is_marker(&self) -> bool {
         match &self.op {
             Some(op) => op.0 == "m",
-            None => self.before.or(self.after).is_none() && (self.status.is_some() || self.ts_ms.is_some()),
+            None if self.before.or(self.after).is_some() => false,
+            None => self.status.map_or(self.ts_ms.is_some(), |status| matches!(status.get(), "\"BEGIN\"" | "\"END\"")),
         }
     }
 

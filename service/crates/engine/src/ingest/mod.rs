@@ -1,8 +1,13 @@
-//! Reads Debezium's change files into the log.
+//! Reads Debezium's change events into the log: here from files, and in [`live`] as they are handed over.
 
+mod arrow_json;
+pub mod avro;
 mod collector;
 mod connect;
+mod containers;
 mod envelope;
+mod flattened;
+pub mod live;
 mod records;
 mod schema_change;
 mod segments;
@@ -14,7 +19,7 @@ use object_store::ObjectMeta;
 use snapflight_core::name::natural_key;
 use snapflight_core::{ErrorKind, Result};
 
-use self::collector::{Input, collect};
+use self::collector::{Collected, Input, collect};
 use crate::Progress;
 use crate::context::{Context, Task};
 use crate::log::Log;
@@ -26,11 +31,17 @@ const GROUP_BYTES: u64 = 1 << 20;
 const GROUP_FILES: usize = 256;
 const GROUPS_PER_COMMIT: usize = 64;
 
-/// Reads the files that the log does not hold yet. Returns what kept any of them from being fetched.
-pub async fn sync(context: &Context, changes: &Folder, log: &mut Log, progress: &Progress) -> Result<Vec<String>> {
-    let mut listed = changes.list("").await?;
+/// Reads the files that the log does not hold yet, and those in `again`. Returns what kept any of them from being fetched.
+pub async fn sync(
+    context: &Context,
+    (changes, mut listed): (&Folder, Vec<ObjectMeta>),
+    log: &mut Log,
+    progress: &Progress,
+    again: &[String],
+) -> Result<Vec<String>> {
     let is_read = |file: &ObjectMeta| {
-        log.files.get(changes.relative(&file.location)).is_some_and(|known| known.version == file_version(file))
+        let known = log.files.get(changes.relative(&file.location));
+        known.is_some_and(|known| known.version == file_version(file) && !again.contains(&known.path))
     };
     listed.retain(|file| holds_events(changes.relative(&file.location)) && !is_read(file));
     listed.sort_by_cached_key(|file| natural_key(file.location.as_ref()));
@@ -47,26 +58,21 @@ pub async fn sync(context: &Context, changes: &Folder, log: &mut Log, progress: 
             _ => groups.push(vec![(file, read)]),
         }
     }
-    let reader = Arc::new(Reader { context: context.clone(), changes: changes.clone(), log: log.folder.clone() });
+    let reader = Arc::new(Reader { context: context.clone(), changes: changes.clone(), log: log.folder().clone() });
     let progress = progress.clone();
     let start = move |group| Task::spawn(Arc::clone(&reader).read(group, progress.clone()));
     let read = stream::iter(groups).map(start).buffered(2 * context.resources.cores + 2);
     let mut batches = std::pin::pin!(read.chunks(GROUPS_PER_COMMIT));
     while let Some(batch) = batches.next().await {
-        let mut commit = Commit::default();
-        for part in batch {
-            let part = part?;
-            commit.files.extend(part.files);
-            commit.segments.extend(part.segments);
-            commit.ddl.extend(part.ddl);
-            commit.ddl_spans.extend(part.ddl_spans);
-            commit.rejects.extend(part.rejects);
-        }
+        let commit = Commit::of(batch.into_iter().collect::<Result<_>>()?);
         for reject in &commit.rejects {
             tracing::warn!("{}/{}, line {}: {}", changes.url(), reject.file, reject.line, reject.reason);
         }
         if !commit.files.is_empty() && !log.commit(commit).await? {
-            return Ok(vec![format!("another server writes to {}; run one writer for each --state", log.folder.url())]);
+            return Ok(vec![format!(
+                "another server writes to {}; run one writer for each --state",
+                log.folder().url()
+            )]);
         }
     }
     Ok(Vec::new())
@@ -82,6 +88,14 @@ fn holds_events(path: &str) -> bool {
     !(hidden || sidecar || other || name.starts_with("README"))
 }
 
+/// Writes the segments, and returns their share of a commit.
+async fn store(log: &Folder, Collected { commit, files, .. }: Collected) -> Result<Commit> {
+    let paths: Vec<String> = commit.segments.iter().map(|segment| segment.path()).collect();
+    let write = async |(path, bytes): (String, bytes::Bytes)| log.write(&path, bytes).await;
+    stream::iter(paths.into_iter().zip(files)).map(write).buffer_unordered(16).boxed().try_collect::<()>().await?;
+    Ok(commit)
+}
+
 struct Reader {
     context: Context,
     changes: Folder,
@@ -92,13 +106,12 @@ impl Reader {
     /// Writes the group's segments, and returns its share of a commit.
     async fn read(self: Arc<Self>, group: Vec<(ObjectMeta, Prefix)>, progress: Progress) -> Result<Commit> {
         let bytes: u64 = group.iter().map(|(file, _)| file.size).sum();
-        let _memory = self.context.resources.loads.reserve(3 * bytes + segments::MOST_IMAGE_BYTES as u64).await;
+        let _memory =
+            self.context.resources.loads.reserve(3 * bytes + crate::log::segment::MOST_IMAGE_BYTES as u64).await;
         let fetched = stream::iter(group).map(|(file, read)| self.fetch(file, read)).buffered(16).boxed();
         let inputs: Vec<Option<Input>> = fetched.try_collect().await?;
-        let (commit, files) = self.context.compute(move || collect(inputs.into_iter().flatten().collect())).await?;
-        let paths: Vec<String> = commit.segments.iter().map(|segment| segment.path()).collect();
-        let write = async |(path, bytes): (String, bytes::Bytes)| self.log.write(&path, bytes).await;
-        stream::iter(paths.into_iter().zip(files)).map(write).buffer_unordered(16).boxed().try_collect::<()>().await?;
+        let collected = self.context.compute(move || collect(inputs.into_iter().flatten().collect())).await?;
+        let commit = store(&self.log, collected).await?;
         progress.advance(bytes);
         Ok(commit)
     }

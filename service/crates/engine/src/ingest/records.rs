@@ -2,9 +2,11 @@
 
 use std::io::{ErrorKind, Read};
 
+use bytes::Bytes;
 use flate2::bufread::MultiGzDecoder;
 use memchr::{memchr, memchr_iter, memmem};
 
+use super::containers;
 use super::envelope::Record;
 use crate::log::format::Prefix;
 
@@ -12,8 +14,16 @@ const READ_BYTES: usize = 256 << 10;
 const LONGEST_RECORD: usize = 256 << 20;
 
 pub enum Found<'a> {
-    Record(&'a Record<'a>, &'a [u8]),
-    Unreadable { reason: String, text: &'a [u8] },
+    /// Valid JSON, which may still be no record. `schema` is that of a container.
+    Json {
+        record: Result<&'a Record<'a>, &'a str>,
+        text: &'a [u8],
+        schema: Option<&'a str>,
+    },
+    Unreadable {
+        reason: String,
+        text: &'a [u8],
+    },
 }
 
 /// Nothing that was read from the file can be trusted.
@@ -22,6 +32,9 @@ pub struct Corrupt(pub String);
 struct Text<'a> {
     source: Box<dyn Read + 'a>,
     buffer: Vec<u8>,
+    /// How much to read at a time.
+    step: usize,
+    schema: Option<String>,
     /// `buffer[start..end]` is yet to be parsed.
     start: usize,
     end: usize,
@@ -35,11 +48,17 @@ struct Text<'a> {
 }
 
 impl<'a> Text<'a> {
-    fn open(file: &'a [u8]) -> Self {
-        let gzipped = file.starts_with(&[0x1f, 0x8b]);
-        let source: Box<dyn Read> = if gzipped { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
+    fn open(file: &'a Bytes) -> Result<Self, Corrupt> {
+        let (source, step, schema): (Box<dyn Read>, _, _) = match containers::open(file).transpose().map_err(Corrupt)? {
+            Some(container) => {
+                let schema = container.schema.clone();
+                (Box::new(container), READ_BYTES, schema)
+            }
+            None if file.starts_with(&[0x1f, 0x8b]) => (Box::new(MultiGzDecoder::new(&file[..])), READ_BYTES, None),
+            None => (Box::new(&file[..]), READ_BYTES.min(file.len() + 1), None),
+        };
         let (buffer, start, end, ended, cut_short, checksum, checked, consumed, lines) = Default::default();
-        Self { source, buffer, start, end, ended, cut_short, checksum, checked, consumed, lines }
+        Ok(Self { source, buffer, step, schema, start, end, ended, cut_short, checksum, checked, consumed, lines })
     }
 
     fn rest(&self) -> &[u8] {
@@ -52,7 +71,7 @@ impl<'a> Text<'a> {
         self.buffer.copy_within(self.start..self.end, 0);
         (self.end, self.start, self.checked) = (self.end - self.start, 0, 0);
         let before = self.end;
-        let wanted = before + READ_BYTES.max(before);
+        let wanted = before + self.step.max(before);
         if self.buffer.len() < wanted {
             self.buffer.resize(wanted, 0);
         }
@@ -61,6 +80,9 @@ impl<'a> Text<'a> {
                 Ok(0) => self.ended = true,
                 Ok(bytes) => self.end += bytes,
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => (self.ended, self.cut_short) = (true, true),
+                Err(error) if error.kind() == ErrorKind::Other => {
+                    return Err(Corrupt(format!("its data is damaged ({error})")));
+                }
                 Err(error) => return Err(Corrupt(format!("the gzip data is damaged ({error})"))),
             }
         }
@@ -119,32 +141,32 @@ impl<'a> Text<'a> {
 /// Calls `visit` with each record after `read` and its line. `visit` says whether it took the record.
 /// Returns how much of the file has now been taken without a gap.
 pub fn read_records(
-    file: &[u8],
+    file: &Bytes,
     read: Prefix,
     mut visit: impl FnMut(Found<'_>, u32) -> bool,
 ) -> Result<Prefix, Corrupt> {
-    let mut text = Text::open(file);
+    let mut text = Text::open(file)?;
     text.skip_to(read.bytes)?;
     if text.prefix() != read {
-        text = Text::open(file);
+        text = Text::open(file)?;
     }
     let mut first_gap = None;
     while text.skip_padding()? {
         if let Some(format) = foreign_format(text.rest()).filter(|_| text.consumed == 0) {
-            return Err(Corrupt(format!("it is {format}, and snapflight reads JSON in UTF-8")));
+            return Err(Corrupt(format!("it is {format}, which snapflight does not read")));
         }
         let (rest, line) = (text.rest(), text.lines.saturating_add(1));
-        let mut records = serde_json::Deserializer::from_slice(rest).into_iter::<Option<Record<'_>>>();
-        let reason = match records.next() {
-            Some(Ok(record)) => {
-                let length = records.byte_offset();
-                if !record.is_none_or(|record| visit(Found::Record(&record, &rest[..length]), line)) {
+        let reason = match first_value(rest) {
+            Ok((record, length)) => {
+                let (taken, schema) = (&rest[..length], text.schema.as_deref());
+                let record = record.as_ref().map(Option::as_ref).map_err(String::as_str).transpose();
+                if !record.is_none_or(|record| visit(Found::Json { record, text: taken, schema }, line)) {
                     first_gap = first_gap.or(Some(text.prefix()));
                 }
                 text.consume(length);
                 continue;
             }
-            Some(Err(error)) if !error.is_eof() => format!("it is not a change event in JSON ({error} of the record)"),
+            Err(error) if !error.is_eof() => no_event(&error),
             _ if rest.len() > LONGEST_RECORD => format!("it is longer than {} MiB", LONGEST_RECORD >> 20),
             _ if !text.ended => {
                 text.fill()?;
@@ -165,10 +187,31 @@ pub fn read_records(
     Ok(first_gap.unwrap_or_else(|| text.prefix()))
 }
 
+fn no_event(error: &serde_json::Error) -> String {
+    format!("it is not a change event in JSON ({error} of the record)")
+}
+
+type Parsed<'a> = Result<Option<Record<'a>>, String>;
+
+/// The JSON value that `text` starts with, as a record if it is one, and its length.
+fn first_value(text: &[u8]) -> serde_json::Result<(Parsed<'_>, usize)> {
+    let mut records = serde_json::Deserializer::from_slice(text).into_iter::<Option<Record<'_>>>();
+    match records.next().unwrap_or(Ok(None)) {
+        Ok(record) => Ok((Ok(record), records.byte_offset())),
+        Err(error) if error.is_data() && text.starts_with(b"{") => {
+            let mut values = serde_json::Deserializer::from_slice(text).into_iter::<serde::de::IgnoredAny>();
+            values.next().transpose()?;
+            Ok((Err(no_event(&error)), values.byte_offset()))
+        }
+        Err(error) => Err(error),
+    }
+}
+
 fn foreign_format(start: &[u8]) -> Option<&'static str> {
     Some(match start {
-        [b'P', b'A', b'R', b'1', ..] => "Parquet",
-        [b'O', b'b', b'j', 1, ..] => "Avro",
+        [b'P', b'A', b'R', b'1', ..] => "gzipped Parquet",
+        [b'O', b'b', b'j', 1, ..] => "gzipped Avro",
+        [0, 0, ..] => "Avro in a registry's frame with no registry",
         [0x28, 0xb5, 0x2f, 0xfd, ..] => "compressed with zstd",
         [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => "UTF-16",
         _ => return None,
@@ -182,8 +225,8 @@ mod tests {
     /// The lines of the records, negative for the unreadable ones.
     fn lines(file: &str, read: Prefix) -> (Vec<i64>, Prefix) {
         let mut lines = Vec::new();
-        let prefix = read_records(file.as_bytes(), read, |found, line| {
-            lines.push(i64::from(line) * if matches!(found, Found::Record(..)) { 1 } else { -1 });
+        let prefix = read_records(&file.to_owned().into(), read, |found, line| {
+            lines.push(i64::from(line) * if matches!(found, Found::Json { .. }) { 1 } else { -1 });
             true
         });
         (lines, prefix.ok().unwrap())

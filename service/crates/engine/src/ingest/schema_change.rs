@@ -56,7 +56,7 @@ pub fn actions(
             ("DROP", _) if !snapshot => Action::Drop,
             ("DROP", _) | (_, None) => continue,
             (_, Some(definition)) if snapshot => Action::Found(definition),
-            (_, definition) if statement.replaces(&table) => Action::Replace(definition),
+            (_, definition) if let Some(action) = statement.replacement(&table, &definition) => action,
             ("CREATE", Some(definition)) => Action::Create(definition),
             (_, Some(definition)) => Action::Alter(definition),
         };
@@ -108,8 +108,11 @@ impl Statement {
     }
 
     fn rename(&mut self, old: TableName, new: TableName) {
+        // One statement can pass a table through several names.
+        let passed_on = self.effects.iter().find(|(table, _)| *table == old).map(|(_, action)| action.clone());
+        let action = passed_on.unwrap_or_else(|| Action::RenamedFrom(old.clone(), None));
         self.effects.retain(|(table, _)| *table != old && *table != new);
-        self.effects.extend([(old, Action::Drop), (new, Action::Replace(None))]);
+        self.effects.extend([(old, Action::Drop), (new, action)]);
     }
 
     fn alter(&mut self, table: &TableName, mut clause: Words, database: &str) {
@@ -152,8 +155,12 @@ impl Statement {
         }
     }
 
-    fn replaces(&self, name: &TableName) -> bool {
-        self.effects.iter().any(|(table, action)| table == name && matches!(action, Action::Replace(_)))
+    fn replacement(&self, name: &TableName, definition: &Option<Definition>) -> Option<Action> {
+        self.effects.iter().filter(|(table, _)| table == name).find_map(|(_, action)| match action {
+            Action::Replace(_) => Some(Action::Replace(definition.clone())),
+            Action::RenamedFrom(old, _) => Some(Action::RenamedFrom(old.clone(), definition.clone())),
+            _ => None,
+        })
     }
 
     fn definition(&self, shape: TableShape) -> Definition {
@@ -304,9 +311,9 @@ mod tests {
         assert_eq!(
             effects("RENAME TABLE t TO _t_old, _t_new TO t"),
             [
-                (table("_t_old"), Action::Replace(None)),
+                (table("_t_old"), Action::RenamedFrom(table("t"), None)),
                 (table("_t_new"), Action::Drop),
-                (table("t"), Action::Replace(None))
+                (table("t"), Action::RenamedFrom(table("_t_new"), None))
             ]
         );
     }

@@ -9,12 +9,8 @@ use snapflight_core::order::Op;
 use snapflight_core::wire::{Hint, Seen};
 use snapflight_core::{Instant, Result, TableName, json};
 
-use crate::log::format::{Field, Segment, split_number};
-use crate::log::segment::{Event, SegmentWriter};
-
-const MOST_ROWS: usize = 32_768;
-pub const MOST_IMAGE_BYTES: usize = 16 << 20;
-const MOST_TRANSACTION_PREFIXES: usize = 16;
+use crate::log::format::{Field, MOST_TRANSACTION_PREFIXES, Segment, split_number};
+use crate::log::segment::{Event, MOST_IMAGE_BYTES, MOST_ROWS, SegmentWriter};
 
 pub type Hints = Arc<[(String, Hint)]>;
 

@@ -1,6 +1,7 @@
 //! What a commit holds, as stored. `docs/state.md` describes the layout. Changing a type here, or one that it holds,
 //! changes the format: raise [`FORMAT`], keep reading the old one, and add a fixture.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
@@ -58,14 +59,71 @@ pub struct Commit {
     pub exports: Vec<Arc<Export>>,
     /// Folders of exports that are gone, or that `exports` records anew.
     pub removed_exports: Vec<String>,
+    /// Up to when the commit shows the source's changes to have arrived.
+    pub watermark: Option<Instant>,
+    /// The segments whose events are now in `segments`.
+    pub replaced: Vec<String>,
+    /// Files whose earlier rejects no longer count.
+    pub cleared: Vec<String>,
+    /// The next offset to read of each Kafka partition.
+    pub offsets: BTreeMap<String, u64>,
+    pub gaps: Vec<Gap>,
+    /// Each replaces an earlier one for its table and export.
+    pub verdicts: Vec<Verdict>,
+}
+
+impl Commit {
+    /// Joins the shares that were collected side by side.
+    pub fn of(shares: Vec<Self>) -> Self {
+        let mut commit = Self::default();
+        for share in shares {
+            commit.files.extend(share.files);
+            commit.segments.extend(share.segments);
+            commit.ddl.extend(share.ddl);
+            commit.ddl_spans.extend(share.ddl_spans);
+            commit.rejects.extend(share.rejects);
+        }
+        Self { watermark: commit.newest(), ..commit }
+    }
+
+    /// The latest source time of its streamed events and finished snapshots.
+    pub fn newest(&self) -> Option<Instant> {
+        let spans = self.segments.iter().flat_map(|segment| &segment.spans).chain(&self.ddl_spans);
+        let snapshots = self.segments.iter().filter_map(|segment| segment.snapshot_ended);
+        spans.filter(|span| span.streamed).map(|span| span.latest).chain(snapshots).max()
+    }
+}
+
+/// Messages of a Kafka partition that were gone before they were read.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Gap {
+    /// `<topic>+<partition>`.
+    pub origin: String,
+    /// The first instant that they may have been of. `None` if the partition had never been read.
+    pub from: Option<Instant>,
+    pub to: Instant,
+}
+
+/// What comparing an export with the one before it, and the changes between, has shown.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Verdict {
+    pub table: TableName,
+    /// The later export's folder.
+    pub export: String,
+    /// How many events the comparison had. With more, it is made again.
+    pub events: u64,
+    pub differences: u64,
 }
 
 /// A change file that has been read.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct FileRecord {
     pub path: String,
     pub version: String,
     pub read: Prefix,
+    /// How many events its last reading took, and when by the server's clock.
+    pub events: u64,
+    pub committed: Instant,
 }
 
 /// The start of a file's text, all of whose events are in the log. If the file grows, reading resumes after it.
@@ -123,6 +181,8 @@ impl Segment {
     }
 }
 
+pub const MOST_TRANSACTION_PREFIXES: usize = 16;
+
 /// A transaction id as its prefix and its trailing number.
 pub fn split_number(id: &str) -> Option<(&str, u64)> {
     let prefix = id.trim_end_matches(|c: char| c.is_ascii_digit());
@@ -144,6 +204,8 @@ pub struct Field {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Reject {
     pub file: String,
+    /// Whether `file` is a copy of the input under the log's own folder, and not a change file.
+    pub stored: bool,
     pub line: u32,
     pub reason: String,
     /// The start of the text.

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, StringBuilder, UInt8Array, UInt32Array, UInt64Array,
+    Array, ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, StringBuilder, UInt8Array, UInt32Array, UInt64Array,
 };
 use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::{ArrowPrimitiveType, Int64Type, UInt8Type, UInt32Type, UInt64Type};
@@ -22,6 +22,9 @@ use snapflight_core::{Error, Instant, Result};
 use super::format::{Segment, damaged_state};
 use crate::context::Context;
 use crate::storage::Folder;
+
+pub const MOST_ROWS: usize = 32_768;
+pub const MOST_IMAGE_BYTES: usize = 16 << 20;
 
 /// One event as it is stored.
 #[derive(Clone, Copy)]
@@ -148,6 +151,17 @@ pub struct Events {
     pub transaction: StringArray,
     pub before: StringArray,
     pub after: StringArray,
+}
+
+impl Events {
+    pub fn event(&self, row: usize) -> Event<'_> {
+        let (heads, [transaction, before, after]) = (
+            &self.heads,
+            [&self.transaction, &self.before, &self.after].map(|texts| texts.is_valid(row).then(|| texts.value(row))),
+        );
+        let (op, coordinate, time) = (heads.op[row], heads.coordinate(row), Instant(heads.time[row]));
+        Event { op, coordinate, time, offset: heads.offset[row], line: heads.line[row], transaction, before, after }
+    }
 }
 
 /// Fetches a segment, and hands its events to `work` off the I/O threads.

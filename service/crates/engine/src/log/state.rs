@@ -1,6 +1,6 @@
 //! What the commits up to some sequence number add up to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use snapflight_core::ddl::Ddl;
@@ -8,7 +8,7 @@ use snapflight_core::generation::Span;
 use snapflight_core::position::Sequence;
 use snapflight_core::{Instant, TableName};
 
-use super::format::{Commit, Export, Layout, Reject, Segment};
+use super::format::{Commit, Export, Gap, Layout, Reject, Segment, Verdict};
 
 #[derive(Clone, Debug)]
 pub struct ExportedTable {
@@ -24,6 +24,8 @@ pub struct TableLog {
     pub ddl: Vec<Arc<Ddl>>,
     pub exports: Vec<ExportedTable>,
     pub unfinished: Vec<Arc<Export>>,
+    /// By export folder.
+    pub verdicts: BTreeMap<String, Verdict>,
 }
 
 impl TableLog {
@@ -43,12 +45,16 @@ pub struct State {
     pub spans: Vec<Span>,
     /// The latest source time up to which events have arrived.
     pub watermark: Option<Instant>,
+    /// The latest source time of any event. Kafka's partitions can have brought it ahead of the watermark.
+    pub newest: Option<Instant>,
     pub has_fractions: bool,
+    pub offsets: BTreeMap<String, u64>,
+    pub gaps: Vec<Gap>,
 }
 
 impl State {
     /// Applies the commits that follow this state. `None` if one refers to a layout that there is not.
-    pub fn after(&self, commits: &[Arc<Commit>]) -> Option<Self> {
+    pub fn after(&self, commits: &[Commit]) -> Option<Self> {
         let mut state = self.clone();
         for commit in commits {
             state.sequence = state.sequence.next();
@@ -56,9 +62,25 @@ impl State {
             state.add_exports(commit)?;
         }
         state.spans = Span::merge(state.spans);
-        let streamed = state.spans.iter().filter(|span| span.streamed).map(|span| span.latest).max();
-        state.watermark = state.watermark.max(streamed);
         Some(state)
+    }
+
+    /// One commit that, on an empty log, gives this state.
+    pub fn summary(&self) -> Commit {
+        let logs = || self.tables.values();
+        Commit {
+            segments: logs().flat_map(|log| log.segments.clone()).collect(),
+            ddl: logs().flat_map(|log| log.ddl.clone()).collect(),
+            ddl_spans: self.spans.clone(),
+            rejects: self.rejects.clone(),
+            layouts: self.layouts.clone(),
+            exports: self.exports.values().cloned().collect(),
+            watermark: self.watermark,
+            offsets: self.offsets.clone(),
+            gaps: self.gaps.clone(),
+            verdicts: logs().flat_map(|log| log.verdicts.values().cloned()).collect(),
+            ..Commit::default()
+        }
     }
 
     fn table(&mut self, name: &TableName) -> &mut TableLog {
@@ -66,13 +88,23 @@ impl State {
     }
 
     fn add_events(&mut self, commit: &Commit) {
-        self.rejects.retain(|reject| commit.files.iter().all(|file| file.path != reject.file));
+        let answered = || commit.files.iter().map(|file| &file.path).chain(&commit.cleared);
+        self.rejects.retain(|reject| answered().all(|file| *file != reject.file));
+        (self.watermark, self.newest) = (self.watermark.max(commit.watermark), self.newest.max(commit.newest()));
+        self.offsets.extend(commit.offsets.clone());
+        self.gaps.extend_from_slice(&commit.gaps);
+        for verdict in &commit.verdicts {
+            self.table(&verdict.table).verdicts.insert(verdict.export.clone(), verdict.clone());
+        }
+        let replaced: HashSet<&String> = commit.replaced.iter().collect();
+        for segment in commit.segments.iter().filter(|_| !replaced.is_empty()) {
+            self.table(&segment.table).segments.retain(|old| !replaced.contains(&old.id));
+        }
         self.rejects.extend(commit.rejects.iter().cloned());
         self.spans.extend(&commit.ddl_spans);
         for segment in &commit.segments {
             self.table(&segment.table).segments.push(Arc::clone(segment));
             self.spans.extend(&segment.spans);
-            self.watermark = self.watermark.max(segment.snapshot_ended);
             self.has_fractions |= segment.has_fractions;
         }
         for ddl in &commit.ddl {

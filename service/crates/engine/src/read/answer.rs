@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch, StringArray, UInt64Array};
+use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 use snapflight_core::{Error, Instant, Result};
 
-use super::projection::timestamps;
-use super::{ChangesQuery, Checked, Filter, GivenKey, Receipt, Selection, Session, Stretch, TableSummary, When};
+use super::facts::{table, texts};
+use super::{ChangesQuery, Filter, GivenKey, Receipt, Selection, Session};
 use crate::request::{Conditions, Request};
 
 pub type Batches = BoxStream<'static, Result<RecordBatch>>;
@@ -96,92 +96,4 @@ impl Session {
         }
         Ok(Answer::new(&scan.schema, plan.receipt, scan.batches()))
     }
-
-    /// The stretches of one table, or of all for `*`.
-    pub fn coverage_of(&self, name: &str) -> Result<Vec<Stretch>> {
-        let tables = if name == "*" { self.tables() } else { vec![self.table(name)?] };
-        Ok(tables.iter().flat_map(|table| self.coverage(table)).collect())
-    }
-
-    /// Checks the request's instants in each of some tables, or in all for `*`.
-    pub async fn check_all(&self, names: &[String], request: &Request) -> Result<Vec<Checked>> {
-        let tables = if names == ["*"] {
-            self.tables()
-        } else {
-            names.iter().map(|name| self.table(name)).collect::<Result<_>>()?
-        };
-        let (when, mut checked) = (self.when(request).await?, Vec::new());
-        for table in &tables {
-            let instants = match &when {
-                When::Now => &[self.now(table)][..],
-                When::One(moment) => &[moment.at],
-                When::Several(instants) => instants,
-            };
-            checked.extend(self.check(table, instants).await?);
-        }
-        Ok(checked)
-    }
-
-    async fn facts(&self, request: &Request) -> Result<RecordBatch> {
-        if let Some(name) = &request.describe {
-            let at = self.instant(request.at.as_ref().and_then(|at| at.as_slice().first()))?;
-            let description = self.describe(&self.table(name)?, at).await?;
-            let fields = || description.schema.fields().iter();
-            return table([
-                ("column", texts(fields().map(|field| Some(field.name().clone())))),
-                ("type", texts(fields().map(|field| Some(field.data_type().to_string())))),
-                ("key", flags(fields().map(|field| description.summary.key.contains(field.name())))),
-            ]);
-        }
-        if let Some(name) = &request.coverage {
-            let stretches = self.coverage_of(name)?;
-            return table([
-                ("table", texts(stretches.iter().map(|stretch| Some(stretch.table.clone())))),
-                ("from", timestamps(stretches.iter().map(|stretch| Some(stretch.from)))),
-                ("to", timestamps(stretches.iter().map(|stretch| Some(stretch.to)))),
-                ("complete", flags(stretches.iter().map(|stretch| stretch.reasons.is_empty()))),
-                ("reason", texts(stretches.iter().map(|stretch| joined(&stretch.reasons, "; ")))),
-            ]);
-        }
-        if let Some(names) = &request.check {
-            let checked = self.check_all(names.as_slice(), request).await?;
-            return table([
-                ("table", texts(checked.iter().map(|checked| Some(checked.table.clone())))),
-                ("instant", timestamps(checked.iter().map(|checked| Some(checked.instant)))),
-                ("servable", flags(checked.iter().map(|checked| checked.servable))),
-                ("complete", flags(checked.iter().map(|checked| checked.reasons.is_empty()))),
-                ("reason", texts(checked.iter().map(|checked| joined(&checked.reasons, "; ")))),
-            ]);
-        }
-        if request.lookup.is_some() {
-            return Err(Error::invalid("a lookup takes a stream of keys; send it with DoExchange"));
-        }
-        let all: Vec<TableSummary> = self.tables().iter().map(|table| self.summary(table)).collect();
-        table([
-            ("table", texts(all.iter().map(|summary| Some(summary.table.clone())))),
-            ("key", texts(all.iter().map(|summary| joined(&summary.key, ",")))),
-            ("exports", Arc::new(UInt64Array::from_iter_values(all.iter().map(|summary| summary.exports as u64)))),
-            ("first", timestamps(all.iter().map(|summary| summary.first))),
-            ("latest", timestamps(all.iter().map(|summary| summary.latest))),
-            ("watermark", timestamps(all.iter().map(|summary| summary.watermark))),
-            ("whole_seconds", flags(all.iter().map(|summary| summary.whole_seconds))),
-            ("problem", texts(all.iter().map(|summary| joined(&summary.problems, "; ")))),
-        ])
-    }
-}
-
-fn table<const N: usize>(columns: [(&str, ArrayRef); N]) -> Result<RecordBatch> {
-    Ok(RecordBatch::try_from_iter_with_nullable(columns.map(|(name, column)| (name, column, true)))?)
-}
-
-fn texts(values: impl Iterator<Item = Option<String>>) -> ArrayRef {
-    Arc::new(values.collect::<StringArray>())
-}
-
-fn flags(values: impl Iterator<Item = bool>) -> ArrayRef {
-    Arc::new(values.map(Some).collect::<BooleanArray>())
-}
-
-fn joined(parts: &[String], separator: &str) -> Option<String> {
-    (!parts.is_empty()).then(|| parts.join(separator))
 }

@@ -39,6 +39,7 @@ pub struct Stretch {
     pub table: String,
     pub from: Instant,
     pub to: Instant,
+    pub servable: bool,
     /// Empty if the stretch is complete.
     pub reasons: Vec<String>,
 }
@@ -65,7 +66,7 @@ impl Session {
     }
 
     fn doubts(&self, table: &Table, instant: Instant) -> Result<Vec<String>> {
-        let base = &table.timeline.bases()[self.base(table, instant.into())?];
+        let base = self.base(table, instant.into())?;
         let mut doubts = table.doubts(base, instant, self.scope().ceiling);
         doubts.extend(self.key(table, instant).is_empty().then(|| no_key(table)));
         Ok(doubts)
@@ -96,7 +97,7 @@ impl Session {
         Ok(Description { summary: TableSummary { key: outline.key, ..summary }, schema })
     }
 
-    /// The stretches that can be served, up to the latest state.
+    /// The stretches from the first instant that can be served up to the latest state, with the gaps among them.
     pub fn coverage(&self, table: &Table) -> Vec<Stretch> {
         let bases = table.timeline.bases().iter().map(|base| base.usable_from);
         let watermarks =
@@ -107,6 +108,7 @@ impl Session {
         let mut stretches: Vec<Stretch> = Vec::new();
         for (first, last) in table.timeline.ranges(self.latest(table)) {
             let first = if first == Instant::MIN { table.first_sign().min(last) } else { first };
+            stretches.extend(self.gap(table, stretches.last(), first.plus(-1)));
             let starts: Vec<Instant> = [first]
                 .into_iter()
                 .chain(turns.iter().copied().filter(|turn| first < *turn && *turn <= last))
@@ -116,11 +118,18 @@ impl Session {
                 let reasons = self.doubts(table, from).unwrap_or_else(|refusal| vec![refusal.message]);
                 match stretches.last_mut() {
                     Some(previous) if previous.to.plus(1) == from && previous.reasons == reasons => previous.to = to,
-                    _ => stretches.push(Stretch { table: table.label.clone(), from, to, reasons }),
+                    _ => stretches.push(Stretch { table: table.label.clone(), from, to, servable: true, reasons }),
                 }
             }
         }
+        stretches.extend(self.gap(table, stretches.last(), self.latest(table)));
         stretches
+    }
+
+    fn gap(&self, table: &Table, previous: Option<&Stretch>, to: Instant) -> Option<Stretch> {
+        let from = Some(previous?.to.plus(1)).filter(|from| *from <= to)?;
+        let reasons = vec![self.base(table, from.into()).err()?.message];
+        Some(Stretch { table: table.label.clone(), from, to, servable: false, reasons })
     }
 
     /// Says of each instant what a read would say. Unlike [`Self::coverage`], it decodes the events that are needed.

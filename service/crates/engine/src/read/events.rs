@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, StringArray, new_null_array};
+use arrow::array::{ArrayRef, AsArray, StringArray, new_null_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::DataType;
 use async_stream::try_stream;
@@ -39,7 +39,7 @@ impl Reader {
                 let last = base == session.base(&self.table, self.to)?;
                 // Windows overlap. Each event is taken from the one that serves its instant.
                 let wanted = |stamp: &Stamp<Place>| {
-                    (if first { !self.from.includes(stamp.time, stamp.position) } else { stamp.time >= window.extent.base.usable_from })
+                    (if first { !self.from.includes(stamp.time, stamp.position) } else { stamp.time >= self.table.timeline.bases()[base].usable_from })
                         && (last || stamp.time <= window.extent.last)
                         && self.to.includes(stamp.time, stamp.position)
                         && if only_inserts { stamp.op == Op::Create } else { stamp.op != Op::Define }
@@ -93,9 +93,13 @@ impl Session {
             let rows = Rows::of(projection, events.len(), found.into_iter().map(finish).collect::<Result<_>>()?)?;
             Ok(Rows { exists: BooleanBuffer::collect_bool(events.len(), |row| has_image(events[row].op)), ..rows })
         };
-        let before = side(befores, |op| matches!(op, Op::Update | Op::Delete))?;
+        let mut before = side(befores, |op| matches!(op, Op::Update | Op::Delete))?;
         let after = side(afters, |op| !matches!(op, Op::Delete | Op::Truncate))?;
-        let transactions = assemble(events.len(), transactions)?.and_then(|(mut columns, _)| columns.pop());
+        let transactions = assemble(events.len(), transactions)?.map(|(mut columns, _)| {
+            // A flattened update has no before image.
+            before.exists = &before.exists & columns[1].as_boolean().values();
+            columns.swap_remove(0)
+        });
         let about: Vec<ArrayRef> = vec![
             timestamps(events.iter().map(|event| Some(event.time))),
             transactions.unwrap_or_else(|| new_null_array(&DataType::Utf8, events.len())),

@@ -3,13 +3,13 @@
 
 use std::sync::Arc;
 
+use arrow::array::AsArray;
 use arrow::array::{Array, ArrayRef, BooleanArray, Scalar};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp;
+use arrow::datatypes::UInt16Type;
 use jiff::tz::TimeZone;
 use snapflight_core::Result;
-use arrow::array::AsArray;
-use arrow::datatypes::UInt16Type;
 use snapflight_core::cell::{Cell, ColumnBuilder};
 use snapflight_core::key::{KeySet, Keys};
 use snapflight_core::kind::Kind;
@@ -83,7 +83,8 @@ impl ValueSet {
     }
 
     pub fn matches(&self, column: &ArrayRef) -> Result<BooleanBuffer> {
-        if let Some(coded) = column.as_dictionary_opt::<UInt16Type>().filter(|coded| coded.values().len() < coded.len()) {
+        if let Some(coded) = column.as_dictionary_opt::<UInt16Type>().filter(|coded| coded.values().len() < coded.len())
+        {
             let (words, codes) = (self.matches(coded.values())?, coded.keys());
             let matches = |row| if codes.is_null(row) { self.has_null } else { words.value(codes.value(row).into()) };
             return Ok(BooleanBuffer::collect_bool(codes.len(), matches));

@@ -4,6 +4,7 @@ mod answer;
 mod changes;
 mod coverage;
 mod events;
+mod facts;
 mod filter;
 mod history;
 mod lookup;
@@ -13,6 +14,7 @@ mod receipt;
 mod scan;
 mod session;
 mod transaction;
+mod verify;
 
 pub use answer::{Answer, Batches};
 pub use changes::ChangesQuery;
@@ -23,7 +25,7 @@ pub use lookup::Lookup;
 pub use plan::{Plan, When};
 pub use projection::{SNAPSHOT_TIMESTAMP, Selection, stamp_field};
 pub use receipt::Receipt;
-pub use scan::{Scan, VISIBLE};
+pub use scan::{COPIES, Scan, VISIBLE};
 pub use session::{Scope, Session};
 
 pub use crate::table::Table;

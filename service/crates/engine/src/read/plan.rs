@@ -301,7 +301,8 @@ impl Session {
 
         let mut doubts = Vec::new();
         if let Some(replay) = replay.filter(|_| judged) {
-            let at = |instant| table.doubts(&window.extent.base, instant, self.scope().ceiling);
+            let at = |instant| table.doubts(base, instant, self.scope().ceiling);
+            self.note_need(table, latest);
             doubts.extend(at(latest).into_iter().chain(if earliest < latest { at(earliest) } else { Vec::new() }));
             doubts.extend(window.key().is_empty().then(|| no_key(table)));
             doubts.extend(replay.doubt.iter().filter(|(since, _)| *since <= latest).map(|(_, doubt)| doubt.clone()));

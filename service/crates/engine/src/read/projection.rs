@@ -17,7 +17,7 @@ use crate::window::Field;
 
 pub const SNAPSHOT_TIMESTAMP: &str = "snapshot_timestamp";
 const CAPTURED_AT: &str = "_metadata_data_captured_at";
-const LOADER: &str = "_metadata_source_loader_type";
+pub(crate) const LOADER: &str = "_metadata_source_loader_type";
 const RAW: &str = "_raw";
 
 /// Whether a name is that of a column which snapflight adds to a table's own.

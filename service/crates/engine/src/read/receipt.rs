@@ -23,6 +23,8 @@ pub struct Receipt {
     pub log_versions: BTreeMap<String, Sequence>,
     /// By table.
     pub watermarks: BTreeMap<String, String>,
+    /// The stretches of time whose changes are known to be lost, each with its table.
+    pub gaps: BTreeSet<String>,
     /// The instants of a series that could not be served.
     pub skipped: Vec<String>,
     pub pin: Option<String>,
@@ -32,7 +34,7 @@ pub struct Receipt {
 impl Receipt {
     pub fn new(session: &Session) -> Self {
         let scope = session.scope();
-        let (reasons, exports, watermarks, skipped) = Default::default();
+        let (reasons, exports, watermarks, gaps, skipped) = Default::default();
         let (pin, ceiling) = (scope.pin.clone(), scope.has_ceiling().then(|| scope.ceiling.to_string()));
         Self {
             complete: true,
@@ -40,6 +42,7 @@ impl Receipt {
             exports,
             log_versions: session.log_versions(),
             watermarks,
+            gaps,
             skipped,
             pin,
             ceiling,
@@ -50,6 +53,10 @@ impl Receipt {
         let mut receipt = Self::new(session);
         let watermark = session.watermark(table).map(|watermark| (table.label.clone(), watermark.to_string()));
         receipt.watermarks.extend(watermark);
+        let ceiling = session.scope().ceiling;
+        let gaps =
+            table.gaps().filter_map(|gap| Some((gap.from.filter(|from| *from <= ceiling)?, gap.to.min(ceiling))));
+        receipt.gaps.extend(gaps.take(LISTED_REASONS).map(|(from, to)| format!("{}: {from} to {to}", table.label)));
         receipt
     }
 
@@ -73,6 +80,7 @@ impl Receipt {
         other.reasons.iter().for_each(|reason| self.add_reason(reason.clone()));
         self.exports.extend(other.exports.iter().cloned());
         self.watermarks.extend(other.watermarks.clone());
+        self.gaps.extend(other.gaps.clone());
         self.skipped.extend(other.skipped.iter().take(LISTED_SKIPS - self.skipped.len()).cloned());
     }
 

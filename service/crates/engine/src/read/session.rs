@@ -64,6 +64,8 @@ struct Inner {
     context: Context,
     catalogs: Vec<Arc<Catalog>>,
     scope: Scope,
+    /// By source: the latest instant that was asked for beyond its watermark.
+    needs: parking_lot::Mutex<BTreeMap<String, Instant>>,
 }
 
 #[derive(Clone)]
@@ -71,7 +73,7 @@ pub struct Session(Arc<Inner>);
 
 impl Session {
     pub(crate) fn new(engine: Arc<Engine>, context: Context, catalogs: Vec<Arc<Catalog>>, scope: Scope) -> Self {
-        Self(Arc::new(Inner { engine, context, catalogs, scope }))
+        Self(Arc::new(Inner { engine, context, catalogs, scope, needs: Default::default() }))
     }
 
     pub fn scope(&self) -> &Scope {
@@ -101,8 +103,33 @@ impl Session {
             time_zone: scope.zone_name.clone(),
             database: scope.database.clone(),
             require_complete: scope.require_complete.then_some(true),
+            wait: None,
             ..request.clone()
         }
+    }
+
+    pub(crate) fn note_need(&self, table: &Table, instant: Instant) {
+        if table.state.watermark < Some(instant) {
+            let mut needs = self.0.needs.lock();
+            let need = needs.entry(table.source_name().to_owned()).or_insert(instant);
+            *need = instant.max(*need);
+        }
+    }
+
+    /// Waits until the watermarks have reached all that this session asked for beyond them, and says whether there was
+    /// any such thing. A new session then has more.
+    pub async fn watermarks_reached(&self) -> bool {
+        let needs = self.0.needs.lock().clone();
+        for source in &self.0.engine.sources {
+            if let Some(need) = needs.get(&source.catalog().source.settings.name) {
+                source.published.subscribe().wait_for(|catalog| catalog.state.watermark >= Some(*need)).await.ok();
+            }
+        }
+        !needs.is_empty()
+    }
+
+    pub(crate) fn engine(&self) -> &Engine {
+        &self.0.engine
     }
 
     fn is_visible(&self, table: &Table) -> bool {

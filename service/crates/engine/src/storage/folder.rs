@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey, AwsCredentialProvider};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{
@@ -39,7 +39,7 @@ impl Folder {
             Some(("s3" | "s3a", rest)) => {
                 let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
                 let root = Path::parse(prefix).map_err(|error| bad(&error))?;
-                let store = s3(bucket).map_err(|error| bad(&error))?;
+                let store = Arc::new(s3(bucket).map_err(|error| bad(&error))?);
                 return Ok(Self { store, root, authority: format!("s3://{bucket}").into() });
             }
             Some(("file", rest)) => {
@@ -107,13 +107,6 @@ impl Folder {
         self.store.list(Some(&path)).try_collect().await.map_err(|error| self.failure(&path, error))
     }
 
-    /// The files below `relative` whose paths sort after `after`.
-    pub async fn list_after(&self, relative: &str, after: &str) -> Result<Vec<ObjectMeta>> {
-        let path = self.path(relative)?;
-        let listing = self.store.list_with_offset(Some(&path), &self.path(after)?).boxed();
-        listing.try_collect().await.map_err(|error| self.failure(&path, error))
-    }
-
     /// The files and folders directly in `relative`.
     pub async fn list_level(&self, relative: &str) -> Result<ListResult> {
         let path = self.path(relative)?;
@@ -178,9 +171,24 @@ impl Folder {
         let path = self.path(relative)?;
         self.store.delete(&path).await.map_err(|error| self.failure(&path, error))
     }
+
+    /// A file that is gone already is no error.
+    pub async fn delete_all(&self, files: Vec<String>) -> Result<()> {
+        let delete = async |file: String| {
+            self.delete(&file)
+                .await
+                .or_else(|error| if error.kind == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+        };
+        futures::stream::iter(files).map(delete).buffer_unordered(16).boxed().try_collect().await
+    }
 }
 
-fn s3(bucket: &str) -> Result<Arc<dyn ObjectStore>, Box<dyn std::error::Error>> {
+/// The credentials that S3 is read with, for other services of AWS.
+pub fn aws_credentials() -> Result<AwsCredentialProvider> {
+    s3("any").map(|store| Arc::clone(store.credentials())).map_err(|error| Error::invalid(error.to_string()))
+}
+
+fn s3(bucket: &str) -> Result<AmazonS3, Box<dyn std::error::Error>> {
     use AmazonS3ConfigKey::{
         AccessKeyId, Client, ContainerCredentialsFullUri, ContainerCredentialsRelativeUri, Endpoint,
         WebIdentityTokenFile,
@@ -199,5 +207,5 @@ fn s3(bucket: &str) -> Result<Arc<dyn ObjectStore>, Box<dyn std::error::Error>> 
     if builder.get_config_value(&Endpoint).is_some_and(|endpoint| endpoint.starts_with("http://")) {
         builder = builder.with_allow_http(true);
     }
-    Ok(Arc::new(builder.build()?))
+    Ok(builder.build()?)
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, StringArray};
+use arrow::array::{Array, ArrayRef, BooleanArray, StringArray};
 use snapflight_cache::Weigh;
 use snapflight_core::cell::{Cell, ColumnBuilder};
 use snapflight_core::ddl::Fill;
@@ -54,6 +54,7 @@ pub struct SegmentRows {
 /// What only changes and history need.
 pub struct SegmentDetails {
     pub before: Vec<ArrayRef>,
+    pub has_before: BooleanArray,
     pub transaction: StringArray,
 }
 
@@ -158,7 +159,11 @@ impl Decoding {
     pub fn details(&self, segment: &Segment, events: Events) -> Result<SegmentDetails> {
         let all: Vec<usize> = (0..self.schema.slots.len()).collect();
         let before = self.images(segment, &events.heads, &events.before, &all)?.columns;
-        Ok(SegmentDetails { before, transaction: events.transaction })
+        Ok(SegmentDetails {
+            before,
+            has_before: arrow::compute::is_not_null(&events.before)?,
+            transaction: events.transaction,
+        })
     }
 
     /// The key columns of some images.

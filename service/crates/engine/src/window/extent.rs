@@ -50,7 +50,7 @@ impl Extent {
             table.ddl[ddl_settled..ddl_through].iter().filter(|(_, ddl)| !matches!(ddl.action, Action::Found(_)));
 
         let export = table.export_of(&base).cloned();
-        let ids: Vec<&str> = segments.iter().map(|placed| placed.segment.id.as_str()).collect();
+        let ids: Vec<_> = segments.iter().map(|placed| (&placed.segment.id, placed.begins, placed.ends)).collect();
         let folder = export.as_ref().map(|table| (&table.export.folder, table.export.version));
         let times = (base.replay_from, base.usable_from, last);
         let digest = Digest::of((&table.label, times, folder, ids, &table.ddl[..ddl_through], &table.generations));

@@ -27,7 +27,7 @@ use self::decoding::Decoding;
 pub use self::decoding::{SegmentDetails, SegmentRows};
 pub use self::extent::Extent;
 pub use self::ordered::{NO_SEGMENT, Ordered};
-pub use self::parts::{Field, Values, repeat};
+pub use self::parts::{EXPORTED, Field, Values, repeat};
 use self::probe::GroupRanges;
 pub use self::probe::{Gathered, Probe};
 pub use self::replay::{PartLifetimes, Replay};
@@ -62,8 +62,9 @@ impl Window {
         let load = |context: Context| {
             let table = Arc::clone(table);
             async move {
-                let mut window = Self::draft(&context, &table, base).await?;
-                let choices = encodings::settle(&context, &table, base, &window).await?;
+                let (table, base) = table.resolve(base);
+                let mut window = Self::draft(&context, table, base).await?;
+                let choices = encodings::settle(&context, table, base, &window).await?;
                 window.decoding = Arc::new(window.decoding.with_choices(choices));
                 window.digest = window.own_digest();
                 Ok(window)
@@ -74,7 +75,7 @@ impl Window {
 
     /// The window, with no encoding settled that its events leave open.
     async fn draft(context: &Context, table: &Table, base: usize) -> Result<Self> {
-        let extent = Arc::clone(table.extent(base));
+        let (extent, (table, _)) = (Arc::clone(table.extent(base)), table.resolve(base));
         let export = match extent.export.as_ref().zip(table.source.exports.as_ref()) {
             Some((exported, folder)) => Some(ExportFiles::open(context, folder, exported).await?),
             None => None,

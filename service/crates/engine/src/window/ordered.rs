@@ -78,10 +78,15 @@ impl Window {
 
     fn push_rows(&self, sequencer: &mut Sequencer<Place>, index: usize, rows: &SegmentRows) {
         let (heads, ranks) = (&rows.heads, &self.origin_ranks[index]);
+        let own = self.extent.segments[index].begins..self.extent.segments[index].ends;
         for (row, op) in heads.op.iter().enumerate() {
+            let position = self.decoding.position(heads, row);
+            if !own.contains(&position) {
+                continue;
+            }
             let origin = ranks.get(heads.origin[row] as usize).copied().unwrap_or(0);
             sequencer.push(Stamp {
-                position: self.decoding.position(heads, row),
+                position,
                 source_order: (heads.offset[row], origin, heads.line[row]),
                 op: *op,
                 time: Instant(heads.time[row]),

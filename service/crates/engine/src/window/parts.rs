@@ -17,6 +17,9 @@ use crate::context::{CacheKey, Context, Digest};
 use crate::export::{Bound, CHUNK_ROWS, Column, load_column, unpacked};
 use crate::log::segment;
 
+/// The loader of a row that comes from an export.
+pub const EXPORTED: &str = "aurora_cluster_export";
+
 /// Something that every row of a part has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Field {
@@ -161,12 +164,12 @@ impl Window {
             Ok::<_, Error>(match field {
                 Field::Slot(slot) => match self.column(context, part, slot, admission).await?.as_deref() {
                     Some(Column::Whole(array)) => Values::Whole(Arc::clone(array)),
-Some(Column::Chunks(chunks)) => Values::Chunks(chunks.clone()),
+                    Some(Column::Chunks(chunks)) => Values::Chunks(chunks.clone()),
                     None => Values::Constant(Arc::clone(&self.columns[slot].1)),
                 },
                 Field::Absent(_) => field.within(&[]),
                 Field::CapturedAt => Values::Constant(timestamps(vec![started].into())),
-                Field::Loader => text("aurora_cluster_export"),
+                Field::Loader => text(EXPORTED),
             })
         };
         try_join_all(fields.iter().copied().map(load).collect::<Vec<_>>()).await
@@ -196,7 +199,9 @@ Some(Column::Chunks(chunks)) => Values::Chunks(chunks.clone()),
     /// The keys of a row group, chunk by chunk.
     pub async fn export_keys(&self, context: &Context, group: usize, admission: Admission) -> Result<Vec<Keys>> {
         let values = self.values(context, group, &self.key_fields(), admission).await?;
-        let keys = |rows| Keys::new(&values.iter().map(|values| Ok(unpacked(values.chunk(&rows)?)?)).collect::<Result<Vec<_>>>()?);
+        let keys = |rows| {
+            Keys::new(&values.iter().map(|values| Ok(unpacked(values.chunk(&rows)?)?)).collect::<Result<Vec<_>>>()?)
+        };
         self.chunks(group).map(keys).collect()
     }
 
@@ -251,8 +256,11 @@ Some(Column::Chunks(chunks)) => Values::Chunks(chunks.clone()),
         let slots = 0..self.schema().slots.len();
         let fields: Vec<Field> = slots.clone().map(Field::Slot).collect();
         let _memory = context.resources.loads.reserve(self.bytes_to_load(context, group, &fields)).await;
-        let columns = try_join_all(slots.clone().map(|slot| self.column(context, group, slot, Admission::PassBy))).await?;
-        let pin = |(slot, column): (_, Option<_>)| Some(context.resources.cache.pin(self.column_key(group, slot), column?, limit));
+        let columns =
+            try_join_all(slots.clone().map(|slot| self.column(context, group, slot, Admission::PassBy))).await?;
+        let pin = |(slot, column): (_, Option<_>)| {
+            Some(context.resources.cache.pin(self.column_key(group, slot), column?, limit))
+        };
         Ok(slots.zip(columns).filter_map(pin).collect())
     }
 }

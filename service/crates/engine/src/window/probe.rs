@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, UInt32Array};
+use arrow::compute::take;
 use futures::{StreamExt, TryStreamExt, stream};
 use snapflight_cache::{Admission, Reservation, Weigh};
 use snapflight_core::Result;
@@ -12,7 +13,7 @@ use snapflight_core::overlay::{Found, Place};
 use snapflight_core::position::Moment;
 use snapflight_core::schema::Slot;
 
-use super::{Field, Replay, Values, Window};
+use super::{Field, Replay, Window};
 use crate::context::{CacheKey, Context, Digest, count};
 use crate::export::{CHUNK_ROWS, ExportFiles};
 
@@ -170,7 +171,7 @@ impl Window {
         stream::iter(by_segment(places)).map(gather).buffered(PARTS_AT_ONCE).boxed().try_collect().await
     }
 
-    /// The before images at some places, and apart from them their transactions.
+    /// The before images at some places, and apart from them their transactions and whether they have one.
     pub async fn gather_befores(
         &self,
         context: &Context,
@@ -179,10 +180,11 @@ impl Window {
     ) -> Result<(Vec<Gathered>, Vec<Gathered>)> {
         let admission = self.segment_admission(context);
         let gather = async |(segment, (answers, rows)): (u32, (Vec<u32>, Vec<u32>))| {
-            let (details, rows) = (self.segment_details(context, segment as usize, admission).await?, UInt32Array::from(rows));
+            let (details, rows) =
+                (self.segment_details(context, segment as usize, admission).await?, UInt32Array::from(rows));
             let columns =
                 fields.iter().map(|field| field.within(&details.before).take(&rows)).collect::<Result<_>>()?;
-            let transactions = vec![Values::Whole(Arc::new(details.transaction.clone())).take(&rows)?];
+            let transactions = vec![take(&details.transaction, &rows, None)?, take(&details.has_before, &rows, None)?];
             Ok((Gathered { answers: answers.clone(), columns }, Gathered { answers, columns: transactions }))
         };
         stream::iter(by_segment(places)).map(gather).buffered(2).boxed().try_collect().await

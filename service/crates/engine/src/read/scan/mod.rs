@@ -1,13 +1,15 @@
 //! Streams snapshots: each part is filtered once, and masked for each instant.
 
+mod versions;
+
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, UInt32Array};
+use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, UInt32Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{FilterBuilder, concat, concat_batches, take};
-use arrow::datatypes::{DataType, Field as ArrowField, Schema, SchemaRef};
+use arrow::datatypes::{Schema, SchemaRef};
 use async_stream::try_stream;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -16,6 +18,7 @@ use snapflight_core::lifetimes::{Cut, Lifetimes};
 use snapflight_core::position::Moment;
 use snapflight_core::{Instant, Result};
 
+pub use self::versions::{COPIES, VISIBLE};
 use super::filter::BoundFilter;
 use super::lookup::assemble;
 use super::plan::{Plan, Step, When};
@@ -25,9 +28,6 @@ use crate::context::{Context, Task, count};
 use crate::export::{CHUNK_ROWS, unpacked};
 use crate::table::Table;
 use crate::window::{Field, PartLifetimes, Probe, Replay, Window, repeat};
-
-/// The column that [`Scan::versions`] has after the table's.
-pub const VISIBLE: &str = "visible instants";
 
 /// Parts in flight. Enough to keep the cores busy while requests to S3 are on their way.
 const PARTS_AHEAD: usize = 6;
@@ -130,24 +130,6 @@ impl Scan {
             None => step.by_parts(Arc::clone(&schema), stamped),
         });
         join_small(steps.boxed())
-    }
-
-    /// Whether [`Self::versions`] applies, and beats [`Self::batches`].
-    pub fn has_versions(&self) -> bool {
-        let ascending = self.steps.iter().flat_map(|step| &step.moments).is_sorted_by_key(|moment| moment.at);
-        ascending && !self.stamped && self.steps.iter().all(|step| step.keys_asked().is_none())
-    }
-
-    pub fn versions_schema(&self) -> SchemaRef {
-        let bounds = [Arc::new(ArrowField::new(VISIBLE, DataType::Int64, false))];
-        Arc::new(Schema::new(self.schema.fields().iter().cloned().chain(bounds).collect::<Vec<_>>()))
-    }
-
-    /// Each version of a row once, with the range of the plan's instants at which it is visible: the index of the
-    /// first in the upper 32 bits, and the index after the last in the lower. This is share `index` of `shares`.
-    pub fn versions(&self, (index, shares): (usize, usize)) -> Batches {
-        let schema = self.versions_schema();
-        stream::iter(self.steps.clone()).flat_map(move |step| step.versions(Arc::clone(&schema), index, shares)).boxed()
     }
 
     /// One line for each step: what it reads, and how.
@@ -300,28 +282,6 @@ impl StepScan {
         }
         kept.extend((!small.is_empty()).then(|| Piece::join(&small)).transpose()?);
         Ok(Some(kept))
-    }
-
-    fn versions(self: Arc<Self>, schema: SchemaRef, index: usize, shares: usize) -> Batches {
-        let batches = try_stream! {
-            let replay = self.window().replay(&self.context).await?;
-            let cuts: Vec<Cut> = self.moments.iter().map(|moment| replay.cut(*moment)).collect::<Result<_>>()?;
-            let latest = self.moments.last().map_or(Instant::MAX, |moment| moment.at);
-            let mut pieces = self.pieces(&replay, &cuts, (index, shares));
-            while let Some(piece) = pieces.try_next().await? {
-                let (first, end) = piece.lives.0.spans(piece.rows.clone(), &cuts, self.step.members[0]);
-                let shown = BooleanBuffer::collect_bool(first.len(), |row| first[row] < end[row]);
-                let both = first.iter().zip(&end).map(|(first, end)| i64::from(*first) << 32 | i64::from(*end));
-                let mut columns = piece.columns.clone();
-                columns.push(Arc::new(Int64Array::from_iter_values(both)));
-                let (mut columns, rows) = filtered(&columns, shown)?;
-                let bounds = columns.split_off(self.fields.len());
-                let columns = self.projection.finish(&self.step, columns, rows, latest)?.into_iter().chain(bounds).collect();
-                piece.memory.iter().for_each(|memory| memory.progress());
-                yield batch(&schema, columns, rows)?;
-            }
-        };
-        batches.boxed()
     }
 
     /// The pieces that may show at one of `cuts`, loaded ahead as far as memory is free.

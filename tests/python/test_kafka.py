@@ -1,0 +1,117 @@
+"""Following Kafka."""
+
+import io
+import json
+
+import fastavro
+import pyarrow as pa
+import pytest
+
+from support import avro
+from support.lake import hour
+from support.server import Server, eventually, run
+
+TOPIC = "main.shop.items"
+
+
+def serve(lake, kafka):
+    return Server("serve", "--state", lake.state, "--exports", lake.exports, *kafka.flags)
+
+
+def insert(lake, at, key, table="items", **own):
+    return lake.event(at, table, None, {"id": key} | own)
+
+
+def ids(server, at, table="items"):
+    return sorted(server.get(table=table, at=hour(at), wait=60, require_complete=True)["id"].to_pylist())
+
+
+def test_new_topics_and_partitions_are_followed_and_a_restart_reads_on(lake, kafka):
+    lake.export(4, items={"id": [1]}, quiet={"id": [7]})
+    kafka.send("main.shop.ticks", lake.tick(0))
+    kafka.send(TOPIC, insert(lake, 5, 2))
+    kafka.send("other.shop.items", insert(lake, 5, 99))
+    with serve(lake, kafka) as server:
+        assert ids(server, 5) == [1, 2]
+        kafka.send(TOPIC, insert(lake, 6, 3), partition=3)
+        kafka.send(TOPIC, None, key=b'{"id": 1}')
+        kafka.send("main.shop.quiet", insert(lake, 7, 8, "quiet"))
+        assert (ids(server, 7), ids(server, 7, "quiet")) == ([1, 2, 3], [7, 8])
+    kafka.send(TOPIC, insert(lake, 8, 4))
+    with serve(lake, kafka) as server:
+        assert ids(server, 8) == [1, 2, 3, 4]
+    commits = [json.loads(path.read_text())["content"] for path in lake.state.glob("sources/main/commits/*")]
+    assert sum(segment["rows"] for commit in commits for segment in commit["segments"]) == 5
+
+
+def test_avro_is_read_through_the_registry_and_the_key_comes_from_the_record(lake, kafka):
+    def framed(number, schema, record):
+        kafka.schemas[number] = json.dumps(schema)
+        fastavro.schemaless_writer(out := io.BytesIO(), schema, record)
+        return b"\0" + number.to_bytes(4) + out.getvalue()
+
+    value = avro.envelope(
+        {"code": "string", "due": {"type": "long", "connect.name": "io.debezium.time.MicroTimestamp"}}
+    )
+    key = framed(1, {"type": "record", "name": "Key", "fields": [{"name": "code", "type": "string"}]}, {"code": "a"})
+    first, second = ({"code": "a", "due": int(hour(at).timestamp()) * 10**6} for at in (1, 2))
+    messages = [framed(2, value, lake.event(5, "items", *images)) for images in [(None, first), (first, second)]]
+    for message in [messages[0], messages[1][:20], b"\0\0\0\0\x09unknown", messages[1]]:
+        kafka.send(TOPIC, message, key)
+    with serve(lake, kafka) as server:
+        eventually(lambda: server.rows("items") == [("a", hour(2))])
+        cut, unknown = server.get(rejects=True)["reason"].to_pylist()
+        assert "does not fit Avro schema 2" in cut and "has no schema 9" in unknown
+        assert server.get(table="items").schema.metadata[b"complete"] == b"false"
+
+
+def test_offsets_lost_to_retention_are_a_gap_until_the_next_export(lake, kafka):
+    lake.export(4, items={"id": [1], "pad": [""]}, other={"id": [1]})
+    kafka.send("main.shop.ticks", lake.tick(0))
+    kafka.send(TOPIC, insert(lake, 5, 2, pad=""))
+    with serve(lake, kafka) as server:
+        assert ids(server, 5) == [1, 2]
+    for key in range(3, 13):
+        kafka.send(TOPIC, insert(lake, 6 + key / 10, key, pad="x" * 900_000))
+    kafka.send(TOPIC, insert(lake, 30, 13, pad=""))
+    lake.export(28, items={"id": range(1, 13), "pad": [""] * 12})
+    with serve(lake, kafka) as server:
+        assert (ids(server, 30), ids(server, 5), ids(server, 20, "other")) == (list(range(1, 14)), [1, 2], [1])
+        with pytest.raises(pa.ArrowException, match=r"out_of_range: .*main.shop.items\+0 lost events"):
+            server.get(table="items", at=hour(20))
+        assert server.get(coverage="items")["servable"].to_pylist() == [True, False, True]
+        (gap,) = json.loads(server.get(table="items").schema.metadata[b"receipt"])["gaps"]
+        assert gap.startswith("shop.items: 2025-10-01T05:00:00.000001Z to 2025-10-01T06:")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--kafka-iam"],
+        [
+            f"--kafka-property={pair}"
+            for pair in (
+                "security.protocol=SASL_SSL",
+                "sasl.mechanism=SCRAM-SHA-512",
+                "sasl.username=u",
+                "sasl.password=p",
+            )
+        ],
+    ],
+)
+def test_with_tls_settings_and_no_broker_the_log_is_still_served(lake, flags):
+    with lake.with_invoices().serve("--kafka-brokers=127.0.0.1:9", "--kafka-topics=main.*", *flags) as server:
+        assert len(server.rows("invoices")) == 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "kafka_topics"),
+        (["--kafka-topics=("], "kafka_topics"),
+        (["--kafka-topics=a", "--kafka-property=sasl.pasword=hush"], "sasl.pasword"),
+    ],
+)
+def test_wrong_settings_stop_the_start_and_show_no_secret(tmp_path, flags, message):
+    ended = run("serve", "--state", tmp_path, "--listen", "127.0.0.1:0", "--kafka-brokers=127.0.0.1:9", *flags)
+    assert ended.returncode == 1 and message in ended.stderr and "hush" not in ended.stderr
