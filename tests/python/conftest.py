@@ -1,4 +1,5 @@
 import pytest
+
 from support.kafka import Kafka
 from support.lake import Lake
 from support.s3 import S3

@@ -7,6 +7,7 @@ import random
 import pyarrow as pa
 import pytest
 from pyarrow import flight
+
 from support.lake import hour
 from support.server import eventually, run
 

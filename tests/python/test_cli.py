@@ -10,6 +10,7 @@ import subprocess
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+
 from support.lake import hour
 from support.server import Server, binary, environment, run
 

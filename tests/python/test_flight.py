@@ -5,6 +5,7 @@ import json
 import pyarrow as pa
 import pytest
 from pyarrow import flight
+
 from support.lake import hour
 from support.server import eventually
 

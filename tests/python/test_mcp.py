@@ -4,6 +4,7 @@ import asyncio
 import json
 
 from mcp import ClientSession, StdioServerParameters, stdio_client
+
 from support.server import binary, environment
 
 

@@ -8,6 +8,7 @@ import grpc
 import pyarrow as pa
 import pytest
 from pyarrow import flight
+
 from support.lake import UUID, Lake, hour
 from support.server import eventually
 from support.stubs import call, service

@@ -14,10 +14,10 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from support.lake import hour
-from support.server import ROOT, environment, eventually, free_port
 
 import snapflight
+from support.lake import hour
+from support.server import ROOT, environment, eventually, free_port
 
 TABLE = "shop.invoices"
 

@@ -8,6 +8,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
+
 from support.server import ROOT, Server, eventually
 
 PUBLIC = Path(os.environ.get("PUBLIC_FILES", ROOT.parent / "shared/public"))
@@ -124,13 +125,13 @@ FULL_TYPES = {
 
 @pytest.mark.parametrize("name", ["flinkcdc-fulltypes-schema.json", "flinkcdc-fulltypes-no-schema.json"])
 def test_flink_cdc_full_types(lake, name):
-    """The two events name different databases or none, so they are given one source."""
+    """The events name different databases or none, so they get one source. Their schemas cannot give the scales."""
     events = json.loads((PUBLIC / "debezium" / name).read_text())
     for at, key in enumerate(["expected_snapshot", "expected_binlog"]):
         events[key].get("payload", events[key])["source"] = lake.source(at, "full_types")
         lake.write([events[key]])
     types = [f"--column-type=shop.full_types.{column}={kind}" for column, (kind, _) in FULL_TYPES.items()]
-    with serve(lake, flags=types if "no-schema" in name else []) as server:
+    with serve(lake, flags=types) as server:
         assert server.rows("full_types", columns=list(FULL_TYPES)) == [tuple(value for _, value in FULL_TYPES.values())]
 
 

@@ -1,6 +1,7 @@
 """Inputs and state on a real S3 server."""
 
 import pytest
+
 from support.lake import hour
 from support.server import Server
 

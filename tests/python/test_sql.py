@@ -7,6 +7,7 @@ import duckdb
 import pyarrow as pa
 import pytest
 from adbc_driver_flightsql import dbapi
+
 from support.lake import UUID, hour
 
 NINE = "'2025-10-01 18:00:00.000 +0900'::timestamp_tz"

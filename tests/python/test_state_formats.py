@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+
 from support.lake import UUID, Lake, hour
 from support.server import PUSH, ROOT, eventually, run
 

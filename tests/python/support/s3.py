@@ -15,7 +15,7 @@ from typing import Any, Self
 
 import boto3
 
-from .server import KEYS, environment, eventually, free_port
+from .server import KEYS, await_port, environment, free_port
 
 _REQUEST = re.compile(rb"(GET|PUT|HEAD|POST|DELETE) (\S+) HTTP/1\.1\r\n")
 
@@ -54,10 +54,11 @@ class Relay:
 
     def _answer(self, client: socket.socket, server: socket.socket, muted: threading.Event) -> None:
         buffer = memoryview(bytearray(1 << 20))
-        with client, server, suppress(OSError):
+        with suppress(OSError):
             while (count := server.recv_into(buffer)) and not muted.is_set():
                 self.bytes_returned += count
                 client.sendall(buffer[:count])
+        with client, server, suppress(OSError):
             client.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
@@ -80,7 +81,7 @@ class S3:
         }
         quiet = subprocess.DEVNULL
         self._process = subprocess.Popen(command, env=environment(settings), stdout=quiet, stderr=quiet)
-        eventually(lambda: socket.create_connection(("127.0.0.1", port)).close() is None)
+        await_port(port)
         self.client: Any = boto3.client(
             "s3",
             "us-east-1",

@@ -57,6 +57,14 @@ def eventually(condition: Callable[[], object], patience: float = 60) -> None:
     raise TimeoutError(f"the condition never held (last error: {problem})")
 
 
+def await_port(port: int) -> None:
+    def is_open() -> bool:
+        with socket.create_connection(("127.0.0.1", port)):
+            return True
+
+    eventually(is_open)
+
+
 class Server:
     """`snapflight serve` or `snapflight demo`, ready to be asked."""
 

@@ -22,6 +22,7 @@ pub use context::{Statistics, Task};
 pub use engine::{Engine, Progress};
 pub use hot::{Held, HotChange, HotRules, HotStatus};
 pub use ingest::avro::AvroDecoder;
+pub use ingest::count_events;
 pub use ingest::live::{Batch, Claim, Delivery, Message};
 pub use intake::Standing;
 pub use log::format::Gap;

@@ -53,6 +53,8 @@ impl Schema {
             ("Decimal", _) => {
                 let scale = self.number("scale")?;
                 let precision = self.number("connect.decimal.precision").unwrap_or(if scale == 0 { 38 } else { 65 });
+                // Some converters swap the two, and neither can then be trusted.
+                (scale <= precision).then_some(())?;
                 (Kind::decimal(precision, scale), DecimalBytes(scale.try_into().ok()?))
             }
             ("Date" | "IsoDate", _) => (Kind::Date, Plain),

@@ -78,6 +78,13 @@ pub async fn sync(
     Ok(Vec::new())
 }
 
+/// How many events and rejects a change file has. Nothing is stored.
+pub fn count_events(file: bytes::Bytes) -> Result<(u64, usize)> {
+    let input = Input { path: String::new(), version: String::new(), read: Prefix::default(), content: Ok(file) };
+    collect(vec![input])
+        .map(|Collected { commit, .. }| (commit.files.iter().map(|file| file.events).sum(), commit.rejects.len()))
+}
+
 /// Sinks and tools leave other files beside the events.
 fn holds_events(path: &str) -> bool {
     let name = path.rsplit('/').next().unwrap_or(path);
