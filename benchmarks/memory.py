@@ -10,9 +10,9 @@ BUDGET = 1 << 30
 CLIENTS = 32
 
 
-def _run(setup: Setup, updated_share: float, whole_readers: int) -> Figures:
-    rows = 50_000_000 // setup.shrink
-    lake = orders(setup.data, rows, int(rows * updated_share))
+def _run(setup: Setup, rows: int, events: int) -> Figures:
+    rows, whole_readers = rows // setup.shrink, CLIENTS // 2
+    lake = orders(setup.data, rows, events // setup.shrink)
 
     def read(client: int) -> None:
         table = {"table": "shop.orders"}
@@ -36,8 +36,8 @@ def _run(setup: Setup, updated_share: float, whole_readers: int) -> Figures:
 
 
 def large_table(setup: Setup) -> Figures:
-    return _run(setup, 0.01, 16)
+    return _run(setup, 50_000_000, 500_000)
 
 
 def every_row_updated(setup: Setup) -> Figures:
-    return _run(setup, 1, 16)
+    return _run(setup, 10_000_000, 10_000_000)

@@ -2,6 +2,7 @@
 
 import statistics
 import tempfile
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -34,16 +35,17 @@ def cold_s3(setup: Setup) -> Figures:
         def cold(flags: list[object], request: Mapping[str, object], expected: int) -> tuple[float, int, int]:
             """Seconds, requests and bytes for the first read of a new server."""
             with Server("serve", *flags, "--poll-interval", "1h", env=s3.env) as server:
-                s3.relay.requests, s3.relay.bytes_returned = [], 0
+                s3.relay.requests, s3.relay.bytes_returned = [], Counter()
                 return (
                     seconds(lambda: drain(server, request, expected)),
                     len(s3.relay.requests),
-                    s3.relay.bytes_returned,
+                    s3.relay.bytes_returned.total(),
                 )
 
         rounds = [(cold([*local], whole, rows), cold([*remote], whole, rows)) for _ in range(ROUNDS)]
         on_disk, on_s3 = (statistics.median(pair[side][0] for pair in rounds) for side in (0, 1))
         lookup = cold([*remote], whole | {"where": {"id": rows // 3}}, 1)
+        of_export = sum(size for path, size in s3.relay.bytes_returned.items() if path.startswith("/lake/exports"))
         _, tiered = (cold([*remote, "--disk-cache", Path(scratch, "tier")], whole, rows) for _ in range(2))
     return {
         "snapshot from local disk, seconds": on_disk,
@@ -54,7 +56,8 @@ def cold_s3(setup: Setup) -> Figures:
         "key lookup, seconds": lookup[0],
         "key lookup, requests": lookup[1],
         "key lookup, MB": lookup[2] / 1e6,
-        "key lookup, % of the table's bytes": 100 * lookup[2] / table_bytes,
+        "key lookup, % of the export's bytes": 100 * of_export / table_bytes,
+        "key lookup, the same with the day's log": 100 * lookup[2] / table_bytes,
         "snapshot through the disk tier after a restart, seconds": tiered[0],
         "snapshot through the disk tier after a restart, requests": tiered[1],
         "snapshot through the disk tier after a restart, MB": tiered[2] / 1e6,

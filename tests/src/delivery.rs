@@ -12,12 +12,13 @@ use snapflight_engine::{Batch, Delivery, Engine, Message, Progress};
 
 use crate::model::{Database, START};
 
-/// No cache, one that keeps evicting, or one that holds everything; and an index in memory or in passes on disk.
+/// No cache, one that keeps evicting, or one that holds everything; and an index in memory, in layers or in passes on disk.
 fn settings(folder: &Path, random: &mut StdRng) -> Settings {
     let [exports, changes, state] = ["exports", "changes", "state"].map(|name| folder.join(name).display().to_string());
     let mut settings = Settings::new(state, vec![SourceSettings::new(Some(exports), Some(changes))]);
     let (cache, indexes) =
         ([0, 60 << 10, 64 << 20][random.random_range(0..3)], [8 << 10, 32 << 20][random.random_range(0..2)]);
+    settings.sources[0].push = random.random_bool(0.6);
     settings.memory = Memory { cache, indexes, ..settings.memory };
     settings
 }

@@ -184,13 +184,15 @@ async fn reads_equal_the_model_for_any_arrival_order_redelivery_export_cut_and_c
         let database = Database::random(&mut random);
         let engine = deliver(&database, folder.path(), &mut random).await;
         let (key, mut case) = (database.table.key, Case { seed, random, database, engine });
+        // Reads by key go first. Once a scan has indexed a whole window, they no longer use its layers.
+        case.lookups().await;
+        case.history().await;
         for (count, filtered) in [(1, 0..0), (12, 0..0), (12, 0..key), (12, 2..3), (1, 3..4)] {
             case.snapshots(count, filtered).await;
         }
         case.lookups().await;
         case.changes("net").await;
         case.changes("all").await;
-        case.history().await;
         case.before_transaction().await;
     }
 }

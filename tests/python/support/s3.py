@@ -1,5 +1,6 @@
 """A real S3 server behind a relay that counts its requests, and can delay or fail them."""
 
+import dataclasses
 import re
 import shutil
 import socket
@@ -8,6 +9,7 @@ import sys
 import threading
 import time
 import urllib.parse
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -20,10 +22,19 @@ from .server import KEYS, await_port, environment, free_port
 _REQUEST = re.compile(rb"(GET|PUT|HEAD|POST|DELETE) (\S+) HTTP/1\.1\r\n")
 
 
+@dataclasses.dataclass
+class _Exchange:
+    """The request that a connection is on."""
+
+    path: str = ""
+    is_muted: bool = False
+
+
 class Relay:
     def __init__(self, port: int) -> None:
         self.requests: list[tuple[str, str]] = []
-        self.bytes_returned, self.delay = 0, 0.0
+        self.bytes_returned: Counter[str] = Counter()
+        self.delay = 0.0
         # Given a method and a path: "lost" drops the request, and "unclear" drops its answer.
         self.fault: Callable[[str, str], str | None] = lambda _method, _path: None
         self._listener, self._port = socket.create_server(("127.0.0.1", 0), backlog=512), port
@@ -34,12 +45,12 @@ class Relay:
         with suppress(OSError):
             while True:
                 client, server = self._listener.accept()[0], socket.create_connection(("127.0.0.1", self._port))
-                muted = threading.Event()
+                exchange = _Exchange()
                 for side, pump in ((client, self._ask), (server, self._answer)):
                     side.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    threading.Thread(target=pump, args=(client, server, muted), daemon=True).start()
+                    threading.Thread(target=pump, args=(client, server, exchange), daemon=True).start()
 
-    def _ask(self, client: socket.socket, server: socket.socket, muted: threading.Event) -> None:
+    def _ask(self, client: socket.socket, server: socket.socket, exchange: _Exchange) -> None:
         with suppress(OSError):
             while data := client.recv(1 << 20):
                 if found := _REQUEST.match(data):
@@ -47,16 +58,15 @@ class Relay:
                     time.sleep(self.delay)
                     if (fault := self.fault(*request)) == "lost":
                         break
-                    if fault == "unclear":
-                        muted.set()
+                    exchange.path, exchange.is_muted = request[1], fault == "unclear"
                 server.sendall(data)
             server.shutdown(socket.SHUT_RDWR)
 
-    def _answer(self, client: socket.socket, server: socket.socket, muted: threading.Event) -> None:
+    def _answer(self, client: socket.socket, server: socket.socket, exchange: _Exchange) -> None:
         buffer = memoryview(bytearray(1 << 20))
         with suppress(OSError):
-            while (count := server.recv_into(buffer)) and not muted.is_set():
-                self.bytes_returned += count
+            while (count := server.recv_into(buffer)) and not exchange.is_muted:
+                self.bytes_returned[exchange.path] += count
                 client.sendall(buffer[:count])
         with client, server, suppress(OSError):
             client.shutdown(socket.SHUT_RDWR)

@@ -68,11 +68,16 @@ pub struct Sequencer<T> {
 
 impl<T: Copy> Default for Sequencer<T> {
     fn default() -> Self {
-        Self { waiting: Vec::new(), reads: Vec::new(), clock: Instant::MIN }
+        Self::after(Instant::MIN)
     }
 }
 
 impl<T: Copy> Sequencer<T> {
+    /// For events that follow some whose effective time has reached `clock`.
+    pub fn after(clock: Instant) -> Self {
+        Self { waiting: Vec::new(), reads: Vec::new(), clock }
+    }
+
     pub fn push(&mut self, stamp: Stamp<T>) {
         self.waiting.push(stamp);
     }

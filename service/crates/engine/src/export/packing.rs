@@ -2,9 +2,10 @@
 //!
 //! Arrow's kernels slice, filter and take these as they are. Only the rows that are left are unpacked.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, DictionaryArray, Int32Array, StringArray, UInt16Array};
+use arrow::array::{Array, ArrayRef, AsArray, DictionaryArray, Int32Array, StringArray};
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Decimal64Type, Decimal128Type, UInt16Type};
@@ -29,40 +30,40 @@ pub fn narrowed(array: ArrayRef) -> ArrayRef {
     }
 }
 
-/// As `take`, in half the time: a short word is copied with the bytes after it, as a block of fixed size.
-fn spelled(codes: &UInt16Array, words: &StringArray) -> Result<StringArray, ArrowError> {
+/// As `take` with no nulls, and quicker: a short word is copied with the bytes after it, as a block of fixed size.
+fn spelled(codes: &[u16], words: &StringArray) -> Result<StringArray, ArrowError> {
     const BLOCK: usize = 32;
-    let (starts, text) = (words.value_offsets(), words.value_data());
-    let bounds = |row: usize| match usize::from(codes.values()[row]) {
-        code if codes.is_valid(row) => starts[code] as usize..starts[code + 1] as usize,
-        _ => 0..0,
-    };
-    let padded;
-    let text = if text.len() > 64 * BLOCK {
-        text
-    } else {
-        padded = [text, &[0; BLOCK]].concat();
-        &padded
-    };
-    let offsets = OffsetBuffer::<i32>::from_lengths((0..codes.len()).map(|row| bounds(row).len()));
-    let length = offsets[codes.len()] as usize;
-    let mut bytes = vec![0; length + BLOCK];
-    for (row, at) in offsets[..codes.len()].iter().enumerate() {
-        let (word, out) = (bounds(row), &mut bytes[*at as usize..]);
-        match text[word.start..].first_chunk::<BLOCK>().zip(out.first_chunk_mut()) {
-            Some((block, out)) if word.len() <= BLOCK => *out = *block,
-            _ => out[..word.len()].copy_from_slice(&text[word]),
+    const CACHE_LINE: usize = 64;
+    let (starts, mut text) = (words.value_offsets(), Cow::from(words.value_data()));
+    if text.len() <= CACHE_LINE * BLOCK {
+        text.to_mut().extend([0; BLOCK]);
+    } else if text.len() / CACHE_LINE <= 2 * codes.len() {
+        // Memory delivers lines in order many times faster than at random.
+        std::hint::black_box(text.iter().step_by(CACHE_LINE).fold(0, |all, byte| all | byte));
+    }
+    let (mut offsets, mut sources, mut length) = (vec![0; codes.len() + 1], vec![0; codes.len()], 0);
+    for ((code, end), source) in codes.iter().map(|code| usize::from(*code)).zip(&mut offsets[1..]).zip(&mut sources) {
+        length += starts[code + 1] - starts[code];
+        (*source, *end) = (starts[code], length);
+    }
+    let (text, mut bytes) = (&text[..], vec![0; length as usize + BLOCK]);
+    for (source, ends) in sources.iter().zip(offsets.windows(2)) {
+        let (word, out, length) =
+            (&text[*source as usize..], &mut bytes[ends[0] as usize..], (ends[1] - ends[0]) as usize);
+        match word.first_chunk::<BLOCK>().zip(out.first_chunk_mut()) {
+            Some((block, out)) if length <= BLOCK => *out = *block,
+            _ => out[..length].copy_from_slice(&word[..length]),
         }
     }
-    bytes.truncate(length);
-    StringArray::try_new(offsets, bytes.into(), codes.nulls().cloned())
+    bytes.truncate(length as usize);
+    StringArray::try_new(OffsetBuffer::new(offsets.into()), bytes.into(), None)
 }
 
 /// An array that is not packed stays as it is.
 pub fn unpacked(array: ArrayRef) -> Result<ArrayRef, ArrowError> {
     match (array.as_dictionary_opt::<UInt16Type>(), array.data_type()) {
-        (Some(coded), _) if let Some(words) = coded.values().as_string_opt() => {
-            Ok(Arc::new(spelled(coded.keys(), words)?))
+        (Some(coded), _) if let (Some(words), 0) = (coded.values().as_string_opt(), coded.null_count()) => {
+            Ok(Arc::new(spelled(coded.keys().values(), words)?))
         }
         (Some(coded), _) => take(coded.values(), coded.keys(), None),
         (_, DataType::Decimal64(precision, scale)) => {
@@ -88,7 +89,9 @@ mod tests {
         let texts = take(&words, &codes, None).unwrap();
         for (packed, plain) in [(coded(&codes, words).unwrap(), texts), (narrowed(Arc::clone(&prices)), prices)] {
             assert!(packed.get_buffer_memory_size() < plain.get_buffer_memory_size() * 2 / 3);
-            assert_eq!(&unpacked(packed.slice(5, 900)).unwrap(), &plain.slice(5, 900));
+            for (first, rows) in [(5, 900), (4, 3)] {
+                assert_eq!(&unpacked(packed.slice(first, rows)).unwrap(), &plain.slice(first, rows));
+            }
         }
     }
 }

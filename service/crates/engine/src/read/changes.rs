@@ -125,10 +125,10 @@ impl Reader {
             if [old, new].iter().any(|step| step.key_names() != self.outline.key) {
                 Err(Error::invalid(format!("{}: its key's columns change within the range; split the range", self.table.label)))?;
             }
-            let (window, replay) = (&old.window, old.window.replay(context).await?);
+            let replay = old.window.replay(context).await?;
             let mut by_events = steps.len() == 1;
             for share in 0..if by_events { replay.shares() } else { 0 } {
-                let share = replay.share(context, window, share).await?;
+                let share = replay.share(context, share).await?;
                 // A truncate is in every share, so this fails at the first or not at all.
                 let Some(touched) = share.overlay.touched(share.overlay.cut(self.from), share.overlay.cut(self.to)) else {
                     by_events = false;

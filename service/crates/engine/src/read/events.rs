@@ -44,7 +44,7 @@ impl Reader {
                         && self.to.includes(stamp.time, stamp.position)
                         && if only_inserts { stamp.op == Op::Create } else { stamp.op != Op::Define }
                 };
-                let mut ordered = window.ordered(context);
+                let mut ordered = window.ordered(context, window.whole_run());
                 while let Some(Ordered { mut stamps, segments }) = ordered.try_next().await? {
                     let applied = |place: Place| segments.get(&place.segment).is_none_or(|rows| rows.flaws(place.row).iter().all(|flaw| !flaw.fatal));
                     stamps.retain(|stamp| wanted(stamp) && applied(stamp.item));

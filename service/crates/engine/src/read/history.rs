@@ -126,14 +126,17 @@ impl Session {
     ) -> Result<()> {
         let (context, projection) = (self.context(), Projection::all(outline));
         let steps = self.steps(table, &[start.into()], None).await?;
-        let (window, replay) = (&steps[0].window, steps[0].window.replay(context).await?);
+        let (window, layers) = (&steps[0].window, steps[0].window.layers(context).await?);
         let typed = key
             .iter()
             .zip(window.key())
             .map(|(column, slot)| coerce(column, window.schema().slots[*slot].kind, &self.scope().zone));
         let keys = Keys::new(&typed.collect::<Result<Vec<_>>>()?)?;
         let Some(own) = keys.get(0) else { return Ok(()) };
-        let mut entries = replay.share(context, window, own.share(replay.shares())).await?.overlay.history(own);
+        let mut entries = Vec::new();
+        for layer in &layers.0 {
+            entries.extend(layer.share(context, own.share(layer.shares())).await?.overlay.history(own));
+        }
         entries.retain(|entry| (if opens { entry.time > start } else { entry.time >= start }) && entry.time <= end);
 
         // A new export can differ from what the events left, as after a cascade that the binlog does not show.

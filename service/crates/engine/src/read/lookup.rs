@@ -92,8 +92,8 @@ impl Session {
             let probes: Vec<Probe> =
                 step.members.iter().map(|member| Probe { key: *member, moment: moments[*member as usize] }).collect();
             let latest = probes.iter().map(|probe| probe.moment.at).max().unwrap_or(Instant::MAX);
-            let replay = window.replay(context).await?;
-            let found = window.find(context, &replay, (&key, &probes), &fields, Admission::Keep).await?;
+            let layers = window.layers(context).await?;
+            let found = window.find(context, &layers, (&key, &probes), &fields, Admission::Keep).await?;
             let finish = |part: Gathered| {
                 let columns = projection.finish(step, part.columns, part.answers.len(), latest)?;
                 Ok(Gathered {

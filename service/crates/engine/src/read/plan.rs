@@ -278,8 +278,8 @@ impl Session {
             |error: Error| if error.message.starts_with(&table.label) { error } else { error.within(&table.label) };
         let window = Window::open(self.context(), table, base).await.map_err(within)?;
         let schema = window.schema();
-        let replay = match judged || schema.versions.len() > 1 {
-            true => Some(window.replay(self.context()).await.map_err(within)?),
+        let layers = match judged || schema.versions.len() > 1 {
+            true => Some(window.layers(self.context()).await.map_err(within)?),
             false => None,
         };
         let instants = || members.iter().map(|member| moments[*member as usize].at);
@@ -289,7 +289,7 @@ impl Session {
         let mut by_columns: BTreeMap<(usize, Option<Instant>), Vec<u32>> = BTreeMap::new();
         for member in members {
             let moment = moments[member as usize];
-            let version = replay.as_ref().map_or(0, |replay| replay.version_at(&window, moment));
+            let version = layers.as_ref().map_or(0, |layers| layers.version_at(&window, moment));
             let last_appeared = appearances.iter().copied().filter(|appears| *appears <= moment.settled()).max();
             by_columns.entry((version, last_appeared)).or_default().push(member);
         }
@@ -300,12 +300,12 @@ impl Session {
         let steps: Vec<Step> = by_columns.into_iter().map(step).collect();
 
         let mut doubts = Vec::new();
-        if let Some(replay) = replay.filter(|_| judged) {
+        if let Some(layers) = layers.filter(|_| judged) {
             let at = |instant| table.doubts(base, instant, self.scope().ceiling);
             self.note_need(table, latest);
             doubts.extend(at(latest).into_iter().chain(if earliest < latest { at(earliest) } else { Vec::new() }));
             doubts.extend(window.key().is_empty().then(|| no_key(table)));
-            doubts.extend(replay.doubt.iter().filter(|(since, _)| *since <= latest).map(|(_, doubt)| doubt.clone()));
+            doubts.extend(layers.doubt().filter(|(since, _)| *since <= latest).map(|(_, doubt)| doubt.clone()));
             for column in steps.iter().flat_map(|step| step.columns.iter()) {
                 let slot = &schema.slots[column.slot];
                 if slot.fill == Fill::Unknown && slot.exported.is_none() {

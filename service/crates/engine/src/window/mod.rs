@@ -5,6 +5,7 @@
 mod decoding;
 mod encodings;
 mod extent;
+mod layers;
 mod ordered;
 mod parts;
 mod probe;
@@ -26,6 +27,7 @@ use snapflight_core::{Error, ErrorKind, Result};
 use self::decoding::Decoding;
 pub use self::decoding::{SegmentDetails, SegmentRows};
 pub use self::extent::Extent;
+pub use self::layers::Layers;
 pub use self::ordered::{NO_SEGMENT, Ordered};
 pub use self::parts::{EXPORTED, Field, Values, repeat};
 use self::probe::GroupRanges;

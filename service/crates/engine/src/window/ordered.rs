@@ -12,6 +12,7 @@ use snapflight_core::overlay::Place;
 use snapflight_core::position::Position;
 use snapflight_core::{Instant, Result};
 
+use super::layers::Run;
 use super::{SegmentRows, Window};
 use crate::context::{Context, Task};
 
@@ -26,9 +27,8 @@ pub struct Ordered {
 
 impl Window {
     /// Includes some events from before and after the window: the caller picks by effective time.
-    pub fn ordered(self: &Arc<Self>, context: &Context) -> BoxStream<'static, Result<Ordered>> {
+    pub fn ordered(self: &Arc<Self>, context: &Context, run: Run) -> BoxStream<'static, Result<Ordered>> {
         let (window, context) = (Arc::clone(self), context.clone());
-        let count = window.parts() - window.row_groups();
         let admission = window.segment_admission(&context);
         let ahead = context.resources.cores + if window.source.log.is_local() { 0 } else { 6 };
         let load = {
@@ -43,10 +43,10 @@ impl Window {
             }
         };
         let ordered = try_stream! {
-            let mut sequencer = Sequencer::default();
-            window.push_ddl(&mut sequencer);
+            let mut sequencer = Sequencer::after(run.clock);
+            window.push_ddl(&mut sequencer, &run);
             let mut held = BTreeMap::new();
-            let mut loads = stream::iter(0..count).map(load).buffered(ahead);
+            let mut loads = stream::iter(run.segments.clone()).map(load).buffered(ahead);
             while let Some(loaded) = loads.next().await {
                 let (index, rows) = loaded?;
                 window.push_rows(&mut sequencer, index, &rows);
@@ -66,8 +66,8 @@ impl Window {
         ordered.boxed()
     }
 
-    fn push_ddl(&self, sequencer: &mut Sequencer<Place>) {
-        for ((position, ddl), row) in self.extent.streamed_ddl.iter().zip(0..) {
+    fn push_ddl(&self, sequencer: &mut Sequencer<Place>, run: &Run) {
+        for ((position, ddl), row) in self.extent.streamed_ddl[run.ddl.clone()].iter().zip(0..) {
             let empties = matches!(ddl.action, Action::Truncate | Action::Drop);
             // A truncate can arrive both as a statement and as an event, and is then one.
             let (op, images) = if empties { (Op::Truncate, (0, 0)) } else { (Op::Define, (u64::from(row), 0)) };

@@ -13,7 +13,7 @@ use snapflight_core::overlay::{Found, Place};
 use snapflight_core::position::Moment;
 use snapflight_core::schema::Slot;
 
-use super::{Field, Replay, Window};
+use super::{Field, Layers, Window};
 use crate::context::{CacheKey, Context, Digest, count};
 use crate::export::{CHUNK_ROWS, ExportFiles};
 
@@ -124,28 +124,30 @@ impl Window {
     pub async fn find(
         &self,
         context: &Context,
-        replay: &Replay,
+        layers: &Layers,
         (key, probes): (&[ArrayRef], &[Probe]),
         fields: &[Field],
         admission: Admission,
     ) -> Result<Vec<Gathered>> {
         let keys = Keys::new(key)?;
         let lead = if key.len() == 1 { keys.clone() } else { Keys::new(&key[..1])? };
-        let mut by_share: BTreeMap<u32, Vec<u32>> = BTreeMap::new();
-        for (probe, answer) in probes.iter().zip(0..) {
-            if let Some(key) = keys.get(probe.key as usize) {
-                by_share.entry(key.share(replay.shares())).or_default().push(answer);
+        let (mut untouched, mut changed) = (Vec::from_iter(0..probes.len() as u32), Vec::new());
+        for layer in layers.0.iter().rev() {
+            let mut by_share: BTreeMap<u32, Vec<u32>> = BTreeMap::new();
+            for answer in untouched.drain(..) {
+                if let Some(key) = keys.get(probes[answer as usize].key as usize) {
+                    by_share.entry(key.share(layer.shares())).or_default().push(answer);
+                }
             }
-        }
-        let (mut untouched, mut changed) = (Vec::new(), Vec::new());
-        for (share, answers) in by_share {
-            let share = replay.share(context, self, share).await?;
-            for answer in answers {
-                let probe = probes[answer as usize];
-                match keys.get(probe.key as usize).map(|key| share.overlay.find(key, probe.moment)) {
-                    Some(Found::Untouched) => untouched.push(answer),
-                    Some(Found::At(place)) => changed.push((answer, place)),
-                    Some(Found::Absent) | None => {}
+            for (share, answers) in by_share {
+                let share = layer.share(context, share).await?;
+                for answer in answers {
+                    let probe = probes[answer as usize];
+                    match keys.get(probe.key as usize).map(|key| share.overlay.find(key, probe.moment)) {
+                        Some(Found::Untouched) => untouched.push(answer),
+                        Some(Found::At(place)) => changed.push((answer, place)),
+                        Some(Found::Absent) | None => {}
+                    }
                 }
             }
         }

@@ -11,12 +11,13 @@ use snapflight_core::overlay::{Entry, Overlay, OverlayBuilder, Place};
 use snapflight_core::position::{Moment, Position};
 use snapflight_core::{Instant, Result};
 
+use super::layers::Run;
 use super::spilled::{Spilled, SpilledBuilder};
 use super::{NO_SEGMENT, Ordered, SegmentRows, Window};
 use crate::context::{CacheKey, Context};
 
 /// About what one event takes in an overlay that is being built.
-const INDEX_BYTES_PER_EVENT: u64 = 128;
+pub const INDEX_BYTES_PER_EVENT: u64 = 128;
 
 /// The overlay of one share of the keys. An index that fits in memory has a single share.
 pub struct Share {
@@ -48,7 +49,9 @@ enum Index {
 pub struct Replay {
     index: Index,
     /// The effective time of each schema change.
-    ddl_times: Vec<(Position, Instant)>,
+    pub ddl_times: Vec<(Position, Instant)>,
+    /// The effective time of the last streamed event.
+    pub clock: Instant,
     /// The first event that could not be applied in full: its effective time, and what is wrong with it.
     pub doubt: Option<(Instant, String)>,
 }
@@ -72,6 +75,9 @@ enum Sink {
 struct Builder {
     window: Arc<Window>,
     sink: Sink,
+    /// Only the index of a whole window is scanned.
+    is_whole: bool,
+    clock: Instant,
     ddl_times: Vec<(Position, Instant)>,
     doubt: Option<(Instant, String)>,
 }
@@ -81,6 +87,7 @@ impl Builder {
         let serves = self.window.extent.base.replay_from..=self.window.extent.last;
         for stamp in &ordered.stamps {
             let (place, time) = (stamp.item, stamp.time);
+            self.clock = if stamp.op.is_read() { self.clock } else { time };
             if place.segment == NO_SEGMENT {
                 self.ddl_times.push((stamp.position, time));
             }
@@ -132,26 +139,29 @@ impl Builder {
             Sink::Spilled(spilled) => Index::Spilled(Arc::new(spilled.finish()?)),
             Sink::Memory(overlay) => {
                 let (overlay, window) = (overlay.finish(), &self.window);
-                let lives =
-                    overlay.segment_lifetimes((window.row_groups()..window.parts()).map(|part| window.rows(part)));
+                let rows = (window.row_groups()..window.parts()).map(|part| window.rows(part));
+                let lives = if self.is_whole { overlay.segment_lifetimes(rows) } else { Vec::new() };
                 let segments = lives.into_iter().map(|lives| Arc::new(PartLifetimes(lives))).collect();
                 Index::Memory { share: Arc::new(Share { overlay, ranks: Vec::new() }), segments }
             }
         };
-        Ok(Replay { index, ddl_times: self.ddl_times, doubt: self.doubt })
+        Ok(Replay { index, ddl_times: self.ddl_times, clock: self.clock, doubt: self.doubt })
     }
 }
 
 impl Window {
     pub async fn replay(self: &Arc<Self>, context: &Context) -> Result<Arc<Replay>> {
-        let build = |context| build(context, Arc::clone(self));
+        let build = |context| build(context, Arc::clone(self), None);
         context.cached(CacheKey::Replay(self.digest), Admission::Keep, build).await
     }
 }
 
-async fn build(context: Context, window: Arc<Window>) -> Result<Replay> {
+/// With a run, an index of that alone, which serves only reads by key.
+pub async fn build(context: Context, window: Arc<Window>, run: Option<Run>) -> Result<Replay> {
     window.check_settled(&[])?;
-    let events = if window.key().is_empty() { 0 } else { window.extent.events() };
+    let (is_whole, run) = (run.is_none(), run.unwrap_or_else(|| window.whole_run()));
+    let events: u64 =
+        window.extent.segments[run.segments.clone()].iter().map(|placed| u64::from(placed.segment.rows)).sum();
     let (bytes, most) = (events * INDEX_BYTES_PER_EVENT, (context.resources.memory.indexes / 2).max(1));
     let _memory = context.resources.indexes.reserve(bytes.min(most)).await;
     let sink = match bytes.div_ceil(most) {
@@ -161,8 +171,8 @@ async fn build(context: Context, window: Arc<Window>) -> Result<Replay> {
             Sink::Spilled(Box::new(SpilledBuilder::new(&context.resources.scratch, (2 * passes).min(4096) as u32)?))
         }
     };
-    let mut ordered = window.ordered(&context);
-    let mut builder = Builder { window, sink, ddl_times: Vec::new(), doubt: None };
+    let (clock, mut ordered) = (run.clock, window.ordered(&context, run));
+    let mut builder = Builder { window, sink, is_whole, clock, ddl_times: Vec::new(), doubt: None };
     while let Some(events) = ordered.try_next().await? {
         builder = context.compute(move || builder.take(&events).map(|()| builder)).await?;
     }
@@ -170,15 +180,6 @@ async fn build(context: Context, window: Arc<Window>) -> Result<Replay> {
 }
 
 impl Replay {
-    /// The version of the window's schema that is in force at `moment`.
-    pub fn version_at(&self, window: &Window, moment: Moment) -> usize {
-        let has_begun = |(position, time): (Position, Instant)| {
-            let effective = self.ddl_times.iter().find(|(other, _)| *other == position).map_or(time, |(_, time)| *time);
-            moment.includes(effective, position)
-        };
-        window.schema().versions[1..].iter().take_while(|version| version.begins.is_some_and(has_begun)).count()
-    }
-
     pub fn shares(&self) -> u32 {
         match &self.index {
             Index::Memory { .. } => 1,
@@ -186,12 +187,12 @@ impl Replay {
         }
     }
 
-    pub async fn share(&self, context: &Context, window: &Window, index: u32) -> Result<Arc<Share>> {
+    pub async fn share(&self, context: &Context, index: u32) -> Result<Arc<Share>> {
         match &self.index {
             Index::Memory { share, .. } => Ok(Arc::clone(share)),
             Index::Spilled(spilled) => {
                 let load = |context: Context| Arc::clone(spilled).share(context, index);
-                context.cached(CacheKey::OverlayShare(window.digest, index), Admission::Keep, load).await
+                context.cached(CacheKey::OverlayShare(spilled.id, index), Admission::Keep, load).await
             }
         }
     }

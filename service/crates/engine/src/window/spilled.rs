@@ -20,7 +20,7 @@ use tokio::sync::OnceCell;
 
 use super::Window;
 use super::replay::{PartLifetimes, Share};
-use crate::context::{Context, Task};
+use crate::context::{Context, Digest, Task};
 use crate::storage::{Spill, SpillWriter};
 
 /// The times and positions of all entries are stored in pages of this many, to find a moment's cut.
@@ -38,6 +38,8 @@ pub struct SpilledBuilder {
 }
 
 pub struct Spilled {
+    /// Names its shares in the cache.
+    pub id: Digest,
     pub shares: u32,
     entries: Spill,
     clock: Spill,
@@ -84,6 +86,7 @@ impl SpilledBuilder {
     pub fn finish(self) -> Result<Spilled> {
         let Self { shares, page_starts, export_ends, .. } = self;
         Ok(Spilled {
+            id: Digest::of(uuid::Uuid::new_v4()),
             shares,
             entries: self.entries.finish()?,
             clock: self.clock.finish()?,

@@ -202,10 +202,10 @@ impl StepScan {
                 key.push(take(values, &picks, None)?);
                 stride *= values.len();
             }
-            let (replay, fields) = (window.replay(context).await?, [&self.fields[..], &self.filter.fields].concat());
+            let (layers, fields) = (window.layers(context).await?, [&self.fields[..], &self.filter.fields].concat());
             for moments in self.moments.chunks((CHUNK_ROWS / keys.max(1)).max(1)) {
                 let probes: Vec<Probe> = moments.iter().flat_map(|moment| (0..keys as u32).map(|key| Probe { key, moment: *moment })).collect();
-                let found = window.find(context, &replay, (&key, &probes), &fields, Admission::Keep).await?;
+                let found = window.find(context, &layers, (&key, &probes), &fields, Admission::Keep).await?;
                 let Some((mut columns, exists)) = assemble(probes.len(), found)? else { continue };
                 let tested = columns.split_off(self.fields.len());
                 let keep = self.filter.tested(&tested, &exists & &self.filter.matches(&tested, probes.len())?)?;
