@@ -76,6 +76,26 @@ def test_a_truncate_that_is_only_a_statement(lake):
     assert latest(lake) == [(2, "b")]
 
 
+@pytest.mark.parametrize("is_one_file", [True, False])
+def test_a_table_created_anew_owes_nothing_to_the_dropped_one(lake, is_one_file):
+    old = [
+        lake.ddl(0, "CREATE TABLE t (id int, v int, w int)", "t", ["id INT", "v INT", "w INT"]),
+        lake.event(1, "t", None, row(1, 5) | {"w": 6}),
+        lake.ddl(2, "DROP TABLE t"),
+    ]
+    new = [
+        lake.ddl(3, "CREATE TABLE t (id text, v date)", "t", ["id VARCHAR", "v DATE"]),
+        lake.event(4, "t", None, row("a", 1)),
+        lake.event(5, "t", row("a", 1), row("a", 2)),
+    ]
+    for events in [old + new] if is_one_file else [old, new]:
+        lake.write(events)
+    with lake.serve() as server:
+        assert server.rows("t", at=hour(1)) == server.rows("t", at=hour(1), where={"id": 1}) == [(1, 5, 6)]
+        assert server.rows("t", at=hour(3)) == []
+        assert server.rows("t") == server.rows("t", where={"id": "a"}) == [("a", dt.date(1970, 1, 3))]
+
+
 def test_json_that_is_only_spelled_anew_is_no_change(lake):
     created = lake.ddl(0, "CREATE TABLE t (id int, v json)", "t", ["id INT", "v JSON"])
     spaced, tight = row(1, '{"k": 1}'), row(1, '{"k":1}')

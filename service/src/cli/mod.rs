@@ -103,9 +103,12 @@ pub fn run() -> ExitCode {
         .with_ansi(std::io::stderr().is_terminal())
         .with_writer(std::io::stderr)
         .init();
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
     // Planning a query recurses as deep as its expressions nest.
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(64 << 20).build();
-    let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
+    builder.enable_all().thread_stack_size(64 << 20);
+    // Each thread that reads files keeps some free memory to itself.
+    builder.max_blocking_threads(32);
+    let outcome = builder.build().map_err(anyhow::Error::from).and_then(|runtime| {
         let outcome = runtime.block_on(command.run());
         runtime.shutdown_background();
         outcome

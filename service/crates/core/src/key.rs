@@ -96,7 +96,19 @@ impl Keys {
     pub fn bytes(&self) -> usize {
         match &self.values {
             Values::Ints(values) => values.inner().len(),
-            Values::Bytes(values) => values.get_buffer_memory_size(),
+            // They may be a slice of a larger column, of which only their share counts.
+            Values::Bytes(values) => {
+                let offsets = values.value_offsets();
+                size_of_val(offsets) + (offsets[values.len()] - offsets[0]) as usize
+            }
+        }
+    }
+
+    /// The keys, if they are integers and none is null.
+    pub(crate) fn ints(&self) -> Option<&[i64]> {
+        match &self.values {
+            Values::Ints(values) if self.nulls.as_ref().is_none_or(|nulls| nulls.null_count() == 0) => Some(values),
+            _ => None,
         }
     }
 }
@@ -193,47 +205,6 @@ impl Sieve {
     }
 }
 
-/// Finds rows by key in chunks of equal length.
-pub struct KeyIndex {
-    chunks: Vec<Keys>,
-    chunk_rows: usize,
-    table: HashTable<u32>,
-    repeats: bool,
-}
-
-impl KeyIndex {
-    pub fn new(chunks: Vec<Keys>, chunk_rows: usize) -> Self {
-        let key_at = |row: &u32| chunks[*row as usize / chunk_rows].get(*row as usize % chunk_rows);
-        let mut table = HashTable::with_capacity(chunks.iter().map(Keys::rows).sum());
-        let mut repeats = false;
-        for (chunk, keys) in chunks.iter().enumerate() {
-            for (row, key) in keys.iter() {
-                let rehash = |row: &u32| key_at(row).map_or(0, Key::hash);
-                match table.entry(key.hash(), |row| key_at(row) == Some(key), rehash) {
-                    Entry::Occupied(_) => repeats = true,
-                    Entry::Vacant(entry) => drop(entry.insert((chunk * chunk_rows + row) as u32)),
-                }
-            }
-        }
-        Self { chunks, chunk_rows, table, repeats }
-    }
-
-    #[inline]
-    pub fn find(&self, key: Key<'_>) -> Option<u32> {
-        let key_at = |row: usize| self.chunks[row / self.chunk_rows].get(row % self.chunk_rows);
-        self.table.find(key.hash(), |row| key_at(*row as usize) == Some(key)).copied()
-    }
-
-    /// Whether two rows share a key, in which case it is no key.
-    pub fn has_repeats(&self) -> bool {
-        self.repeats
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.table.allocation_size() + self.chunks.iter().map(Keys::bytes).sum::<usize>()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::sync::Arc;
@@ -249,6 +220,11 @@ mod tests {
         let keys = Keys::new(&[first, column([Some("c"), Some("bc"), Some("c"), Some("c")])]).unwrap();
         let mut set = KeySet::default();
         assert_eq!(keys.iter().map(|(_, key)| set.insert(key)).collect::<Vec<_>>(), [0, 1, 0]);
-        assert!(KeyIndex::new(vec![keys], 4).has_repeats());
+    }
+
+    #[test]
+    fn a_slice_of_text_keys_weighs_its_share() {
+        let column: ArrayRef = Arc::new(StringArray::from(vec!["sixteen letters!"; 1000]));
+        assert_eq!(Keys::new(&[column.slice(500, 10)]).unwrap().bytes(), 10 * 16 + 11 * 4);
     }
 }

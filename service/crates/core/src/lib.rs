@@ -9,6 +9,7 @@ pub mod instant;
 pub mod interval;
 pub mod json;
 pub mod key;
+pub mod key_index;
 pub mod kind;
 pub mod lifetimes;
 pub mod literal;

@@ -10,9 +10,9 @@ use std::task::Poll;
 use serde::Serialize;
 use snapflight_cache::{Admission, Cache, Pool, Weigh};
 use snapflight_core::{Error, Result};
-use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
+use crate::cores::Cores;
 use crate::settings::Memory;
 use crate::storage::DiskCache;
 
@@ -56,13 +56,13 @@ pub struct Resources {
     /// Where indexes that do not fit in memory go.
     pub scratch: PathBuf,
     pub cores: usize,
-    running: Arc<Semaphore>,
+    threads: Cores,
 }
 
 impl Resources {
-    pub fn new(memory: Memory, disk: Option<DiskCache>, scratch: PathBuf) -> Self {
+    pub fn new(memory: Memory, disk: Option<DiskCache>, scratch: PathBuf) -> Result<Self> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Self {
+        Ok(Self {
             memory,
             cache: Cache::new(memory.cache, Error::internal),
             loads: Pool::new(memory.loads),
@@ -70,8 +70,8 @@ impl Resources {
             disk,
             scratch,
             cores,
-            running: Arc::new(Semaphore::new(cores)),
-        }
+            threads: Cores::new(cores)?,
+        })
     }
 }
 
@@ -106,12 +106,7 @@ impl Context {
 
     /// Runs `work` off the I/O threads, on no more threads than there are cores.
     pub async fn compute<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-        let core = Arc::clone(&self.resources.running).acquire_owned().await.map_err(Error::internal)?;
-        let task = tokio::task::spawn_blocking(move || {
-            let _core = core;
-            work()
-        });
-        task.await.map_err(Error::internal)?
+        self.resources.threads.run(work).await
     }
 
     pub fn peek<T: Weigh>(&self, key: CacheKey) -> Option<Arc<T>> {

@@ -106,7 +106,7 @@ impl Engine {
             None if state.is_local() && cfg!(unix) => state.url().into(),
             None => std::env::temp_dir(),
         };
-        let resources = Arc::new(Resources::new(settings.memory, disk, scratch));
+        let resources = Arc::new(Resources::new(settings.memory, disk, scratch)?);
         let (hot, pins) = (HotTier::open(state.clone(), settings.hot.clone()).await?, Pins(state.child("pins")?));
         Ok(Arc::new(Self { settings, resources, hot, sources, pins }))
     }

@@ -3,6 +3,7 @@
 
 mod catalog;
 mod context;
+mod cores;
 mod engine;
 mod export;
 mod followed;

@@ -11,10 +11,14 @@ use arrow::compute::take;
 use arrow::datatypes::{DataType, Decimal64Type, Decimal128Type, UInt16Type};
 use arrow::error::ArrowError;
 
-/// The words that `codes` stand for, kept as codes where that saves memory.
+/// Larger dictionaries miss the processor's caches, so that spelling them out again would slow every scan.
+const LARGEST_DICTIONARY: usize = 64 << 10;
+
+/// The words that `codes` stand for, kept as codes where that saves memory and costs little time.
 pub fn coded(codes: &Int32Array, words: ArrayRef) -> Result<ArrayRef, ArrowError> {
     let is_text = matches!(words.data_type(), DataType::Utf8 | DataType::Binary);
-    if !is_text || words.len() > usize::from(u16::MAX) || words.len() > codes.len() / 2 {
+    let is_small = words.to_data().get_slice_memory_size()? <= LARGEST_DICTIONARY;
+    if !is_text || !is_small || words.len() > codes.len() / 2 {
         return take(&words, codes, Some(arrow::compute::TakeOptions { check_bounds: true })).map(narrowed);
     }
     Ok(Arc::new(DictionaryArray::try_new(codes.unary::<_, UInt16Type>(|code| code as u16), words)?))
@@ -33,13 +37,9 @@ pub fn narrowed(array: ArrayRef) -> ArrayRef {
 /// As `take` with no nulls, and quicker: a short word is copied with the bytes after it, as a block of fixed size.
 fn spelled(codes: &[u16], words: &StringArray) -> Result<StringArray, ArrowError> {
     const BLOCK: usize = 32;
-    const CACHE_LINE: usize = 64;
     let (starts, mut text) = (words.value_offsets(), Cow::from(words.value_data()));
-    if text.len() <= CACHE_LINE * BLOCK {
+    if text.len() <= codes.len() {
         text.to_mut().extend([0; BLOCK]);
-    } else if text.len() / CACHE_LINE <= 2 * codes.len() {
-        // Memory delivers lines in order many times faster than at random.
-        std::hint::black_box(text.iter().step_by(CACHE_LINE).fold(0, |all, byte| all | byte));
     }
     let (mut offsets, mut sources, mut length) = (vec![0; codes.len() + 1], vec![0; codes.len()], 0);
     for ((code, end), source) in codes.iter().map(|code| usize::from(*code)).zip(&mut offsets[1..]).zip(&mut sources) {

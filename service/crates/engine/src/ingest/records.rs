@@ -11,6 +11,7 @@ use super::envelope::Record;
 use crate::log::format::Prefix;
 
 const READ_BYTES: usize = 256 << 10;
+const USUAL_LINE: usize = 16 << 10;
 const LONGEST_RECORD: usize = 256 << 20;
 
 pub enum Found<'a> {
@@ -195,6 +196,9 @@ type Parsed<'a> = Result<Option<Record<'a>>, String>;
 
 /// The JSON value that `text` starts with, as a record if it is one, and its length.
 fn first_value(text: &[u8]) -> serde_json::Result<(Parsed<'_>, usize)> {
+    if let Some(found) = record_on_one_line(text) {
+        return Ok(found);
+    }
     let mut records = serde_json::Deserializer::from_slice(text).into_iter::<Option<Record<'_>>>();
     match records.next().unwrap_or(Ok(None)) {
         Ok(record) => Ok((Ok(record), records.byte_offset())),
@@ -205,6 +209,13 @@ fn first_value(text: &[u8]) -> serde_json::Result<(Parsed<'_>, usize)> {
         }
         Err(error) => Err(error),
     }
+}
+
+/// The usual case. A line's UTF-8 is checked at once, which is much quicker than string by string.
+fn record_on_one_line(text: &[u8]) -> Option<(Parsed<'_>, usize)> {
+    let line = str::from_utf8(&text[..memchr(b'\n', &text[..text.len().min(USUAL_LINE)])?]).ok()?;
+    let mut records = serde_json::Deserializer::from_str(line).into_iter();
+    Some((Ok(records.next()?.ok()?), records.byte_offset()))
 }
 
 fn foreign_format(start: &[u8]) -> Option<&'static str> {

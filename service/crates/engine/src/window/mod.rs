@@ -2,6 +2,7 @@
 //!
 //! Its rows lie in *parts*: first the export's row groups, then the log's segments. Reads treat both alike.
 
+mod columns;
 mod decoding;
 mod encodings;
 mod extent;
@@ -12,16 +13,13 @@ mod probe;
 mod replay;
 mod spilled;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use snapflight_cache::{Admission, Weigh};
-use snapflight_core::cell::{Cell, ColumnBuilder};
-use snapflight_core::ddl::Fill;
-use snapflight_core::kind::Kind;
-use snapflight_core::name::{natural_key, unknown};
-use snapflight_core::schema::{Evidence, Observed, WindowSchema};
+use snapflight_core::cell::ColumnBuilder;
+use snapflight_core::name::natural_key;
+use snapflight_core::schema::WindowSchema;
 use snapflight_core::{Error, ErrorKind, Result};
 
 use self::decoding::Decoding;
@@ -82,8 +80,8 @@ impl Window {
             Some((exported, folder)) => Some(ExportFiles::open(context, folder, exported).await?),
             None => None,
         };
-        let schema = schema(table, &extent, export.as_deref());
-        let key = key(table, &extent, &schema)?;
+        let schema = columns::schema(table, &extent, export.as_deref());
+        let key = columns::key(table, &extent, &schema)?;
         if key.is_empty() && export.is_none() {
             return Err(ErrorKind::Unsettled.error(no_key(table)));
         }
@@ -141,64 +139,6 @@ pub fn no_key(table: &Table) -> String {
         "it has no known primary key, so changes cannot be applied; name one with --primary-key {}=COLUMNS",
         table.name
     )
-}
-
-fn schema(table: &Table, extent: &Extent, export: Option<&ExportFiles>) -> WindowSchema {
-    let changes: Vec<_> = table.ddl[..extent.ddl_through].iter().map(|(position, ddl)| (*position, &**ddl)).collect();
-    let mut schema = WindowSchema::resolve(&Evidence {
-        changes: &changes,
-        settled: extent.ddl_settled,
-        later: table.ddl[extent.ddl_through..].iter().find_map(|(_, ddl)| ddl.definition()),
-        export: export.map(|export| (&export.columns[..], extent.base.replay_from, extent.base.usable_from)),
-        observed: &observed(table, extent),
-    });
-    for column in schema.versions.iter_mut().flat_map(|version| &mut version.columns) {
-        let configured = table.source.settings.column_type(&table.name, &column.name);
-        if let Some((kind, digits)) = configured.and_then(|text| Kind::of_declaration(text)) {
-            (column.kind, column.digits, schema.slots[column.slot].kind) = (kind, digits, kind);
-        }
-    }
-    for slot in &mut schema.slots {
-        if matches!(&slot.fill, Fill::Value(text) if Cell::parse(slot.kind, text).is_err()) {
-            slot.fill = Fill::Unknown;
-        }
-    }
-    schema
-}
-
-fn observed(table: &Table, extent: &Extent) -> Vec<Observed> {
-    let mut observed: Vec<Observed> = Vec::new();
-    let mut places: HashMap<String, usize> = HashMap::new();
-    for placed in &extent.segments {
-        for field in &placed.segment.fields {
-            let (first, last) = field.present.unwrap_or((placed.earliest, placed.latest));
-            let place = *places.entry(field.name.to_lowercase()).or_insert_with_key(|name| {
-                let seen = table.seen.get(name).copied().unwrap_or_default().with(field.seen);
-                observed.push(Observed { name: field.name.clone(), hint: field.hint, seen, first, last });
-                observed.len() - 1
-            });
-            let known = &mut observed[place];
-            (known.first, known.last) = (known.first.min(first), known.last.max(last));
-            if let Some(mut hint) = field.hint {
-                hint.kind = known.hint.and_then(|known| known.kind.widen(hint.kind)).unwrap_or(hint.kind);
-                known.hint = Some(hint);
-            }
-        }
-    }
-    observed
-}
-
-fn key(table: &Table, extent: &Extent, schema: &WindowSchema) -> Result<Vec<usize>> {
-    let slot = |name: &str| schema.versions.iter().find_map(|version| version.find(name)).map(|column| column.slot);
-    let Some(declared) = table.declared_key(extent.base.usable_from) else {
-        return Ok(slot("id").into_iter().collect());
-    };
-    let missing = |name: &str| {
-        let error =
-            unknown(ErrorKind::Unsettled, "key column", name, schema.slots.iter().map(|slot| slot.name.as_str()));
-        error.kind.error(format!("{error}; correct it with --primary-key"))
-    };
-    declared.iter().map(|name| slot(name).ok_or_else(|| missing(name))).collect()
 }
 
 fn origin_ranks(extent: &Extent) -> Vec<Vec<u32>> {
