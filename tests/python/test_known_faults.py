@@ -96,6 +96,33 @@ def test_a_table_created_anew_owes_nothing_to_the_dropped_one(lake, is_one_file)
         assert server.rows("t") == server.rows("t", where={"id": "a"}) == [("a", dt.date(1970, 1, 3))]
 
 
+@pytest.mark.parametrize("cut", [0, 3, 6, 8])
+def test_tables_that_shared_a_name_keep_their_own_columns_wherever_a_file_ends(lake, cut):
+    def create(at, table, column):
+        return lake.ddl(at, f"CREATE TABLE {table} (id int, {column} int)", table, ["id INT", f"{column} INT"])
+
+    events = [
+        create(0, "t", "v"),
+        lake.event(1, "t", None, {"id": 1, "v": 5}),
+        create(2, "shadow", "w"),
+        lake.event(3, "shadow", None, {"id": 1, "w": 6}),
+        lake.ddl(4, "RENAME TABLE t TO old, shadow TO t"),
+        lake.event(5, "t", None, {"id": 2, "w": 7}),
+        create(6, "shadow", "x"),
+        lake.event(7, "shadow", None, {"id": 1, "x": 8}),
+        lake.ddl(8, "DROP TABLE t"),
+        create(9, "t", "v"),
+        lake.event(10, "t", None, {"id": 3, "v": 9}),
+    ]
+    for part in filter(None, [events[:cut], events[cut:]]):
+        lake.write(part)
+        lake.serve().kill()
+    with lake.serve() as server:
+        shown = [server.get(sql="select * from t order by id", as_of=hour(at)).to_pylist() for at in (3, 7, 10)]
+        assert shown == [[{"id": 1, "v": 5}], [{"id": 1, "w": 6}, {"id": 2, "w": 7}], [{"id": 3, "v": 9}]]
+        assert server.get(sql="select * from old").to_pylist() == shown[0]
+
+
 def test_json_that_is_only_spelled_anew_is_no_change(lake):
     created = lake.ddl(0, "CREATE TABLE t (id int, v json)", "t", ["id INT", "v JSON"])
     spaced, tight = row(1, '{"k": 1}'), row(1, '{"k":1}')

@@ -33,6 +33,13 @@ pub struct Placed {
     pub ends: Position,
 }
 
+impl Placed {
+    /// Whether some of its events are on the other side of a rename.
+    pub fn is_cut(&self) -> bool {
+        (self.begins > Position::default() && self.first == self.begins) || self.last == self.ends
+    }
+}
+
 pub struct Table {
     /// The name that answers and errors use.
     pub label: String,

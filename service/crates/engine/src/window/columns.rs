@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use snapflight_core::cell::Cell;
-use snapflight_core::ddl::{Action, Fill};
+use snapflight_core::ddl::{Action, Column, Fill};
 use snapflight_core::kind::Kind;
-use snapflight_core::name::unknown;
+use snapflight_core::name::{same_name, unknown};
 use snapflight_core::schema::{Evidence, Observed, WindowSchema};
 use snapflight_core::{ErrorKind, Instant, Result};
 
@@ -38,12 +38,14 @@ pub fn schema(table: &Table, extent: &Extent, export: Option<&ExportFiles>) -> W
     let within = |index: usize| index.clamp(life.ddl.start, life.ddl.end) - life.ddl.start;
     let (changes, later) = table.ddl[life.ddl.clone()].split_at(within(extent.ddl_through));
     let changes: Vec<_> = changes.iter().map(|(position, ddl)| (*position, &**ddl)).collect();
+    let defined = changes.iter().filter_map(|(_, ddl)| ddl.definition()).flat_map(|definition| &definition.columns);
+    let known: Vec<&Column> = defined.chain(export.iter().flat_map(|export| &export.columns)).collect();
     let mut schema = WindowSchema::resolve(&Evidence {
         changes: &changes,
         settled: within(extent.ddl_settled),
         later: later.iter().find_map(|(_, ddl)| ddl.definition()),
         export: export.map(|export| (&export.columns[..], extent.base.replay_from, extent.base.usable_from)),
-        observed: &observed(table, extent, &life),
+        observed: &observed(table, extent, &life, &known),
     });
     for column in schema.versions.iter_mut().flat_map(|version| &mut version.columns) {
         let configured = table.source.settings.column_type(&table.name, &column.name);
@@ -59,13 +61,18 @@ pub fn schema(table: &Table, extent: &Extent, export: Option<&ExportFiles>) -> W
     schema
 }
 
-fn observed(table: &Table, extent: &Extent, life: &Life) -> Vec<Observed> {
+/// A segment may also hold events of another table of the same name. A field that may be only theirs counts if the
+/// `known` columns have it, or if there are none.
+fn observed(table: &Table, extent: &Extent, life: &Life, known: &[&Column]) -> Vec<Observed> {
     let mut observed: Vec<Observed> = Vec::new();
     let mut places: HashMap<String, usize> = HashMap::new();
     for placed in &extent.segments {
         for field in &placed.segment.fields {
             let (first, last) = field.present.unwrap_or((placed.earliest, placed.latest));
-            if last <= life.after || first > life.until {
+            let is_foreign = last <= life.after || first > life.until;
+            let is_own = !placed.is_cut() && first > life.after && last < life.until;
+            let is_known = || known.is_empty() || known.iter().any(|column| same_name(&column.name, &field.name));
+            if is_foreign || !(is_own || is_known()) {
                 continue;
             }
             let place = *places.entry(field.name.to_lowercase()).or_insert_with_key(|name| {
