@@ -110,6 +110,10 @@ def test_upkeep_bounds_the_state_and_keeps_pins_and_open_tickets(lake):
     def push(server, keys):
         assert all(acknowledged(server, insert(lake, key)) for key in keys)
 
+    def is_compacted():
+        with Server(*flags) as cold:
+            return cold.statistics(table="items")["storage_requests"] < 30
+
     flags = ["serve", "--state", lake.state, "--poll-interval", "10ms", *PUSH]
     with Server(*flags) as server:
         push(server, range(5))
@@ -118,6 +122,7 @@ def test_upkeep_bounds_the_state_and_keeps_pins_and_open_tickets(lake):
         ticket = server.flight.get_flight_info(flight.FlightDescriptor.for_path("items")).endpoints[0].ticket
         push(server, range(7, 200))
         eventually(lambda: files("checkpoints"))
+        eventually(is_compacted)
     with Server(*flags) as server:
         assert server.statistics(table="items")["storage_requests"] < 30
         assert len(server.flight.do_get(ticket).read_all()) == 7
