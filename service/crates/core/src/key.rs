@@ -212,6 +212,7 @@ mod tests {
     use arrow::array::StringArray;
 
     use super::*;
+    use crate::key_index::KeyIndex;
 
     #[test]
     fn parts_of_a_composite_key_do_not_run_together() {
@@ -220,6 +221,7 @@ mod tests {
         let keys = Keys::new(&[first, column([Some("c"), Some("bc"), Some("c"), Some("c")])]).unwrap();
         let mut set = KeySet::default();
         assert_eq!(keys.iter().map(|(_, key)| set.insert(key)).collect::<Vec<_>>(), [0, 1, 0]);
+        assert!(KeyIndex::new(vec![keys], 4).has_repeats());
     }
 
     #[test]

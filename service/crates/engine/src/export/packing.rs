@@ -12,6 +12,7 @@ use arrow::datatypes::{DataType, Decimal64Type, Decimal128Type, UInt16Type};
 use arrow::error::ArrowError;
 
 /// Larger dictionaries miss the processor's caches, so that spelling them out again would slow every scan.
+/// With four bytes of offset for each word, this also keeps every code within 16 bits.
 const LARGEST_DICTIONARY: usize = 64 << 10;
 
 /// The words that `codes` stand for, kept as codes where that saves memory and costs little time.

@@ -34,6 +34,11 @@ pub struct Placed {
 }
 
 impl Placed {
+    /// Names its events in a cache key.
+    pub fn identity(&self) -> (&str, Position, Position) {
+        (&self.segment.id, self.begins, self.ends)
+    }
+
     /// Whether some of its events are on the other side of a rename.
     pub fn is_cut(&self) -> bool {
         (self.begins > Position::default() && self.first == self.begins) || self.last == self.ends

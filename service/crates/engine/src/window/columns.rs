@@ -80,11 +80,11 @@ fn observed(table: &Table, extent: &Extent, life: &Life, known: &[&Column]) -> V
                 observed.push(Observed { name: field.name.clone(), hint: field.hint, seen, first, last });
                 observed.len() - 1
             });
-            let known = &mut observed[place];
-            (known.first, known.last) = (known.first.min(first), known.last.max(last));
+            let merged = &mut observed[place];
+            (merged.first, merged.last) = (merged.first.min(first), merged.last.max(last));
             if let Some(mut hint) = field.hint {
-                hint.kind = known.hint.and_then(|known| known.kind.widen(hint.kind)).unwrap_or(hint.kind);
-                known.hint = Some(hint);
+                hint.kind = merged.hint.and_then(|earlier| earlier.kind.widen(hint.kind)).unwrap_or(hint.kind);
+                merged.hint = Some(hint);
             }
         }
     }

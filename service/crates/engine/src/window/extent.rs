@@ -1,5 +1,6 @@
 //! Which segments and schema changes a window needs, decided from their summaries alone.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use snapflight_core::Instant;
@@ -50,7 +51,7 @@ impl Extent {
             table.ddl[ddl_settled..ddl_through].iter().filter(|(_, ddl)| !matches!(ddl.action, Action::Found(_)));
 
         let export = table.export_of(&base).cloned();
-        let ids: Vec<_> = segments.iter().map(|placed| (&placed.segment.id, placed.begins, placed.ends)).collect();
+        let ids: Vec<_> = segments.iter().map(Placed::identity).collect();
         let folder = export.as_ref().map(|table| (&table.export.folder, table.export.version));
         let times = (base.replay_from, base.usable_from, last);
         let digest = Digest::of((&table.label, times, folder, ids, &table.ddl[..ddl_through], &table.generations));
@@ -70,6 +71,10 @@ impl Extent {
     }
 
     pub fn events(&self) -> u64 {
-        self.segments.iter().map(|placed| u64::from(placed.segment.rows)).sum()
+        self.events_in(0..self.segments.len())
+    }
+
+    pub fn events_in(&self, segments: Range<usize>) -> u64 {
+        self.segments[segments].iter().map(|placed| u64::from(placed.segment.rows)).sum()
     }
 }

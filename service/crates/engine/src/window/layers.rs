@@ -12,6 +12,7 @@ use snapflight_core::{Instant, Result};
 
 use super::{Replay, Window, replay};
 use crate::context::{CacheKey, Context, Digest};
+use crate::table::Placed;
 
 /// Runs have about this many events, or fewer where the memory for indexes is short. The last of them is cut again.
 const LONGEST_RUN: u64 = 1 << 17;
@@ -90,10 +91,7 @@ impl Window {
             let next = extent.segments.get(end).map_or(Position::MAX, |placed| placed.first);
             run.segments = run.segments.end..end;
             run.ddl = run.ddl.end..extent.streamed_ddl.partition_point(|(position, _)| *position < next);
-            let ids: Vec<_> = extent.segments[run.segments.clone()]
-                .iter()
-                .map(|placed| (&placed.segment.id, placed.begins, placed.ends))
-                .collect();
+            let ids: Vec<_> = extent.segments[run.segments.clone()].iter().map(Placed::identity).collect();
             let content = (ids, &extent.streamed_ddl[run.ddl.clone()], self.decoding.digest);
             let key = CacheKey::Replay(Digest::of((content, run.segments.start, run.clock, extent.base.replay_from)));
             let build = |context| replay::build(context, Arc::clone(self), Some(run.clone()));

@@ -160,8 +160,7 @@ impl Window {
 pub async fn build(context: Context, window: Arc<Window>, run: Option<Run>) -> Result<Replay> {
     window.check_settled(&[])?;
     let (is_whole, run) = (run.is_none(), run.unwrap_or_else(|| window.whole_run()));
-    let events: u64 =
-        window.extent.segments[run.segments.clone()].iter().map(|placed| u64::from(placed.segment.rows)).sum();
+    let events = window.extent.events_in(run.segments.clone());
     let (bytes, most) = (events * INDEX_BYTES_PER_EVENT, (context.resources.memory.indexes / 2).max(1));
     let _memory = context.resources.indexes.reserve(bytes.min(most)).await;
     let sink = match bytes.div_ceil(most) {
