@@ -1,11 +1,11 @@
 //! Any change file becomes events and rejects, and any value in it is decoded or refused, with no panic.
 #![no_main]
 
+use snapflight_core::column_type::ColumnType::{self, *};
 use snapflight_core::json;
-use snapflight_core::kind::Kind::{self, *};
 use snapflight_core::wire::{self, Encoding};
 
-const KINDS: [Kind; 12] =
+const KINDS: [ColumnType; 12] =
     [Int32, Unsigned, Bits, Float, Decimal(12, 2), Decimal(65, 30), Date, Timestamp, Time, Json, Binary, Geometry];
 
 libfuzzer_sys::fuzz_target!(|file: &[u8]| {

@@ -16,8 +16,8 @@ pub const REQUIRE_COMPLETE: &str = "snapflight-require-complete";
 
 /// Who the caller is, and nothing that it has set. A call that has not passed the edge is refused.
 pub fn of_caller(extensions: &http::Extensions) -> Result<Headers> {
-    let Caller { access, trail } = extensions.get().cloned().ok_or_else(|| Error::internal("a call has no caller"))?;
-    Ok(Headers { access, trail, ..Headers::default() })
+    let Caller { access, audit } = extensions.get().cloned().ok_or_else(|| Error::internal("a call has no caller"))?;
+    Ok(Headers { access, audit, ..Headers::default() })
 }
 
 /// A misspelled header is an error: a harness that meant a ceiling must not run without one.

@@ -248,6 +248,7 @@ impl Config {
             engine: Settings {
                 ticket_lifetime: keys.parsed("ticket_lifetime", units::duration)?.unwrap_or(Settings::TICKET_LIFETIME),
                 state: keys.take("state")?.unwrap_or_default(),
+                state_store: None,
                 sources,
                 ceiling: keys.parsed("ceiling", |text| Instant::parse(text, &time_zone))?,
                 time_zone,

@@ -16,8 +16,8 @@ use parquet::file::properties::WriterProperties;
 use serde_json::{Map, json};
 use snapflight_core::Instant;
 use snapflight_core::cell::{Cell, ColumnBuilder};
+use snapflight_core::column_type::ColumnType;
 use snapflight_core::instant::MINUTE;
-use snapflight_core::kind::Kind;
 
 const DATABASE: &str = "shop";
 const SERVER_UUID: &str = "5f0c7e52-8a3d-4b19-9c41-0242ac120002";
@@ -144,7 +144,8 @@ impl Table {
 
     fn batch(&self, rows: &[&Row]) -> Result<RecordBatch> {
         let column = |(index, (name, declared)): (usize, &(&str, &str))| {
-            let (kind, _) = Kind::of_declaration(declared).with_context(|| format!("{declared} is no MySQL type"))?;
+            let (kind, _) =
+                ColumnType::of_declaration(declared).with_context(|| format!("{declared} is no MySQL type"))?;
             let texts: Vec<Option<String>> = rows.iter().map(|row| row[index].printed()).collect();
             let cells =
                 texts.iter().map(|text| text.as_ref().map_or(Some(Cell::Null), |text| Cell::parse(kind, text).ok()));

@@ -10,7 +10,7 @@ use jiff::tz::TimeZone;
 use parking_lot::RwLock;
 use snapflight_core::access::Access;
 use snapflight_core::{ErrorKind, Result};
-use snapflight_engine::read::Trail;
+use snapflight_engine::read::AuditRecord;
 
 use super::listener::Peer;
 use super::principals::{Principal, Principals};
@@ -19,7 +19,7 @@ use super::principals::{Principal, Principals};
 #[derive(Clone)]
 pub struct Caller {
     pub access: Arc<Access>,
-    pub trail: Option<Arc<Trail>>,
+    pub audit: Option<Arc<AuditRecord>>,
 }
 
 #[derive(Clone)]

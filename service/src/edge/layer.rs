@@ -105,7 +105,7 @@ impl Edge {
                 return Ok(port.refusal(error));
             }
         };
-        request.extensions_mut().insert(Caller { access: Arc::clone(&identity.access), trail: record.trail() });
+        request.extensions_mut().insert(Caller { access: Arc::clone(&identity.access), audit: record.audit() });
         let request = request.map(|body| self.admission.metered(body, &admitted, port == Port::Grpc));
         let mut response = inner.oneshot(request).await?;
         record.note_response(&response, port == Port::Grpc);

@@ -75,7 +75,7 @@ fn json(value: &impl Serialize) -> Result<Option<Bytes>> {
 pub async fn perform(api: &Api, action: &Action, headers: &Headers) -> Result<Option<Bytes>> {
     let named = || body::<Named>(action);
     let session = async |ceiling| api.session(&Request { ceiling, ..Request::default() }, headers).await;
-    headers.trail.iter().for_each(|trail| trail.describe(action.r#type.chars().take(64).collect()));
+    headers.audit.iter().for_each(|audit| audit.describe(action.r#type.chars().take(64).collect()));
     match action.r#type.as_str() {
         "create_pin" => {
             let Named { name, ceiling } = named()?;

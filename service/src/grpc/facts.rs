@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use snapflight_core::Instant;
 use snapflight_core::position::Sequence;
-use snapflight_engine::read::{Checked, Receipt, Stretch, TableSummary};
+use snapflight_engine::read::{Checked, CoverageRange, Receipt, TableSummary};
 use snapflight_engine::{HotStatus, Pin};
 use snapflight_proto::v1::{self, check_instants_response, get_coverage_response, hot_tier};
 
@@ -48,7 +48,7 @@ pub fn table(summary: TableSummary) -> v1::Table {
     }
 }
 
-pub fn stretch(Stretch { table, from, to, servable, reasons }: Stretch) -> get_coverage_response::Stretch {
+pub fn stretch(Stretch { table, from, to, servable, reasons }: CoverageRange) -> get_coverage_response::Stretch {
     let (from, to) = (Some(timestamp(from)), Some(timestamp(to)));
     get_coverage_response::Stretch { table, from, to, complete: reasons.is_empty(), servable, reasons }
 }

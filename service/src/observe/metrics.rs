@@ -9,7 +9,7 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use snapflight_core::{Error, Instant, Result};
-use snapflight_engine::health::{Figures, LogFigures};
+use snapflight_engine::health::{EngineMetrics, LogMetrics};
 
 /// Their values are our own words, and sources' names, none of which needs escaping.
 type Labels<const N: usize> = [(&'static str, String); N];
@@ -33,7 +33,7 @@ impl Default for Metrics {
 
 fn add_engine(
     registry: &mut Registry,
-    Figures { cache, logs, storage_operations, storage_failures, storage_bytes_read }: Figures,
+    EngineMetrics { cache, logs, storage_operations, storage_failures, storage_bytes_read }: EngineMetrics,
 ) {
     let counters = [
         ("cache_hits", "Entries that were found in the cache", cache.hits),
@@ -50,7 +50,7 @@ fn add_engine(
     ];
     gauges.into_iter().for_each(|(name, help, value)| registry.register(name, help, ConstGauge::new(value as i64)));
     let now = Instant::floor(jiff::Timestamp::now());
-    let mut by_source = |name: &str, help: &str, value: &dyn Fn(&LogFigures) -> Option<f64>| {
+    let mut by_source = |name: &str, help: &str, value: &dyn Fn(&LogMetrics) -> Option<f64>| {
         let family = Family::<Labels<1>, Gauge<f64, std::sync::atomic::AtomicU64>>::default();
         for (log, value) in logs.iter().filter_map(|log| Some((log, value(log)?))) {
             family.get_or_create(&[("source", log.source.clone())]).set(value);
@@ -77,7 +77,7 @@ impl Metrics {
     }
 
     /// While the server starts there are no `figures`.
-    pub fn text(&self, figures: Option<Figures>) -> Result<String> {
+    pub fn text(&self, figures: Option<EngineMetrics>) -> Result<String> {
         let (mut registry, mut text) = (Registry::with_prefix("snapflight"), String::new());
         registry.register("requests", "Calls that have ended", self.requests.clone());
         registry.register(

@@ -9,7 +9,7 @@ use indicatif::{HumanBytes, HumanDuration};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use snapflight_core::{Instant, Result};
 use snapflight_engine::HotStatus;
-use snapflight_engine::read::{Session, Stretch, Table};
+use snapflight_engine::read::{CoverageRange, Session, Table};
 use snapflight_engine::request::{Headers, Request};
 
 use crate::api::Api;
@@ -22,7 +22,7 @@ fn shown(instant: Instant) -> String {
     instant.to_string().chars().take(19).collect::<String>().replace('T', " ")
 }
 
-fn timeline(stretches: &[Stretch], (first, last): (Instant, Instant)) -> Markup {
+fn timeline(stretches: &[CoverageRange], (first, last): (Instant, Instant)) -> Markup {
     let percent = |at: Instant| 100.0 * (at.0 as f64 - first.0 as f64) / (last.0 as f64 - first.0 as f64).max(1.0);
     html! {
         div.timeline {

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use snapflight_core::ErrorKind;
-use snapflight_engine::read::{Seen, Trail};
+use snapflight_engine::read::{AuditRecord, TableRead};
 
 use super::metrics::Metrics;
 use super::traces::{Span, Traces};
@@ -54,7 +54,7 @@ pub struct Record {
     /// `ok`, or a kind of error.
     pub outcome: &'static str,
     began: Instant,
-    trail: Option<Arc<Trail>>,
+    audit: Option<Arc<AuditRecord>>,
     span: Option<Span>,
     has_line: bool,
     is_end_logged: bool,
@@ -71,15 +71,15 @@ impl Record {
             caller: None,
             outcome: "cancelled",
             began: Instant::now(),
-            trail: (span.is_some() || recorder.access_log.is_some()).then(Arc::default),
+            audit: (span.is_some() || recorder.access_log.is_some()).then(Arc::default),
             span,
             has_line: false,
             is_end_logged: false,
         }
     }
 
-    pub fn trail(&self) -> Option<Arc<Trail>> {
-        self.trail.clone()
+    pub fn audit(&self) -> Option<Arc<AuditRecord>> {
+        self.audit.clone()
     }
 
     /// A call that was not routed may name any method, and each would be a series of the metrics.
@@ -110,16 +110,16 @@ impl Record {
 
     /// Call it before any row is sent, so that a crash cannot leave a read out of the log.
     pub fn log_reads(&mut self) {
-        let Some((seen, action)) = self.trail.as_ref().map(|trail| trail.take()) else { return };
+        let Some((seen, action)) = self.audit.as_ref().map(|audit| audit.take()) else { return };
         if !seen.is_empty() || action.is_some() {
             self.span.iter_mut().for_each(|span| span.note(&seen));
             self.log(seen, action, false);
         }
     }
 
-    fn log(&mut self, seen: Vec<Seen>, action: Option<String>, is_end: bool) {
+    fn log(&mut self, seen: Vec<TableRead>, action: Option<String>, is_end: bool) {
         let Some(out) = &self.recorder.access_log else { return };
-        let read = |seen: Seen| json!({"table": seen.table, "from": seen.first.to_string(), "to": seen.last.to_string(), "instants": seen.instants});
+        let read = |seen: TableRead| json!({"table": seen.table, "from": seen.first.to_string(), "to": seen.last.to_string(), "instants": seen.instants});
         let (principal, subject) = self.caller.clone().unzip();
         let mut line = json!({
             "access": self.method,

@@ -30,7 +30,7 @@ impl Status {
             "/readyz" if !self.is_ready.load(Ordering::Relaxed) => Err(unready()),
             "/livez" | "/readyz" => Ok(reply("text/plain", "ok\n".to_owned())),
             "/metrics" => {
-                let text = self.recorder.metrics.text(self.api.get().map(|api| api.engine.figures()))?;
+                let text = self.recorder.metrics.text(self.api.get().map(|api| api.engine.metrics()))?;
                 Ok(reply("application/openmetrics-text; version=1.0.0; charset=utf-8", text))
             }
             "/" => {

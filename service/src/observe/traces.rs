@@ -7,7 +7,7 @@ use http::HeaderMap;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use snapflight_engine::read::Seen;
+use snapflight_engine::read::TableRead;
 use url::Url;
 
 use crate::live::Http;
@@ -51,7 +51,7 @@ impl Span {
         })
     }
 
-    pub fn note(&mut self, seen: &[Seen]) {
+    pub fn note(&mut self, seen: &[TableRead]) {
         self.tables
             .extend(seen.iter().take(MOST_TABLES.saturating_sub(self.tables.len())).map(|seen| seen.table.clone()));
     }

@@ -11,8 +11,8 @@ use arrow::datatypes::{
     Int32Type, Int64Type, TimestampMicrosecondType, UInt64Type, i256,
 };
 
+use crate::column_type::ColumnType;
 use crate::instant::{HOUR, MINUTE, SECOND, Written, days_since_1970};
-use crate::kind::Kind;
 use crate::{ErrorKind, Result, json};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -28,14 +28,14 @@ pub enum Cell<'a> {
 
 /// Why a value does not fit its column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Misfit {
+pub enum ValueError {
     /// It is no value of this kind.
     Malformed,
     /// It is of this kind, but beyond the column's range or scale.
     OutOfRange,
 }
 
-pub type Parsed<'a> = Result<Cell<'a>, Misfit>;
+pub type Parsed<'a> = Result<Cell<'a>, ValueError>;
 
 impl<'a> Cell<'a> {
     pub fn text(text: Cow<'a, str>) -> Self {
@@ -56,98 +56,105 @@ impl<'a> Cell<'a> {
     }
 
     /// Reads a value as MySQL prints it.
-    pub fn parse(kind: Kind, text: &'a str) -> Parsed<'a> {
-        match kind {
-            Kind::Int32 | Kind::Int64 | Kind::Unsigned | Kind::Bits => Self::integer(kind, parse_integer(text)?),
-            Kind::Decimal(_, scale) => Self::decimal(kind, parse_unscaled(text, scale)?, scale),
-            Kind::Float => Ok(Self::Float(f64::from(text.parse::<f64>().map_err(|_| Misfit::Malformed)? as f32))),
-            Kind::Double => text.parse().map(Self::Float).map_err(|_| Misfit::Malformed),
-            Kind::Date => Ok(parse_date(text)?.map_or(Self::Null, |at| Self::Int(days_since_1970(at.date)))),
-            Kind::Timestamp => Ok(parse_date(text)?.map_or(Self::Null, |at| Self::Int(at.micros_in_utc()))),
-            Kind::Time => parse_time(text).map(Self::Int).ok_or(Misfit::Malformed),
-            Kind::Boolean => match text.to_ascii_lowercase().as_str() {
+    pub fn parse(column_type: ColumnType, text: &'a str) -> Parsed<'a> {
+        match column_type {
+            ColumnType::Int32 | ColumnType::Int64 | ColumnType::Unsigned | ColumnType::Bits => {
+                Self::integer(column_type, parse_integer(text)?)
+            }
+            ColumnType::Decimal(_, scale) => Self::decimal(column_type, parse_unscaled(text, scale)?, scale),
+            ColumnType::Float => {
+                Ok(Self::Float(f64::from(text.parse::<f64>().map_err(|_| ValueError::Malformed)? as f32)))
+            }
+            ColumnType::Double => text.parse().map(Self::Float).map_err(|_| ValueError::Malformed),
+            ColumnType::Date => Ok(parse_date(text)?.map_or(Self::Null, |at| Self::Int(days_since_1970(at.date)))),
+            ColumnType::Timestamp => Ok(parse_date(text)?.map_or(Self::Null, |at| Self::Int(at.micros_in_utc()))),
+            ColumnType::Time => parse_time(text).map(Self::Int).ok_or(ValueError::Malformed),
+            ColumnType::Boolean => match text.to_ascii_lowercase().as_str() {
                 "true" | "t" | "yes" | "y" | "on" | "1" => Ok(Self::Int(1)),
                 "false" | "f" | "no" | "n" | "off" | "0" => Ok(Self::Int(0)),
-                _ => Err(Misfit::Malformed),
+                _ => Err(ValueError::Malformed),
             },
-            Kind::Json => Ok(Self::text(json::mysql_spelling(text))),
-            Kind::Text | Kind::Binary | Kind::Geometry => Ok(Self::text(text.into())),
+            ColumnType::Json => Ok(Self::text(json::mysql_spelling(text))),
+            ColumnType::Text | ColumnType::Binary | ColumnType::Geometry => Ok(Self::text(text.into())),
         }
     }
 
-    pub fn integer(kind: Kind, value: i128) -> Parsed<'a> {
-        let fitted = match kind {
-            Kind::Int32 | Kind::Date => i32::try_from(value).map(i64::from),
-            Kind::Unsigned | Kind::Bits => u64::try_from(value).map(u64::cast_signed),
-            Kind::Decimal(..) => return Self::decimal(kind, i256::from_i128(value), 0),
+    pub fn integer(column_type: ColumnType, value: i128) -> Parsed<'a> {
+        let fitted = match column_type {
+            ColumnType::Int32 | ColumnType::Date => i32::try_from(value).map(i64::from),
+            ColumnType::Unsigned | ColumnType::Bits => u64::try_from(value).map(u64::cast_signed),
+            ColumnType::Decimal(..) => return Self::decimal(column_type, i256::from_i128(value), 0),
             _ => i64::try_from(value),
         };
-        fitted.map(Self::Int).map_err(|_| Misfit::OutOfRange)
+        fitted.map(Self::Int).map_err(|_| ValueError::OutOfRange)
     }
 
     /// The number `unscaled` / 10^`scale`, exactly.
-    pub fn decimal(kind: Kind, unscaled: i256, scale: u8) -> Parsed<'a> {
-        let Kind::Decimal(precision, wanted) = kind else {
-            return Self::integer(kind, rescale(unscaled, -i32::from(scale))?.to_i128().ok_or(Misfit::OutOfRange)?);
+    pub fn decimal(column_type: ColumnType, unscaled: i256, scale: u8) -> Parsed<'a> {
+        let ColumnType::Decimal(precision, wanted) = column_type else {
+            return Self::integer(
+                column_type,
+                rescale(unscaled, -i32::from(scale))?.to_i128().ok_or(ValueError::OutOfRange)?,
+            );
         };
         let value = rescale(unscaled, i32::from(wanted) - i32::from(scale))?;
         let fits = <Decimal256Type as arrow::datatypes::DecimalType>::is_valid_decimal_precision(value, precision);
-        if fits { Ok(Self::Decimal(value)) } else { Err(Misfit::OutOfRange) }
+        if fits { Ok(Self::Decimal(value)) } else { Err(ValueError::OutOfRange) }
     }
 }
 
-fn parse_integer(text: &str) -> Result<i128, Misfit> {
+fn parse_integer(text: &str) -> Result<i128, ValueError> {
     match text.parse::<i64>() {
         Ok(value) => Ok(value.into()),
-        Err(error) if *error.kind() == IntErrorKind::Empty => Err(Misfit::Malformed),
+        Err(error) if *error.kind() == IntErrorKind::Empty => Err(ValueError::Malformed),
         Err(_) if text.eq_ignore_ascii_case("true") => Ok(1),
         Err(_) if text.eq_ignore_ascii_case("false") => Ok(0),
-        Err(_) => parse_unscaled(text, 0)?.to_i128().ok_or(Misfit::OutOfRange),
+        Err(_) => parse_unscaled(text, 0)?.to_i128().ok_or(ValueError::OutOfRange),
     }
 }
 
-fn rescale(value: i256, digits: i32) -> Result<i256, Misfit> {
+fn rescale(value: i256, digits: i32) -> Result<i256, ValueError> {
     if digits == 0 || value == i256::ZERO {
         return Ok(value);
     }
-    let factor = i256::from_i128(10).checked_pow(digits.unsigned_abs()).ok_or(Misfit::OutOfRange)?;
+    let factor = i256::from_i128(10).checked_pow(digits.unsigned_abs()).ok_or(ValueError::OutOfRange)?;
     let exact = match digits {
         1.. => value.checked_mul(factor),
         _ => (value % factor == i256::ZERO).then(|| value / factor),
     };
-    exact.ok_or(Misfit::OutOfRange)
+    exact.ok_or(ValueError::OutOfRange)
 }
 
 /// Decimal text, with or without an exponent, times 10^`scale`.
-fn parse_unscaled(text: &str, scale: u8) -> Result<i256, Misfit> {
+fn parse_unscaled(text: &str, scale: u8) -> Result<i256, ValueError> {
     let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
-    let exponent = exponent.parse::<i16>().map_err(|_| Misfit::Malformed)?;
+    let exponent = exponent.parse::<i16>().map_err(|_| ValueError::Malformed)?;
     let unsigned = mantissa.strip_prefix(['-', '+']).unwrap_or(mantissa);
     let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
     if whole.len() + fraction.len() == 0 || !whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit()) {
-        return Err(Misfit::Malformed);
+        return Err(ValueError::Malformed);
     }
     let fraction = fraction.trim_end_matches('0');
     let mut value = i256::ZERO;
     for digits in whole.as_bytes().chunks(18).chain(fraction.as_bytes().chunks(18)) {
         let part = digits.iter().fold(0, |part, digit| part * 10 + i64::from(digit - b'0'));
         let shifted = value.checked_mul(i256::from(10_i64.pow(digits.len() as u32)));
-        value = shifted.and_then(|value| value.checked_add(part.into())).ok_or(Misfit::OutOfRange)?;
+        value = shifted.and_then(|value| value.checked_add(part.into())).ok_or(ValueError::OutOfRange)?;
     }
-    let fraction_digits = i32::try_from(fraction.len()).map_err(|_| Misfit::OutOfRange)?;
+    let fraction_digits = i32::try_from(fraction.len()).map_err(|_| ValueError::OutOfRange)?;
     let value = rescale(value, i32::from(scale) + i32::from(exponent) - fraction_digits)?;
     Ok(if mantissa.starts_with('-') { -value } else { value })
 }
 
 /// `None` for the dates that MySQL stores but no calendar has, such as `1999-00-20`.
-fn parse_date(text: &str) -> Result<Option<Written>, Misfit> {
+fn parse_date(text: &str) -> Result<Option<Written>, ValueError> {
     if text.starts_with("0000-") {
         return Ok(None);
     }
     Written::parse(text).map(Some).or_else(|_| {
         let shape = |(byte, model): (u8, u8)| if model == b'-' { byte == b'-' } else { byte.is_ascii_digit() };
         let shaped = text.len() >= 10 && text.bytes().zip("9999-99-99".bytes()).all(shape);
-        if shaped && Written::parse(&text[..10]).is_err() { Ok(None) } else { Err(Misfit::Malformed) }
+        if shaped && Written::parse(&text[..10]).is_err() { Ok(None) } else { Err(ValueError::Malformed) }
     })
 }
 
@@ -173,28 +180,28 @@ enum Values {
 
 /// Gathers the cells of one kind.
 pub struct ColumnBuilder {
-    kind: Kind,
+    column_type: ColumnType,
     values: Values,
     nulls: NullBufferBuilder,
     overflowed: bool,
 }
 
 impl ColumnBuilder {
-    pub fn new(kind: Kind, rows: usize) -> Self {
-        let values = match kind {
-            Kind::Decimal(..) => Values::Decimals(Vec::with_capacity(rows)),
-            Kind::Float | Kind::Double => Values::Floats(Vec::with_capacity(rows)),
-            Kind::Text | Kind::Json | Kind::Binary | Kind::Geometry => {
+    pub fn new(column_type: ColumnType, rows: usize) -> Self {
+        let values = match column_type {
+            ColumnType::Decimal(..) => Values::Decimals(Vec::with_capacity(rows)),
+            ColumnType::Float | ColumnType::Double => Values::Floats(Vec::with_capacity(rows)),
+            ColumnType::Text | ColumnType::Json | ColumnType::Binary | ColumnType::Geometry => {
                 Values::Bytes(BinaryBuilder::with_capacity(rows, 0))
             }
             _ => Values::Ints(Vec::with_capacity(rows)),
         };
-        Self { kind, values, nulls: NullBufferBuilder::new(rows), overflowed: false }
+        Self { column_type, values, nulls: NullBufferBuilder::new(rows), overflowed: false }
     }
 
-    pub fn collect<'a>(kind: Kind, cells: impl IntoIterator<Item = Cell<'a>>) -> Result<ArrayRef> {
+    pub fn collect<'a>(column_type: ColumnType, cells: impl IntoIterator<Item = Cell<'a>>) -> Result<ArrayRef> {
         let cells = cells.into_iter();
-        let mut builder = Self::new(kind, cells.size_hint().0);
+        let mut builder = Self::new(column_type, cells.size_hint().0);
         cells.for_each(|cell| builder.push(&cell));
         builder.finish()
     }
@@ -222,8 +229,12 @@ impl ColumnBuilder {
     }
 
     pub fn finish(mut self) -> Result<ArrayRef> {
-        fn array<T: ArrowPrimitiveType>(kind: Kind, values: Vec<T::Native>, nulls: &mut NullBufferBuilder) -> ArrayRef {
-            Arc::new(PrimitiveArray::<T>::new(values.into(), nulls.finish()).with_data_type(kind.data_type()))
+        fn array<T: ArrowPrimitiveType>(
+            column_type: ColumnType,
+            values: Vec<T::Native>,
+            nulls: &mut NullBufferBuilder,
+        ) -> ArrayRef {
+            Arc::new(PrimitiveArray::<T>::new(values.into(), nulls.finish()).with_data_type(column_type.data_type()))
         }
         fn narrowed<A: Copy, B>(values: &[A], narrow: impl Fn(A) -> B) -> Vec<B> {
             values.iter().copied().map(narrow).collect()
@@ -231,24 +242,32 @@ impl ColumnBuilder {
         if self.overflowed {
             return Err(ErrorKind::TooLarge.error("one batch of a column holds more than 2 GiB"));
         }
-        let (kind, nulls) = (self.kind, &mut self.nulls);
-        let mut built = match (self.values, kind) {
-            (Values::Ints(values), Kind::Int32) => array::<Int32Type>(kind, narrowed(&values, |v| v as i32), nulls),
-            (Values::Ints(values), Kind::Date) => array::<Date32Type>(kind, narrowed(&values, |v| v as i32), nulls),
-            (Values::Ints(values), Kind::Int64) => array::<Int64Type>(kind, values, nulls),
-            (Values::Ints(values), Kind::Timestamp) => array::<TimestampMicrosecondType>(kind, values, nulls),
-            (Values::Ints(values), Kind::Time) => array::<DurationMicrosecondType>(kind, values, nulls),
-            (Values::Ints(values), Kind::Boolean) => {
+        let (column_type, nulls) = (self.column_type, &mut self.nulls);
+        let mut built = match (self.values, column_type) {
+            (Values::Ints(values), ColumnType::Int32) => {
+                array::<Int32Type>(column_type, narrowed(&values, |v| v as i32), nulls)
+            }
+            (Values::Ints(values), ColumnType::Date) => {
+                array::<Date32Type>(column_type, narrowed(&values, |v| v as i32), nulls)
+            }
+            (Values::Ints(values), ColumnType::Int64) => array::<Int64Type>(column_type, values, nulls),
+            (Values::Ints(values), ColumnType::Timestamp) => {
+                array::<TimestampMicrosecondType>(column_type, values, nulls)
+            }
+            (Values::Ints(values), ColumnType::Time) => array::<DurationMicrosecondType>(column_type, values, nulls),
+            (Values::Ints(values), ColumnType::Boolean) => {
                 Arc::new(BooleanArray::new(values.iter().map(|value| *value != 0).collect(), nulls.finish()))
             }
-            (Values::Ints(values), _) => array::<UInt64Type>(kind, narrowed(&values, i64::cast_unsigned), nulls),
-            (Values::Decimals(values), Kind::Decimal(..=38, _)) => {
-                array::<Decimal128Type>(kind, narrowed(&values, i256::as_i128), nulls)
+            (Values::Ints(values), _) => array::<UInt64Type>(column_type, narrowed(&values, i64::cast_unsigned), nulls),
+            (Values::Decimals(values), ColumnType::Decimal(..=38, _)) => {
+                array::<Decimal128Type>(column_type, narrowed(&values, i256::as_i128), nulls)
             }
-            (Values::Decimals(values), _) => array::<Decimal256Type>(kind, values, nulls),
-            (Values::Floats(values), Kind::Float) => array::<Float32Type>(kind, narrowed(&values, |v| v as f32), nulls),
-            (Values::Floats(values), _) => array::<Float64Type>(kind, values, nulls),
-            (Values::Bytes(mut values), Kind::Text | Kind::Json) => {
+            (Values::Decimals(values), _) => array::<Decimal256Type>(column_type, values, nulls),
+            (Values::Floats(values), ColumnType::Float) => {
+                array::<Float32Type>(column_type, narrowed(&values, |v| v as f32), nulls)
+            }
+            (Values::Floats(values), _) => array::<Float64Type>(column_type, values, nulls),
+            (Values::Bytes(mut values), ColumnType::Text | ColumnType::Json) => {
                 Arc::new(StringArray::try_from_binary(values.finish())?)
             }
             (Values::Bytes(mut values), _) => Arc::new(values.finish()),
@@ -264,38 +283,42 @@ mod tests {
 
     use super::*;
 
-    fn shown(kind: Kind, text: &str) -> Result<String, Misfit> {
-        let array = ColumnBuilder::collect(kind, [Cell::parse(kind, text)?]).unwrap();
+    fn shown(column_type: ColumnType, text: &str) -> Result<String, ValueError> {
+        let array = ColumnBuilder::collect(column_type, [Cell::parse(column_type, text)?]).unwrap();
         Ok(array_value_to_string(&array, 0).unwrap())
     }
 
     #[test]
     fn text_forms_are_read_exactly() {
         let long = "-12345678901234567890123456789012345.123456789012345678901234567890";
-        for (kind, text, expected) in [
-            (Kind::Unsigned, "18446744073709551615", "18446744073709551615"),
-            (Kind::Decimal(65, 30), long, long),
-            (Kind::Decimal(12, 2), "1.5E+3", "1500.00"),
-            (Kind::Decimal(4, 4), "-.0585", "-0.0585"),
-            (Kind::Int32, "7.0", "7"),
-            (Kind::Float, "3.140000104904175", "3.14"),
-            (Kind::Date, "1000-01-01", "1000-01-01"),
-            (Kind::Date, "2024-05-00", ""),
-            (Kind::Timestamp, "0000-00-00 00:00:00", ""),
-            (Kind::Timestamp, "9999-12-31T23:59:59.999999Z", "9999-12-31T23:59:59.999999Z"),
+        for (column_type, text, expected) in [
+            (ColumnType::Unsigned, "18446744073709551615", "18446744073709551615"),
+            (ColumnType::Decimal(65, 30), long, long),
+            (ColumnType::Decimal(12, 2), "1.5E+3", "1500.00"),
+            (ColumnType::Decimal(4, 4), "-.0585", "-0.0585"),
+            (ColumnType::Int32, "7.0", "7"),
+            (ColumnType::Float, "3.140000104904175", "3.14"),
+            (ColumnType::Date, "1000-01-01", "1000-01-01"),
+            (ColumnType::Date, "2024-05-00", ""),
+            (ColumnType::Timestamp, "0000-00-00 00:00:00", ""),
+            (ColumnType::Timestamp, "9999-12-31T23:59:59.999999Z", "9999-12-31T23:59:59.999999Z"),
         ] {
-            assert_eq!(shown(kind, text).as_deref(), Ok(expected), "{text}");
+            assert_eq!(shown(column_type, text).as_deref(), Ok(expected), "{text}");
         }
-        assert_eq!(Cell::parse(Kind::Time, "-838:59:58.5"), Ok(Cell::Int(-3_020_398_500_000)));
+        assert_eq!(Cell::parse(ColumnType::Time, "-838:59:58.5"), Ok(Cell::Int(-3_020_398_500_000)));
     }
 
     #[test]
     fn nothing_is_rounded_or_wrapped_to_fit() {
-        for (kind, text) in [(Kind::Int32, "2147483648"), (Kind::Unsigned, "-1"), (Kind::Decimal(4, 2), "1.005")] {
-            assert_eq!(shown(kind, text), Err(Misfit::OutOfRange), "{text}");
+        for (column_type, text) in
+            [(ColumnType::Int32, "2147483648"), (ColumnType::Unsigned, "-1"), (ColumnType::Decimal(4, 2), "1.005")]
+        {
+            assert_eq!(shown(column_type, text), Err(ValueError::OutOfRange), "{text}");
         }
-        for (kind, text) in [(Kind::Int32, "seven"), (Kind::Timestamp, "2024-05-01 noon"), (Kind::Time, "1:61")] {
-            assert_eq!(shown(kind, text), Err(Misfit::Malformed), "{text}");
+        for (column_type, text) in
+            [(ColumnType::Int32, "seven"), (ColumnType::Timestamp, "2024-05-01 noon"), (ColumnType::Time, "1:61")]
+        {
+            assert_eq!(shown(column_type, text), Err(ValueError::Malformed), "{text}");
         }
     }
 }

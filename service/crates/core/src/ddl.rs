@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::kind::Kind;
+use crate::column_type::ColumnType;
 use crate::position::Coordinate;
 use crate::{Instant, TableName};
 
@@ -19,7 +19,8 @@ pub enum Fill {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Column {
     pub name: String,
-    pub kind: Kind,
+    #[serde(rename = "kind")]
+    pub column_type: ColumnType,
     /// Digits after the point, of a decimal or a time, where they are known.
     pub digits: Option<u8>,
     pub fill: Fill,

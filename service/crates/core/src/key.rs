@@ -114,13 +114,13 @@ impl Keys {
 }
 
 #[derive(Debug, Default)]
-struct Stored {
+struct KeyArena {
     ints: Vec<i64>,
     bytes: Vec<u8>,
     ends: Vec<usize>,
 }
 
-impl Stored {
+impl KeyArena {
     #[inline]
     fn get(&self, id: u32) -> Key<'_> {
         let id = id as usize;
@@ -135,7 +135,7 @@ impl Stored {
 #[derive(Debug, Default)]
 pub struct KeySet {
     table: HashTable<u32>,
-    stored: Stored,
+    stored: KeyArena,
 }
 
 impl KeySet {
@@ -162,13 +162,13 @@ impl KeySet {
         self.table.find(key.hash(), |id| self.stored.get(*id) == key).copied()
     }
 
-    pub fn sieve(&self) -> Sieve {
-        let mut sieve = Sieve(vec![0; (self.count() / 4).next_power_of_two()]);
+    pub fn bloom_filter(&self) -> BloomFilter {
+        let mut bloom_filter = BloomFilter(vec![0; (self.count() / 4).next_power_of_two()]);
         for id in 0..self.count() as u32 {
-            let (word, bits) = sieve.place(self.stored.get(id));
-            sieve.0[word] |= bits;
+            let (word, bits) = bloom_filter.place(self.stored.get(id));
+            bloom_filter.0[word] |= bits;
         }
-        sieve
+        bloom_filter
     }
 
     pub fn count(&self) -> usize {
@@ -176,15 +176,15 @@ impl KeySet {
     }
 
     pub fn bytes(&self) -> usize {
-        let Stored { ints, bytes, ends } = &self.stored;
+        let KeyArena { ints, bytes, ends } = &self.stored;
         self.table.allocation_size() + 8 * (ints.capacity() + ends.capacity()) + bytes.capacity()
     }
 }
 
 /// A Bloom filter with one memory access for a key. It passes under one in a hundred of those that it lacks.
-pub struct Sieve(Vec<u64>);
+pub struct BloomFilter(Vec<u64>);
 
-impl Sieve {
+impl BloomFilter {
     #[inline]
     fn place(&self, key: Key<'_>) -> (usize, u64) {
         let hash = key.hash();

@@ -3,6 +3,7 @@
 
 pub mod access;
 pub mod cell;
+pub mod column_type;
 pub mod ddl;
 pub mod error;
 pub mod generation;
@@ -11,17 +12,16 @@ pub mod interval;
 pub mod json;
 pub mod key;
 pub mod key_index;
-pub mod kind;
-pub mod lifetimes;
 pub mod literal;
 pub mod name;
 pub mod order;
-pub mod overlay;
 pub mod position;
 pub mod render;
 pub mod schedule;
 pub mod schema;
 pub mod timeline;
+pub mod version_map;
+pub mod visibility;
 pub mod wire;
 
 pub use error::{Error, ErrorKind, Result};

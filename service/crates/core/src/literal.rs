@@ -8,10 +8,10 @@ use arrow::datatypes::{DataType, Int64Type, TimeUnit};
 use arrow::util::display::ArrayFormatter;
 use jiff::tz::TimeZone;
 
-use crate::cell::{Cell, ColumnBuilder, Misfit};
+use crate::cell::{Cell, ColumnBuilder, ValueError};
+use crate::column_type::ColumnType;
 use crate::error::quoted;
 use crate::instant::Written;
-use crate::kind::Kind;
 use crate::{Error, Instant, Result, json, wire};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -53,60 +53,60 @@ impl Literal {
         })
     }
 
-    /// The value in a column of `kind`, or `None` if no value of that column can equal it.
-    pub fn cell(&self, kind: Kind, zone: &TimeZone) -> Result<Option<Cell<'_>>> {
-        let parsed = match (self, kind) {
+    /// The value in a column of `column_type`, or `None` if no value of that column can equal it.
+    pub fn cell(&self, column_type: ColumnType, zone: &TimeZone) -> Result<Option<Cell<'_>>> {
+        let parsed = match (self, column_type) {
             (Self::Null, _) => Ok(Cell::Null),
-            (Self::Bytes(bytes), Kind::Binary | Kind::Geometry) => Ok(Cell::Bytes(bytes.into())),
-            (Self::Bytes(bytes), _) => {
-                std::str::from_utf8(bytes).map_err(|_| Misfit::Malformed).and_then(|text| Cell::parse(kind, text))
-            }
-            (Self::Micros(micros), Kind::Timestamp | Kind::Time) => Ok(Cell::Int(*micros)),
-            (Self::Micros(micros), Kind::Date) => match micros.rem_euclid(crate::instant::DAY) {
-                0 => Cell::integer(kind, (micros / crate::instant::DAY).into()),
-                _ => Err(Misfit::OutOfRange),
+            (Self::Bytes(bytes), ColumnType::Binary | ColumnType::Geometry) => Ok(Cell::Bytes(bytes.into())),
+            (Self::Bytes(bytes), _) => std::str::from_utf8(bytes)
+                .map_err(|_| ValueError::Malformed)
+                .and_then(|text| Cell::parse(column_type, text)),
+            (Self::Micros(micros), ColumnType::Timestamp | ColumnType::Time) => Ok(Cell::Int(*micros)),
+            (Self::Micros(micros), ColumnType::Date) => match micros.rem_euclid(crate::instant::DAY) {
+                0 => Cell::integer(column_type, (micros / crate::instant::DAY).into()),
+                _ => Err(ValueError::OutOfRange),
             },
-            (Self::Micros(_), _) => Err(Misfit::Malformed),
-            (Self::Text(text), Kind::Binary | Kind::Geometry) => {
+            (Self::Micros(_), _) => Err(ValueError::Malformed),
+            (Self::Text(text), ColumnType::Binary | ColumnType::Geometry) => {
                 let bytes = text.strip_prefix("0x").map_or_else(|| wire::base64(text), wire::hex);
-                bytes.map(|bytes| Cell::Bytes(bytes.into())).ok_or(Misfit::Malformed)
+                bytes.map(|bytes| Cell::Bytes(bytes.into())).ok_or(ValueError::Malformed)
             }
-            (Self::Text(text), Kind::Timestamp) if *zone != TimeZone::UTC => {
+            (Self::Text(text), ColumnType::Timestamp) if *zone != TimeZone::UTC => {
                 Ok(Cell::Int(Instant::parse_value(text, zone)?.0))
             }
-            (Self::Text(text), Kind::Date | Kind::Timestamp) => {
-                Written::parse(text).map(|_| Cell::parse(kind, text))?
+            (Self::Text(text), ColumnType::Date | ColumnType::Timestamp) => {
+                Written::parse(text).map(|_| Cell::parse(column_type, text))?
             }
-            (Self::Text(text), _) => Cell::parse(kind, text),
+            (Self::Text(text), _) => Cell::parse(column_type, text),
         };
         match parsed {
             Ok(cell) => Ok(Some(cell)),
-            Err(Misfit::OutOfRange) => Ok(None),
-            Err(Misfit::Malformed) => {
+            Err(ValueError::OutOfRange) => Ok(None),
+            Err(ValueError::Malformed) => {
                 let shown = match self {
                     Self::Text(text) => quoted(text),
                     Self::Bytes(_) => "a binary value".into(),
                     Self::Null | Self::Micros(_) => "a time".into(),
                 };
-                Err(Error::invalid(format!("{shown} is not a value of type {}", kind.data_type())))
+                Err(Error::invalid(format!("{shown} is not a value of type {}", column_type.data_type())))
             }
         }
     }
 }
 
-/// A caller's array as values of `kind`. One that no value of that kind can equal becomes null.
-pub fn coerce(array: &ArrayRef, kind: Kind, zone: &TimeZone) -> Result<ArrayRef> {
-    let (from, to) = (array.data_type(), kind.data_type());
+/// A caller's array as values of `column_type`. One that no value of that kind can equal becomes null.
+pub fn coerce(array: &ArrayRef, column_type: ColumnType, zone: &TimeZone) -> Result<ArrayRef> {
+    let (from, to) = (array.data_type(), column_type.data_type());
     if *from == to {
         return Ok(Arc::clone(array));
     }
-    let texts = kind == Kind::Text && matches!(from, DataType::LargeUtf8 | DataType::Utf8View);
+    let texts = column_type == ColumnType::Text && matches!(from, DataType::LargeUtf8 | DataType::Utf8View);
     if texts || (from.is_integer() && to.is_integer()) {
         return Ok(cast(array, &to)?);
     }
     let literals = Literal::from_array(array)?;
-    let cells = literals.iter().map(|literal| Ok(literal.cell(kind, zone)?.unwrap_or(Cell::Null)));
-    ColumnBuilder::collect(kind, cells.collect::<Result<Vec<_>>>()?)
+    let cells = literals.iter().map(|literal| Ok(literal.cell(column_type, zone)?.unwrap_or(Cell::Null)));
+    ColumnBuilder::collect(column_type, cells.collect::<Result<Vec<_>>>()?)
 }
 
 /// The microseconds of a timestamp or duration array, rounded down.
@@ -151,7 +151,7 @@ mod tests {
     #[test]
     fn a_key_is_never_rounded_into_another() {
         let given: ArrayRef = Arc::new(Float64Array::from(vec![1.0, 1.5, 1e12]));
-        let keys = coerce(&given, Kind::Int32, &TimeZone::UTC).unwrap();
+        let keys = coerce(&given, ColumnType::Int32, &TimeZone::UTC).unwrap();
         assert_eq!(keys.as_primitive(), &Int32Array::from(vec![Some(1), None, None]));
     }
 

@@ -46,7 +46,7 @@ impl Op {
 
 /// An event on its way through the [`Sequencer`], with whatever the caller needs to find it again.
 #[derive(Clone, Copy, Debug)]
-pub struct Stamp<T> {
+pub struct SequencedEvent<T> {
     pub position: Position,
     /// Breaks ties: the Kafka offset, the rank of the input file, the line.
     pub source_order: (u64, u32, u32),
@@ -60,9 +60,9 @@ pub struct Stamp<T> {
 
 /// Takes events in batches and hands them on in order, holding only those that a later batch could still precede.
 pub struct Sequencer<T> {
-    waiting: Vec<Stamp<T>>,
+    waiting: Vec<SequencedEvent<T>>,
     /// Snapshot reads, which may be no later than the streamed event that follows them.
-    reads: Vec<Stamp<T>>,
+    reads: Vec<SequencedEvent<T>>,
     clock: Instant,
 }
 
@@ -78,12 +78,12 @@ impl<T: Copy> Sequencer<T> {
         Self { waiting: Vec::new(), reads: Vec::new(), clock }
     }
 
-    pub fn push(&mut self, stamp: Stamp<T>) {
+    pub fn push(&mut self, stamp: SequencedEvent<T>) {
         self.waiting.push(stamp);
     }
 
     /// Hands on the events that stand before `horizon`. The caller will push no more of those.
-    pub fn drain_before(&mut self, horizon: Position, emit: &mut impl FnMut(Stamp<T>)) {
+    pub fn drain_before(&mut self, horizon: Position, emit: &mut impl FnMut(SequencedEvent<T>)) {
         if self.waiting.iter().all(|stamp| stamp.position >= horizon) {
             return;
         }
@@ -100,12 +100,12 @@ impl<T: Copy> Sequencer<T> {
         self.waiting = waiting;
     }
 
-    pub fn finish(mut self, emit: &mut impl FnMut(Stamp<T>)) {
+    pub fn finish(mut self, emit: &mut impl FnMut(SequencedEvent<T>)) {
         self.drain_before(Position::MAX, emit);
         self.release_reads(Instant::MAX, emit);
     }
 
-    fn advance(&mut self, mut stamp: Stamp<T>, emit: &mut impl FnMut(Stamp<T>)) {
+    fn advance(&mut self, mut stamp: SequencedEvent<T>, emit: &mut impl FnMut(SequencedEvent<T>)) {
         if stamp.op.is_read() {
             self.reads.push(stamp);
             return;
@@ -118,13 +118,13 @@ impl<T: Copy> Sequencer<T> {
 
     /// A consistent snapshot appears whole, when it began. An incremental read shows what the events before it left,
     /// so it takes their time.
-    fn release_reads(&mut self, next: Instant, emit: &mut impl FnMut(Stamp<T>)) {
+    fn release_reads(&mut self, next: Instant, emit: &mut impl FnMut(SequencedEvent<T>)) {
         let mut floor = self.clock;
         for run in self.reads.chunk_by(|a, b| a.position == b.position && a.op == b.op) {
             if run[0].op == Op::Read || floor == Instant::MIN {
                 floor = floor.max(run.iter().map(|read| read.time).fold(next, Instant::min));
             }
-            run.iter().for_each(|read| emit(Stamp { time: floor, ..*read }));
+            run.iter().for_each(|read| emit(SequencedEvent { time: floor, ..*read }));
         }
         self.reads.clear();
     }
@@ -132,7 +132,7 @@ impl<T: Copy> Sequencer<T> {
 
 /// Orders events that share a position, without their redeliveries. Deletes go first, as in a key change, unless one
 /// removes the very row that an earlier event of the tie wrote, as in a compressed transaction.
-fn untie<T: Copy>(tie: &[Stamp<T>]) -> Vec<Stamp<T>> {
+fn untie<T: Copy>(tie: &[SequencedEvent<T>]) -> Vec<SequencedEvent<T>> {
     let has_deletes = !tie[0].position.coordinate.is_blank() && tie.iter().any(|stamp| stamp.op == Op::Delete);
     let (mut seen, mut written) = (HashSet::new(), HashSet::new());
     let (mut first, mut rest) = (Vec::new(), Vec::with_capacity(tie.len()));
@@ -165,7 +165,14 @@ mod tests {
         for (item, &(op, pos, time, before, after)) in events.iter().enumerate().rev() {
             let position = Position { generation: 0, coordinate: (0, pos, 0).into() };
             let source_order = (0, 0, item as u32);
-            sequencer.push(Stamp { position, source_order, op, time: Instant(time), images: (before, after), item });
+            sequencer.push(SequencedEvent {
+                position,
+                source_order,
+                op,
+                time: Instant(time),
+                images: (before, after),
+                item,
+            });
         }
         let mut out = Vec::new();
         sequencer.finish(&mut |stamp| out.push((stamp.item, stamp.time.0)));

@@ -71,13 +71,13 @@ impl fmt::Display for Sequence {
 
 /// A prefix of a table's log: the events up to `at`, or else those ahead of a transaction that ran at `at`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Moment {
+pub struct ReadBound {
     pub at: Instant,
     /// Where the transaction starts, and the ceiling, which holds even for the events ahead of it.
     pub before: Option<(Position, Instant)>,
 }
 
-impl Moment {
+impl ReadBound {
     #[inline]
     pub fn includes(self, time: Instant, position: Position) -> bool {
         self.before.map_or(time <= self.at, |(start, ceiling)| position < start && time <= ceiling)
@@ -89,7 +89,7 @@ impl Moment {
     }
 }
 
-impl From<Instant> for Moment {
+impl From<Instant> for ReadBound {
     fn from(at: Instant) -> Self {
         Self { at, before: None }
     }

@@ -109,23 +109,23 @@ mod tests {
 
     use super::*;
     use crate::cell::{Cell, ColumnBuilder};
-    use crate::kind::Kind;
+    use crate::column_type::ColumnType;
     use crate::literal::Literal;
 
     #[test]
     fn a_rendered_value_reads_back_as_itself() {
-        for (kind, text, json) in [
-            (Kind::Decimal(65, 30), "0.000000000000000000000000000001", "0.000000000000000000000000000001"),
-            (Kind::Time, "-100:00:00.5", r#""-100:00:00.500000""#),
-            (Kind::Timestamp, "2025-10-21 09:00:00.000001", r#""2025-10-21T09:00:00.000001Z""#),
-            (Kind::Binary, "hi", r#""0x6869""#),
-            (Kind::Double, "inf", r#""inf""#),
-            (Kind::Text, "a\"\n", r#""a\"\n""#),
+        for (column_type, text, json) in [
+            (ColumnType::Decimal(65, 30), "0.000000000000000000000000000001", "0.000000000000000000000000000001"),
+            (ColumnType::Time, "-100:00:00.5", r#""-100:00:00.500000""#),
+            (ColumnType::Timestamp, "2025-10-21 09:00:00.000001", r#""2025-10-21T09:00:00.000001Z""#),
+            (ColumnType::Binary, "hi", r#""0x6869""#),
+            (ColumnType::Double, "inf", r#""inf""#),
+            (ColumnType::Text, "a\"\n", r#""a\"\n""#),
         ] {
-            let cell = Cell::parse(kind, text).unwrap();
-            let array = ColumnBuilder::collect(kind, [cell.clone()]).unwrap();
+            let cell = Cell::parse(column_type, text).unwrap();
+            let array = ColumnBuilder::collect(column_type, [cell.clone()]).unwrap();
             assert_eq!(Renderer::new(&array).unwrap().json(0), json);
-            assert_eq!(Literal::from_json(json).cell(kind, &TimeZone::UTC), Ok(Some(cell)));
+            assert_eq!(Literal::from_json(json).cell(column_type, &TimeZone::UTC), Ok(Some(cell)));
         }
     }
 }

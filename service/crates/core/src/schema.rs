@@ -4,28 +4,28 @@
 //! kind that the column takes. A *version* maps the names of some stretch of the log to slots.
 
 use crate::Instant;
+use crate::column_type::{ColumnType, WIDEST_DECIMAL};
 use crate::ddl::{Action, Column, Ddl, Definition, Fill};
-use crate::kind::{Kind, WIDEST_DECIMAL};
 use crate::name::{position_of, same_name};
 use crate::position::Position;
-use crate::wire::{Hint, Seen};
+use crate::wire::{Hint, ValueForms};
 
 /// A field of the events' row images.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Observed {
     pub name: String,
     pub hint: Option<Hint>,
-    pub seen: Seen,
+    pub seen: ValueForms,
     /// The times of the first and the last event that had it.
     pub first: Instant,
     pub last: Instant,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Slot {
+pub struct SchemaField {
     /// The column's last name in the window.
     pub name: String,
-    pub kind: Kind,
+    pub column_type: ColumnType,
     /// Which of the export's columns holds it.
     pub exported: Option<usize>,
     /// The value in rows written before the column existed.
@@ -35,30 +35,30 @@ pub struct Slot {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Named {
+pub struct VersionColumn {
     pub name: String,
-    pub slot: usize,
-    pub kind: Kind,
+    pub field_id: usize,
+    pub column_type: ColumnType,
     pub digits: Option<u8>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Version {
+pub struct SchemaVersion {
     /// The schema change that began it, with its source time. The first version has none.
     pub begins: Option<(Position, Instant)>,
-    pub columns: Vec<Named>,
+    pub columns: Vec<VersionColumn>,
 }
 
-impl Version {
-    pub fn find(&self, name: &str) -> Option<&Named> {
+impl SchemaVersion {
+    pub fn find(&self, name: &str) -> Option<&VersionColumn> {
         position_of(name, self.columns.iter().map(|column| column.name.as_str())).map(|index| &self.columns[index])
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct WindowSchema {
-    pub slots: Vec<Slot>,
-    pub versions: Vec<Version>,
+pub struct SliceSchema {
+    pub fields: Vec<SchemaField>,
+    pub versions: Vec<SchemaVersion>,
 }
 
 /// Everything that says what a window's columns are.
@@ -76,7 +76,7 @@ pub struct Evidence<'a> {
 
 type Defined<'a> = (Position, &'a Ddl, &'a Definition);
 
-impl WindowSchema {
+impl SliceSchema {
     pub fn resolve(evidence: &Evidence<'_>) -> Self {
         let defined =
             |changes: &[(Position, &'_ Ddl)]| changes.iter().filter(|(_, ddl)| ddl.definition().is_some()).count();
@@ -100,11 +100,11 @@ impl WindowSchema {
             schema.add_version(begins, definition, matches!(ddl.action, Action::Found(_)));
         }
         if schema.versions.is_empty() {
-            schema.versions.push(Version { begins: None, columns: Vec::new() });
+            schema.versions.push(SchemaVersion { begins: None, columns: Vec::new() });
         }
         if let Some((exported, ..)) = evidence.export {
             for column in &schema.versions[anchor.unwrap_or(0)].columns {
-                schema.slots[column.slot].exported =
+                schema.fields[column.field_id].exported =
                     position_of(&column.name, exported.iter().map(|c| c.name.as_str()));
             }
         }
@@ -117,12 +117,14 @@ impl WindowSchema {
         let mut columns = Vec::new();
         for column in &definition.columns {
             let earlier = self.versions.last().and_then(|previous| previous.find(name_before(definition, column)?));
-            let kept =
-                earlier.and_then(|earlier| Some((earlier.slot, self.slots[earlier.slot].kind.widen(column.kind)?)));
-            let slot = match kept {
-                Some((slot, kind)) => {
-                    (self.slots[slot].kind, self.slots[slot].name) = (kind, column.name.clone());
-                    slot
+            let kept = earlier.and_then(|earlier| {
+                Some((earlier.field_id, self.fields[earlier.field_id].column_type.widen(column.column_type)?))
+            });
+            let field_id = match kept {
+                Some((field_id, column_type)) => {
+                    (self.fields[field_id].column_type, self.fields[field_id].name) =
+                        (column_type, column.name.clone());
+                    field_id
                 }
                 None => {
                     let fill = match () {
@@ -130,19 +132,24 @@ impl WindowSchema {
                         () if earlier.is_some() || found => Fill::Unknown,
                         () => column.fill.clone(),
                     };
-                    self.slots.push(Slot {
+                    self.fields.push(SchemaField {
                         name: column.name.clone(),
-                        kind: column.kind,
+                        column_type: column.column_type,
                         exported: None,
                         fill,
                         appears: None,
                     });
-                    self.slots.len() - 1
+                    self.fields.len() - 1
                 }
             };
-            columns.push(Named { name: column.name.clone(), slot, kind: column.kind, digits: column.digits });
+            columns.push(VersionColumn {
+                name: column.name.clone(),
+                field_id,
+                column_type: column.column_type,
+                digits: column.digits,
+            });
         }
-        self.versions.push(Version { begins, columns });
+        self.versions.push(SchemaVersion { begins, columns });
     }
 
     /// Adds the fields that no definition names.
@@ -153,12 +160,13 @@ impl WindowSchema {
             if gone_by_export || self.versions.iter().any(|version| version.find(&field.name).is_some()) {
                 continue;
             }
-            let kind = field.hint.map_or_else(|| inferred(field.seen), |hint| hint.kind);
+            let column_type = field.hint.map_or_else(|| inferred(field.seen), |hint| hint.column_type);
             let original = exported_by.is_none() && Some(field.first) == first_event;
             let fill = if exported_by.is_some() { Fill::Unknown } else { Fill::Null };
             let appears = (!original).then_some(field.first);
-            self.slots.push(Slot { name: field.name.clone(), kind, exported: None, fill, appears });
-            let named = Named { name: field.name.clone(), slot: self.slots.len() - 1, kind, digits: None };
+            self.fields.push(SchemaField { name: field.name.clone(), column_type, exported: None, fill, appears });
+            let named =
+                VersionColumn { name: field.name.clone(), field_id: self.fields.len() - 1, column_type, digits: None };
             self.versions.iter_mut().for_each(|version| version.columns.push(named.clone()));
         }
     }
@@ -169,8 +177,10 @@ impl WindowSchema {
     }
 
     /// The columns that exist at `instant`, under the version then in force.
-    pub fn columns_at(&self, version: usize, instant: Instant) -> impl Iterator<Item = &Named> {
-        let exists = move |column: &&Named| self.slots[column.slot].appears.is_none_or(|appears| appears <= instant);
+    pub fn columns_at(&self, version: usize, instant: Instant) -> impl Iterator<Item = &VersionColumn> {
+        let exists = move |column: &&VersionColumn| {
+            self.fields[column.field_id].appears.is_none_or(|appears| appears <= instant)
+        };
         self.versions[version].columns.iter().filter(exists)
     }
 }
@@ -197,37 +207,43 @@ fn name_before<'a>(definition: &'a Definition, column: &'a Column) -> Option<&'a
 
 /// An export gives bare types. A definition or a Connect schema that agrees with it gives the rest.
 fn sharpened(column: &Column, definition: Option<&Definition>, observed: &[Observed]) -> Column {
-    let open_decimal = matches!(column.kind, Kind::Decimal(..)) && column.digits.is_none();
-    let agrees = |kind: Kind| match (column.kind, kind) {
-        (Kind::Decimal(_, scale), Kind::Decimal(_, other)) => open_decimal || scale == other,
-        (Kind::Int32, Kind::Int64) => true,
-        (exported, kind) => exported == kind,
+    let open_decimal = matches!(column.column_type, ColumnType::Decimal(..)) && column.digits.is_none();
+    let agrees = |column_type: ColumnType| match (column.column_type, column_type) {
+        (ColumnType::Decimal(_, scale), ColumnType::Decimal(_, other)) => open_decimal || scale == other,
+        (ColumnType::Int32, ColumnType::Int64) => true,
+        (exported, column_type) => exported == column_type,
     };
     let mut defined = definition.iter().flat_map(|definition| &definition.columns);
-    if let Some(defined) = defined.find(|other| same_name(&other.name, &column.name) && agrees(other.kind)) {
-        let kind = if open_decimal { defined.kind } else { defined.kind.widen(column.kind).unwrap_or(defined.kind) };
-        return Column { kind, digits: defined.digits, ..column.clone() };
+    if let Some(defined) = defined.find(|other| same_name(&other.name, &column.name) && agrees(other.column_type)) {
+        let column_type = if open_decimal {
+            defined.column_type
+        } else {
+            defined.column_type.widen(column.column_type).unwrap_or(defined.column_type)
+        };
+        return Column { column_type, digits: defined.digits, ..column.clone() };
     }
     let hint = observed.iter().find(|field| same_name(&field.name, &column.name)).and_then(|field| field.hint);
-    match (column.kind, hint.map(|hint| hint.kind)) {
-        (_, Some(kind @ Kind::Decimal(_, scale))) if open_decimal => {
-            Column { kind, digits: Some(scale), ..column.clone() }
+    match (column.column_type, hint.map(|hint| hint.column_type)) {
+        (_, Some(column_type @ ColumnType::Decimal(_, scale))) if open_decimal => {
+            Column { column_type, digits: Some(scale), ..column.clone() }
         }
-        (Kind::Decimal(..), Some(kind @ Kind::Decimal(..))) | (Kind::Int32, Some(kind @ Kind::Int64)) => {
-            Column { kind: column.kind.widen(kind).unwrap_or(column.kind), ..column.clone() }
-        }
+        (ColumnType::Decimal(..), Some(column_type @ ColumnType::Decimal(..)))
+        | (ColumnType::Int32, Some(column_type @ ColumnType::Int64)) => Column {
+            column_type: column.column_type.widen(column_type).unwrap_or(column.column_type),
+            ..column.clone()
+        },
         _ => column.clone(),
     }
 }
 
 /// The kind that holds a field's values as they are, when nothing says what they mean.
-fn inferred(seen: Seen) -> Kind {
+fn inferred(seen: ValueForms) -> ColumnType {
     match () {
-        () if seen.has(Seen::STRING) => Kind::Text,
-        () if seen.has(Seen::OBJECT) => Kind::Json,
-        () if seen.has(Seen::LONG_NUMBER) => WIDEST_DECIMAL,
-        () if seen.has(Seen::FRACTION) => Kind::Double,
-        () if seen.has(Seen::INTEGER) => Kind::Int64,
-        () => Kind::Text,
+        () if seen.has(ValueForms::STRING) => ColumnType::Text,
+        () if seen.has(ValueForms::OBJECT) => ColumnType::Json,
+        () if seen.has(ValueForms::LONG_NUMBER) => WIDEST_DECIMAL,
+        () if seen.has(ValueForms::FRACTION) => ColumnType::Double,
+        () if seen.has(ValueForms::INTEGER) => ColumnType::Int64,
+        () => ColumnType::Text,
     }
 }

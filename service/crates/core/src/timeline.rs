@@ -9,11 +9,11 @@ pub struct Base {
     pub replay_from: Instant,
     /// The first instant that it serves (`hi`).
     pub usable_from: Instant,
-    pub origin: Origin,
+    pub origin: Provenance,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Origin {
+pub enum Provenance {
     /// The table's export with this index.
     Export(usize),
     /// An empty table, as the log shows: it was created, or a snapshot of it follows.
@@ -26,7 +26,7 @@ pub enum Origin {
 
 /// A point past which the log alone does not give the table's rows.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Break {
+pub struct Discontinuity {
     pub at: Instant,
     /// The last instant that it concerns. A base that replays from later on is clear of it.
     pub until: Instant,
@@ -36,11 +36,11 @@ pub struct Break {
 #[derive(Clone, Debug, Default)]
 pub struct Timeline {
     bases: Vec<Base>,
-    breaks: Vec<Break>,
+    breaks: Vec<Discontinuity>,
 }
 
 impl Timeline {
-    pub fn new(mut bases: Vec<Base>, mut breaks: Vec<Break>) -> Self {
+    pub fn new(mut bases: Vec<Base>, mut breaks: Vec<Discontinuity>) -> Self {
         bases.sort_by_key(|base| (base.usable_from, base.replay_from));
         breaks.sort_by_key(|item| item.at);
         Self { bases, breaks }
@@ -56,10 +56,10 @@ impl Timeline {
     }
 
     /// The first break that base `index` would have to replay.
-    fn break_after(&self, index: usize) -> Option<&Break> {
+    fn break_after(&self, index: usize) -> Option<&Discontinuity> {
         let base = &self.bases[index];
         // A table may be dropped and created within one tick of the source's clock.
-        let from = base.replay_from.plus(i64::from(matches!(base.origin, Origin::Empty | Origin::Renamed(_))));
+        let from = base.replay_from.plus(i64::from(matches!(base.origin, Provenance::Empty | Provenance::Renamed(_))));
         self.breaks.iter().find(|item| item.until >= from)
     }
 
@@ -78,7 +78,7 @@ impl Timeline {
         let newest = self.bases.partition_point(|base| base.usable_from <= instant).checked_sub(1);
         let cause = match newest.and_then(|index| self.break_after(index)) {
             Some(item) => format!("{} at {}", item.reason, item.at),
-            None if self.bases.first().is_some_and(|base| !matches!(base.origin, Origin::Export(_))) => {
+            None if self.bases.first().is_some_and(|base| !matches!(base.origin, Provenance::Export(_))) => {
                 "that is before its log begins".to_owned()
             }
             None => "that is before its first complete export".to_owned(),
@@ -116,9 +116,12 @@ mod tests {
     use super::*;
 
     fn timeline() -> Timeline {
-        let export =
-            |index, lo, hi| Base { replay_from: Instant(lo), usable_from: Instant(hi), origin: Origin::Export(index) };
-        let swap = Break { at: Instant(195), until: Instant(195), reason: "it was replaced".into() };
+        let export = |index, lo, hi| Base {
+            replay_from: Instant(lo),
+            usable_from: Instant(hi),
+            origin: Provenance::Export(index),
+        };
+        let swap = Discontinuity { at: Instant(195), until: Instant(195), reason: "it was replaced".into() };
         Timeline::new(vec![export(2, 290, 300), export(0, 90, 100), export(1, 190, 200)], vec![swap])
     }
 

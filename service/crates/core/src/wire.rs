@@ -5,9 +5,9 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 use serde::{Deserialize, Serialize};
 
-use crate::cell::{Cell, Misfit, Parsed};
+use crate::cell::{Cell, Parsed, ValueError};
+use crate::column_type::ColumnType;
 use crate::json;
-use crate::kind::Kind;
 
 /// What a value's JSON form leaves open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -28,16 +28,17 @@ pub enum Encoding {
 /// What a Connect schema says of a field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Hint {
-    pub kind: Kind,
+    #[serde(rename = "kind")]
+    pub column_type: ColumnType,
     pub encoding: Encoding,
 }
 
 /// The forms that a field's values have taken.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Seen(u16);
+pub struct ValueForms(u16);
 
-impl Seen {
+impl ValueForms {
     pub const INTEGER: Self = Self(1);
     pub const FRACTION: Self = Self(1 << 1);
     /// A number that neither `i64` nor `f64` holds.
@@ -101,60 +102,72 @@ fn reads_as(text: &[u8]) -> ReadsAs {
 
 /// Reads one JSON value of a row image.
 #[inline]
-pub fn decode(kind: Kind, encoding: Encoding, token: &str) -> Parsed<'_> {
+pub fn decode(column_type: ColumnType, encoding: Encoding, token: &str) -> Parsed<'_> {
     match token.as_bytes().first() {
         None | Some(b'n') => Ok(Cell::Null),
         Some(b'"') => {
-            let text = json::unquote(token).ok_or(Misfit::Malformed)?;
-            if kind == Kind::Text { Ok(Cell::text(text)) } else { string(kind, encoding, &text).map(Cell::into_owned) }
+            let text = json::unquote(token).ok_or(ValueError::Malformed)?;
+            if column_type == ColumnType::Text {
+                Ok(Cell::text(text))
+            } else {
+                string(column_type, encoding, &text).map(Cell::into_owned)
+            }
         }
-        Some(b'{' | b'[') => match kind {
-            Kind::Json | Kind::Text => Cell::parse(kind, token),
-            Kind::Geometry => geometry(token).map(|bytes| Cell::Bytes(bytes.into())).ok_or(Misfit::Malformed),
-            _ => Err(Misfit::Malformed),
+        Some(b'{' | b'[') => match column_type {
+            ColumnType::Json | ColumnType::Text => Cell::parse(column_type, token),
+            ColumnType::Geometry => geometry(token).map(|bytes| Cell::Bytes(bytes.into())).ok_or(ValueError::Malformed),
+            _ => Err(ValueError::Malformed),
         },
-        Some(_) => number(kind, encoding, token),
+        Some(_) => number(column_type, encoding, token),
     }
 }
 
-fn number(kind: Kind, encoding: Encoding, token: &str) -> Parsed<'_> {
-    let long = || token.parse::<i64>().map_err(|_| Misfit::Malformed);
-    match (kind, encoding) {
-        (Kind::Unsigned, _) if token.starts_with('-') => long().map(Cell::Int),
-        (Kind::Date, _) => Cell::integer(kind, long()?.into()),
-        (Kind::Timestamp | Kind::Time, Encoding::Millis) => Cell::integer(kind, i128::from(long()?) * 1000),
-        (Kind::Timestamp | Kind::Time, Encoding::Micros) => long().map(Cell::Int),
-        (Kind::Timestamp | Kind::Time, Encoding::Nanos) => long().map(|nanos| Cell::Int(nanos.div_euclid(1000))),
-        (Kind::Timestamp | Kind::Time | Kind::Binary | Kind::Geometry, _) => Err(Misfit::Malformed),
-        _ => Cell::parse(kind, token),
+fn number(column_type: ColumnType, encoding: Encoding, token: &str) -> Parsed<'_> {
+    let long = || token.parse::<i64>().map_err(|_| ValueError::Malformed);
+    match (column_type, encoding) {
+        (ColumnType::Unsigned, _) if token.starts_with('-') => long().map(Cell::Int),
+        (ColumnType::Date, _) => Cell::integer(column_type, long()?.into()),
+        (ColumnType::Timestamp | ColumnType::Time, Encoding::Millis) => {
+            Cell::integer(column_type, i128::from(long()?) * 1000)
+        }
+        (ColumnType::Timestamp | ColumnType::Time, Encoding::Micros) => long().map(Cell::Int),
+        (ColumnType::Timestamp | ColumnType::Time, Encoding::Nanos) => {
+            long().map(|nanos| Cell::Int(nanos.div_euclid(1000)))
+        }
+        (ColumnType::Timestamp | ColumnType::Time | ColumnType::Binary | ColumnType::Geometry, _) => {
+            Err(ValueError::Malformed)
+        }
+        _ => Cell::parse(column_type, token),
     }
 }
 
-fn string<'a>(kind: Kind, encoding: Encoding, text: &'a str) -> Parsed<'a> {
-    let bytes = || base64(text).ok_or(Misfit::Malformed);
-    match (kind, encoding) {
-        (Kind::Binary | Kind::Geometry, Encoding::Hex) => Ok(Cell::Bytes(hex(text).ok_or(Misfit::Malformed)?.into())),
-        (Kind::Binary | Kind::Geometry, _) => Ok(Cell::Bytes(bytes()?.into())),
-        (Kind::Bits, _) => bits(bytes()?.into_iter().rev()),
-        (Kind::Decimal(..) | Kind::Unsigned, Encoding::DecimalBytes(scale))
+fn string<'a>(column_type: ColumnType, encoding: Encoding, text: &'a str) -> Parsed<'a> {
+    let bytes = || base64(text).ok_or(ValueError::Malformed);
+    match (column_type, encoding) {
+        (ColumnType::Binary | ColumnType::Geometry, Encoding::Hex) => {
+            Ok(Cell::Bytes(hex(text).ok_or(ValueError::Malformed)?.into()))
+        }
+        (ColumnType::Binary | ColumnType::Geometry, _) => Ok(Cell::Bytes(bytes()?.into())),
+        (ColumnType::Bits, _) => bits(bytes()?.into_iter().rev()),
+        (ColumnType::Decimal(..) | ColumnType::Unsigned, Encoding::DecimalBytes(scale))
             if !matches!(reads_as(text.as_bytes()), ReadsAs::Decimal) =>
         {
-            Cell::decimal(kind, signed_big_endian(&bytes()?)?, scale)
+            Cell::decimal(column_type, signed_big_endian(&bytes()?)?, scale)
         }
-        _ => Cell::parse(kind, text),
+        _ => Cell::parse(column_type, text),
     }
 }
 
 /// A BIT value from its bytes, most significant first.
 pub fn bits(mut bytes: impl Iterator<Item = u8>) -> Parsed<'static> {
     let value = bytes.try_fold(0_u64, |value, byte| Some(value.checked_mul(256)? | u64::from(byte)));
-    value.map(|value| Cell::Int(value.cast_signed())).ok_or(Misfit::OutOfRange)
+    value.map(|value| Cell::Int(value.cast_signed())).ok_or(ValueError::OutOfRange)
 }
 
-fn signed_big_endian(bytes: &[u8]) -> Result<i256, Misfit> {
-    let sign = if *bytes.first().ok_or(Misfit::Malformed)? >= 0x80 { 0xff } else { 0 };
+fn signed_big_endian(bytes: &[u8]) -> Result<i256, ValueError> {
+    let sign = if *bytes.first().ok_or(ValueError::Malformed)? >= 0x80 { 0xff } else { 0 };
     let mut full = [sign; 32];
-    full[32_usize.checked_sub(bytes.len()).ok_or(Misfit::OutOfRange)?..].copy_from_slice(bytes);
+    full[32_usize.checked_sub(bytes.len()).ok_or(ValueError::OutOfRange)?..].copy_from_slice(bytes);
     Ok(i256::from_be_bytes(full))
 }
 
@@ -183,36 +196,36 @@ mod tests {
 
     #[test]
     fn wire_values_equal_their_mysql_text() {
-        for (kind, encoding, token, text) in [
-            (Kind::Decimal(9, 2), Encoding::DecimalBytes(2), r#""/w==""#, "-0.01"),
-            (Kind::Decimal(9, 4), Encoding::DecimalBytes(2), r#""MDk=""#, "123.45"),
-            (Kind::Decimal(9, 0), Encoding::DecimalText, r#""1234""#, "1234"),
+        for (column_type, encoding, token, text) in [
+            (ColumnType::Decimal(9, 2), Encoding::DecimalBytes(2), r#""/w==""#, "-0.01"),
+            (ColumnType::Decimal(9, 4), Encoding::DecimalBytes(2), r#""MDk=""#, "123.45"),
+            (ColumnType::Decimal(9, 0), Encoding::DecimalText, r#""1234""#, "1234"),
             (
-                Kind::Decimal(38, 2),
+                ColumnType::Decimal(38, 2),
                 Encoding::Plain,
                 "123456789012345678901234567890.11",
                 "123456789012345678901234567890.11",
             ),
-            (Kind::Unsigned, Encoding::Plain, "-1", "18446744073709551615"),
-            (Kind::Unsigned, Encoding::DecimalBytes(0), r#""AP//////////""#, "18446744073709551615"),
-            (Kind::Bits, Encoding::Plain, r#""AQI=""#, "513"),
-            (Kind::Int32, Encoding::Plain, "true", "1"),
-            (Kind::Float, Encoding::Plain, "0.10000000149011612", "0.1"),
-            (Kind::Date, Encoding::Plain, "-1", "1969-12-31"),
-            (Kind::Timestamp, Encoding::Millis, "253402300799000", "9999-12-31 23:59:59"),
-            (Kind::Timestamp, Encoding::Nanos, "1000001000", "1970-01-01 00:00:01.000001"),
-            (Kind::Timestamp, Encoding::Plain, r#""2020-07-17T20:00:22+02:00""#, "2020-07-17 18:00:22"),
-            (Kind::Time, Encoding::Micros, "-90000000000", "-25:00:00"),
-            (Kind::Json, Encoding::Plain, r#""{\"k\":1}""#, r#"{"k": 1}"#),
-            (Kind::Binary, Encoding::Hex, r#""6869""#, "hi"),
-            (Kind::Geometry, Encoding::Plain, r#"{"x":1,"wkb":"aGk=","srid":65}"#, "A\0\0\0hi"),
+            (ColumnType::Unsigned, Encoding::Plain, "-1", "18446744073709551615"),
+            (ColumnType::Unsigned, Encoding::DecimalBytes(0), r#""AP//////////""#, "18446744073709551615"),
+            (ColumnType::Bits, Encoding::Plain, r#""AQI=""#, "513"),
+            (ColumnType::Int32, Encoding::Plain, "true", "1"),
+            (ColumnType::Float, Encoding::Plain, "0.10000000149011612", "0.1"),
+            (ColumnType::Date, Encoding::Plain, "-1", "1969-12-31"),
+            (ColumnType::Timestamp, Encoding::Millis, "253402300799000", "9999-12-31 23:59:59"),
+            (ColumnType::Timestamp, Encoding::Nanos, "1000001000", "1970-01-01 00:00:01.000001"),
+            (ColumnType::Timestamp, Encoding::Plain, r#""2020-07-17T20:00:22+02:00""#, "2020-07-17 18:00:22"),
+            (ColumnType::Time, Encoding::Micros, "-90000000000", "-25:00:00"),
+            (ColumnType::Json, Encoding::Plain, r#""{\"k\":1}""#, r#"{"k": 1}"#),
+            (ColumnType::Binary, Encoding::Hex, r#""6869""#, "hi"),
+            (ColumnType::Geometry, Encoding::Plain, r#"{"x":1,"wkb":"aGk=","srid":65}"#, "A\0\0\0hi"),
         ] {
-            assert_eq!(decode(kind, encoding, token), Ok(Cell::parse(kind, text).unwrap()), "{token}");
+            assert_eq!(decode(column_type, encoding, token), Ok(Cell::parse(column_type, text).unwrap()), "{token}");
         }
     }
 
     #[test]
     fn a_time_unit_is_never_guessed() {
-        assert_eq!(decode(Kind::Timestamp, Encoding::Plain, "1595008822123"), Err(Misfit::Malformed));
+        assert_eq!(decode(ColumnType::Timestamp, Encoding::Plain, "1595008822123"), Err(ValueError::Malformed));
     }
 }

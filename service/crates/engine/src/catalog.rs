@@ -55,7 +55,7 @@ impl Weigh for Catalog {
 
 /// How well a name fits. Lower is better.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fit {
+pub enum NameMatch {
     Exact,
     OtherCase,
     ExactTable,
@@ -89,7 +89,7 @@ impl Catalog {
     }
 
     /// The tables that `typed` may mean, with or without the source's name or an alias in front.
-    pub fn candidates(&self, typed: &str) -> Vec<(Fit, &TableName)> {
+    pub fn candidates(&self, typed: &str) -> Vec<(NameMatch, &TableName)> {
         let names = self.names.get_or_init(|| {
             let mut names: HashMap<String, Vec<TableName>> = HashMap::new();
             for name in self.state.tables.keys() {
@@ -115,10 +115,10 @@ impl Catalog {
         for spelling in &spellings {
             for name in names.get(&spelling.to_lowercase()).into_iter().flatten() {
                 let fit = match () {
-                    () if name.table == *spelling => Fit::ExactTable,
-                    () if same_name(&name.table, spelling) => Fit::TableInOtherCase,
-                    () if name.to_string() == *spelling => Fit::Exact,
-                    () => Fit::OtherCase,
+                    () if name.table == *spelling => NameMatch::ExactTable,
+                    () if same_name(&name.table, spelling) => NameMatch::TableInOtherCase,
+                    () if name.to_string() == *spelling => NameMatch::Exact,
+                    () => NameMatch::OtherCase,
                 };
                 found.push((fit, name));
             }

@@ -13,7 +13,7 @@ use snapflight_core::{Error, Result};
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
-use crate::cores::Cores;
+use crate::cores::ComputePool;
 use crate::settings::Memory;
 use crate::storage::DiskCache;
 
@@ -36,14 +36,14 @@ impl Digest {
 pub enum CacheKey {
     Catalog(Digest),
     ExportFiles(Digest),
-    Window(Digest),
-    Replay(Digest),
-    OverlayShare(Digest, u32),
+    FileSlice(Digest),
+    ChangeIndex(Digest),
+    IndexPartition(Digest, u32),
     /// A column of the export, as the window reads it, and a row group.
     Column(Digest, u32),
     KeyIndex(Digest, u32),
     /// A window and one of its parts.
-    Lifetimes(Digest, u32),
+    VisibilityRanges(Digest, u32),
     SegmentRows(Digest),
     SegmentDetails(Digest),
     Erased(Digest),
@@ -58,7 +58,7 @@ pub struct Resources {
     /// Where indexes that do not fit in memory go.
     pub scratch: PathBuf,
     pub cores: usize,
-    threads: Cores,
+    threads: ComputePool,
     background: Semaphore,
 }
 
@@ -73,7 +73,7 @@ impl Resources {
             disk,
             scratch,
             cores,
-            threads: Cores::new(cores)?,
+            threads: ComputePool::new(cores)?,
             background: Semaphore::new(cores.div_ceil(2)),
         })
     }

@@ -48,14 +48,14 @@ impl Drop for Threads {
     }
 }
 
-pub struct Cores {
+pub struct ComputePool {
     /// Only its pool of blocking threads is used.
     threads: Threads,
     /// Work waits here and not in the pool, so that it is dropped with its request.
     free: Arc<Semaphore>,
 }
 
-impl Cores {
+impl ComputePool {
     pub fn new(count: usize) -> Result<Self> {
         let threads = Threads::of(Builder::new_current_thread().max_blocking_threads(count).thread_name("compute"))?;
         Ok(Self { threads, free: Arc::new(Semaphore::new(count)) })

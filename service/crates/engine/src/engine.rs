@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use snapflight_core::access::Right;
+use snapflight_core::column_type::ColumnType;
 use snapflight_core::error::quoted;
 use snapflight_core::instant::parse_zone;
-use snapflight_core::kind::Kind;
 use snapflight_core::{Error, ErrorKind, Instant, Result};
 
 use crate::Clock;
 use crate::catalog::Source;
 use crate::context::{Context, Resources};
-use crate::followed::Followed;
+use crate::followed::SourceLog;
 use crate::hot::HotTier;
 use crate::log::Log;
 use crate::managed::Managed;
@@ -45,7 +45,7 @@ pub struct Engine {
     pub(crate) settings: Settings,
     pub(crate) resources: Arc<Resources>,
     pub(crate) hot: HotTier,
-    pub(crate) sources: Vec<Arc<Followed>>,
+    pub(crate) sources: Vec<Arc<SourceLog>>,
     pub(crate) managed: Managed,
     pub(crate) state: Folder,
     pins: Pins,
@@ -63,7 +63,9 @@ fn check_source(source: &SourceSettings) -> Result<()> {
             "source {name} has no input; give --exports, --changes, --kafka-brokers or --push"
         )));
     }
-    if let Some((column, text)) = source.column_types.iter().find(|(_, text)| Kind::of_declaration(text).is_none()) {
+    if let Some((column, text)) =
+        source.column_types.iter().find(|(_, text)| ColumnType::of_declaration(text).is_none())
+    {
         return Err(Error::invalid(format!(
             "{} for {column} is not a MySQL type, such as decimal(12,2)",
             quoted(text)
@@ -89,7 +91,10 @@ impl Engine {
         let input = |url: &Option<String>| url.as_deref().map(|url| Folder::open(url, false)).transpose();
         let inputs = settings.sources.iter().map(|source| Ok((input(&source.exports)?, input(&source.changes)?)));
         let inputs: Vec<_> = inputs.collect::<Result<_>>()?;
-        let state = Folder::open(&settings.state, true)?;
+        let state = match &settings.state_store {
+            Some(store) => Folder::of_store(Arc::clone(store), &settings.state),
+            None => Folder::open(&settings.state, true)?,
+        };
         let mut sources = Vec::new();
         for (source, (exports, changes)) in settings.sources.iter().zip(inputs) {
             if let Some(changes) =
@@ -110,7 +115,7 @@ impl Engine {
                 one_of_many,
                 is_managed: false,
             };
-            sources.push(Arc::new(Followed::new(source, log)));
+            sources.push(Arc::new(SourceLog::new(source, log)));
         }
         let disk = settings.disk_cache.as_ref().map(|(folder, budget)| DiskCache::open(folder, *budget)).transpose()?;
         let scratch = match &settings.disk_cache {
@@ -125,7 +130,7 @@ impl Engine {
     }
 
     /// The sources' logs, and last that of the managed tables.
-    pub(crate) fn logs(&self) -> impl Iterator<Item = &Arc<Followed>> {
+    pub(crate) fn logs(&self) -> impl Iterator<Item = &Arc<SourceLog>> {
         self.sources.iter().chain([&self.managed.log])
     }
 
@@ -235,7 +240,7 @@ impl Engine {
             require_complete: pin.is_some() || headers.require_complete || request.require_complete == Some(true),
             pin: pin.map(|pin| pin.name),
             access: Arc::clone(&headers.access),
-            trail: headers.trail.clone(),
+            audit: headers.audit.clone(),
         };
         if request.statistics == Some(true) {
             // They count the versions of rows that were passed over, later ones included.

@@ -17,7 +17,7 @@ use crate::export::discover;
 use crate::ingest;
 use crate::ingest::live::{self, Batch, Delivery, Message};
 use crate::log::format::Commit;
-use crate::log::{History, Log, State, cleanup, compaction};
+use crate::log::{Log, LogStore, State, cleanup, compaction};
 
 /// Tickets are mostly used at once, so this many of the latest versions are not read back from storage.
 const RECENT_VERSIONS: usize = 64;
@@ -26,7 +26,7 @@ const MOST_WAITING_BYTES: usize = 64 << 20;
 
 type Acknowledge = oneshot::Sender<Result<Sequence>>;
 
-pub(crate) struct Followed {
+pub(crate) struct SourceLog {
     pub log: tokio::sync::Mutex<Log>,
     /// What readers see. They never wait for the log's lock.
     pub published: watch::Sender<Arc<Catalog>>,
@@ -35,7 +35,7 @@ pub(crate) struct Followed {
     pub problems: Mutex<Vec<String>>,
 }
 
-impl Followed {
+impl SourceLog {
     pub fn new(source: Source, log: Log) -> Self {
         let published = watch::Sender::new(Arc::new(Catalog::new(Arc::new(source), Arc::clone(&log.state))));
         Self {
@@ -161,7 +161,7 @@ impl Followed {
             async move {
                 let state = match recent {
                     Some(state) => state,
-                    None => Arc::new(History(source.log.clone()).state_at(version).await?),
+                    None => Arc::new(LogStore(source.log.clone()).state_at(version).await?),
                 };
                 Ok(Catalog::new(source, state))
             }
@@ -202,7 +202,7 @@ impl Followed {
 
     /// `pinned` gives the versions that pins hold. It is asked late, so that it knows of every pin made until then.
     pub async fn clean(&self, lifetime: Duration, pinned: impl Future<Output = Result<Vec<Sequence>>>) -> Result<()> {
-        let history = History(self.catalog().source.log.clone());
+        let history = LogStore(self.catalog().source.log.clone());
         let Some(floor) = cleanup::next_floor(&history, lifetime).await? else { return Ok(()) };
         let present = self.commit(|_| Some(Commit::default())).await?;
         cleanup::clean(&history, floor, &present, &pinned.await?, lifetime).await

@@ -10,7 +10,7 @@ use crate::export::discover;
 use crate::storage::{Folder, TRAFFIC};
 use crate::{Engine, ingest};
 
-pub struct LogFigures {
+pub struct LogMetrics {
     pub source: String,
     pub version: Sequence,
     /// `None` for the managed log, which cannot lag.
@@ -18,9 +18,9 @@ pub struct LogFigures {
     pub rejects: usize,
 }
 
-pub struct Figures {
+pub struct EngineMetrics {
     pub cache: Usage,
-    pub logs: Vec<LogFigures>,
+    pub logs: Vec<LogMetrics>,
     /// Operations on S3. One may be several requests, with its retries and pages.
     pub storage_operations: u64,
     pub storage_failures: u64,
@@ -28,14 +28,14 @@ pub struct Figures {
 }
 
 impl Engine {
-    pub fn figures(&self) -> Figures {
-        let log = |catalog: std::sync::Arc<crate::catalog::Catalog>| LogFigures {
+    pub fn metrics(&self) -> EngineMetrics {
+        let log = |catalog: std::sync::Arc<crate::catalog::Catalog>| LogMetrics {
             source: catalog.source.settings.name.clone(),
             version: catalog.state.sequence,
             watermark: catalog.state.watermark.filter(|_| !catalog.source.is_managed),
             rejects: catalog.state.rejects.len(),
         };
-        Figures {
+        EngineMetrics {
             cache: self.resources.cache.usage(),
             logs: self.logs().map(|followed| log(followed.catalog())).collect(),
             storage_operations: TRAFFIC.operations.load(Ordering::Relaxed),

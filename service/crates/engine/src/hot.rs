@@ -12,12 +12,12 @@ use snapflight_core::{Error, ErrorKind, Instant, Result};
 
 use crate::Engine;
 use crate::context::Context;
+use crate::file_slice::FileSlice;
 use crate::log::format;
 use crate::read::Session;
 use crate::request::{Headers, Request};
 use crate::storage::Folder;
 use crate::table::Table;
-use crate::window::Window;
 
 const RULES_FILE: &str = "hot.json";
 
@@ -257,15 +257,19 @@ impl Engine {
 
     async fn hold(&self, session: &Session, table: &Arc<Table>, base: usize) -> Result<Vec<Pin>> {
         let context = Context::new(&self.resources);
-        let window = Window::open(&context, table, base).await?;
+        let file_slice = FileSlice::open(&context, table, base).await?;
         // A quarter of the cache stays free for overlays, key indexes and everything that is not hot.
         let limit = self.resources.memory.cache / 4 * 3;
         let pin = async |group: usize| {
             let full = || ErrorKind::TooLarge.error("the hot tier is full; raise --memory, or keep less");
-            window.pin_group(&context, group, limit).await?.ok_or_else(full)
+            file_slice.pin_group(&context, group, limit).await?.ok_or_else(full)
         };
-        let pins =
-            stream::iter(0..window.row_groups()).map(pin).buffered(self.resources.cores).boxed().try_concat().await?;
+        let pins = stream::iter(0..file_slice.row_groups())
+            .map(pin)
+            .buffered(self.resources.cores)
+            .boxed()
+            .try_concat()
+            .await?;
         session.warm(table, base).await?;
         Ok(pins)
     }

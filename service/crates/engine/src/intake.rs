@@ -9,14 +9,14 @@ use snapflight_core::position::Sequence;
 use snapflight_core::{Error, ErrorKind, Instant, Result, TableName};
 
 use crate::context::Context;
-use crate::followed::Followed;
-use crate::ingest::live::{Batch, Claim, Delivery, Message};
+use crate::followed::SourceLog;
+use crate::ingest::live::{Batch, Delivery, Message, WatermarkClaim};
 use crate::log::format::{self, Commit};
 use crate::read::Session;
 use crate::{Engine, Progress};
 
 /// Where a source's log stands, for a consumer that is about to read on.
-pub struct Standing {
+pub struct ConsumerPosition {
     /// The next offset to read, by origin.
     pub offsets: BTreeMap<String, u64>,
     pub watermark: Option<Instant>,
@@ -26,7 +26,7 @@ pub struct Standing {
 
 impl Engine {
     /// With no name, the only source.
-    fn followed(&self, name: Option<&str>) -> Result<&Arc<Followed>> {
+    fn followed(&self, name: Option<&str>) -> Result<&Arc<SourceLog>> {
         let names = || self.settings.sources.iter().map(|source| source.name.as_str());
         match (name, &self.sources[..]) {
             (None, [only]) => Ok(only),
@@ -40,9 +40,9 @@ impl Engine {
         }
     }
 
-    pub fn standing(&self, source: &str) -> Result<Standing> {
+    pub fn consumer_position(&self, source: &str) -> Result<ConsumerPosition> {
         let state = Arc::clone(&self.followed(Some(source))?.catalog().state);
-        Ok(Standing { offsets: state.offsets.clone(), watermark: state.watermark, newest: state.newest })
+        Ok(ConsumerPosition { offsets: state.offsets.clone(), watermark: state.watermark, newest: state.newest })
     }
 
     /// Returns when the batch is durable and can be read.
@@ -105,7 +105,7 @@ impl Engine {
                 let delivery: Delivery = format::decode(&log.read(&path).await?, &log.describe(&path))?;
                 let batch = Batch {
                     deliveries: vec![delivery],
-                    claim: Claim::UpTo(None),
+                    claim: WatermarkClaim::UpTo(None),
                     cleared: vec![file],
                     ..Batch::default()
                 };

@@ -11,7 +11,7 @@ use snapflight_core::name::unknown;
 use snapflight_core::position::Sequence;
 use snapflight_core::{Error, ErrorKind, Result, json};
 
-use crate::read::Trail;
+use crate::read::AuditRecord;
 
 /// A JSON value kept as its text, so that a long number loses no digit.
 pub type Json = Box<RawValue>;
@@ -213,7 +213,7 @@ pub struct Headers {
     /// For the server's own tasks and pipes, which get only some of the cores.
     pub is_background: bool,
     pub access: Arc<Access>,
-    pub trail: Option<Arc<Trail>>,
+    pub audit: Option<Arc<AuditRecord>>,
 }
 
 #[cfg(test)]

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use jiff::tz::TimeZone;
+use object_store::ObjectStore;
 use serde::Deserialize;
 use snapflight_core::instant::HOUR;
 use snapflight_core::name::position_of;
@@ -13,7 +15,10 @@ use crate::{Clock, HotRules};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
+    /// The URL of the one folder that snapflight writes.
     pub state: String,
+    /// A store that holds the state in place of that folder, such as a wrapper that injects faults.
+    pub state_store: Option<Arc<dyn ObjectStore>>,
     pub sources: Vec<SourceSettings>,
     pub time_zone: TimeZone,
     pub ceiling: Option<Instant>,
@@ -37,6 +42,7 @@ impl Settings {
         let (memory, hot) = (Memory::from_budget(1 << 30), HotRules::default());
         Self {
             state: state.into(),
+            state_store: None,
             sources,
             time_zone: TimeZone::UTC,
             ceiling: None,

@@ -10,9 +10,9 @@ use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, Sca
 use jiff::civil::{Date, DateTime};
 use jiff::{SignedDuration, Span};
 use snapflight_core::cell::{Cell, ColumnBuilder};
+use snapflight_core::column_type::{ColumnType, timestamp_type};
 use snapflight_core::error::quoted;
 use snapflight_core::instant::{DAY, HOUR, MINUTE, SECOND, Written, parse_zone};
-use snapflight_core::kind::{Kind, timestamp_type};
 use snapflight_core::{Error, Result, literal};
 
 use self::Takes::{Number, Text, Time};
@@ -59,44 +59,44 @@ fn days(time: DateTime) -> i64 {
 
 /// With no kind, the result is a date for a date, and otherwise a timestamp. Dates and timestamps are both
 /// evaluated as microseconds.
-const FUNCTIONS: &[(&str, &[Takes], Option<Kind>, Evaluate)] = &[
-    ("timestamp", &[Time], Some(Kind::Timestamp), |given| int(micros(given.times[0]))),
-    ("date", &[Time], Some(Kind::Date), |given| int(micros(given.times[0]))),
-    ("time", &[Time], Some(Kind::Time), |given| int(micros(given.times[0]).rem_euclid(DAY))),
-    ("last_day", &[Time], Some(Kind::Date), |given| int(micros(given.times[0].last_of_month()))),
-    ("year", &[Time], Some(Kind::Int32), |given| int(given.times[0].year())),
-    ("quarter", &[Time], Some(Kind::Int32), |given| int((given.times[0].month() + 2) / 3)),
-    ("month", &[Time], Some(Kind::Int32), |given| int(given.times[0].month())),
-    ("day", &[Time], Some(Kind::Int32), |given| int(given.times[0].day())),
-    ("dayofmonth", &[Time], Some(Kind::Int32), |given| int(given.times[0].day())),
-    ("dayofyear", &[Time], Some(Kind::Int32), |given| int(given.times[0].day_of_year())),
-    ("dayofweek", &[Time], Some(Kind::Int32), |given| int(given.times[0].weekday().to_sunday_one_offset())),
-    ("weekday", &[Time], Some(Kind::Int32), |given| int(given.times[0].weekday().to_monday_zero_offset())),
-    ("week", &[Time], Some(Kind::Int32), |given| {
+const FUNCTIONS: &[(&str, &[Takes], Option<ColumnType>, Evaluate)] = &[
+    ("timestamp", &[Time], Some(ColumnType::Timestamp), |given| int(micros(given.times[0]))),
+    ("date", &[Time], Some(ColumnType::Date), |given| int(micros(given.times[0]))),
+    ("time", &[Time], Some(ColumnType::Time), |given| int(micros(given.times[0]).rem_euclid(DAY))),
+    ("last_day", &[Time], Some(ColumnType::Date), |given| int(micros(given.times[0].last_of_month()))),
+    ("year", &[Time], Some(ColumnType::Int32), |given| int(given.times[0].year())),
+    ("quarter", &[Time], Some(ColumnType::Int32), |given| int((given.times[0].month() + 2) / 3)),
+    ("month", &[Time], Some(ColumnType::Int32), |given| int(given.times[0].month())),
+    ("day", &[Time], Some(ColumnType::Int32), |given| int(given.times[0].day())),
+    ("dayofmonth", &[Time], Some(ColumnType::Int32), |given| int(given.times[0].day())),
+    ("dayofyear", &[Time], Some(ColumnType::Int32), |given| int(given.times[0].day_of_year())),
+    ("dayofweek", &[Time], Some(ColumnType::Int32), |given| int(given.times[0].weekday().to_sunday_one_offset())),
+    ("weekday", &[Time], Some(ColumnType::Int32), |given| int(given.times[0].weekday().to_monday_zero_offset())),
+    ("week", &[Time], Some(ColumnType::Int32), |given| {
         int((given.times[0].day_of_year() + 6 - i16::from(given.times[0].weekday().to_sunday_zero_offset())) / 7)
     }),
-    ("weekofyear", &[Time], Some(Kind::Int32), |given| int(given.times[0].date().iso_week_date().week())),
-    ("hour", &[Time], Some(Kind::Int32), |given| int(given.times[0].hour())),
-    ("minute", &[Time], Some(Kind::Int32), |given| int(given.times[0].minute())),
-    ("second", &[Time], Some(Kind::Int32), |given| int(given.times[0].second())),
-    ("microsecond", &[Time], Some(Kind::Int32), |given| int(given.times[0].subsec_nanosecond() / 1000)),
-    ("monthname", &[Time], Some(Kind::Text), |given| string(format(given.times[0], "%M")?)),
-    ("dayname", &[Time], Some(Kind::Text), |given| string(format(given.times[0], "%W")?)),
-    ("to_days", &[Time], Some(Kind::Int64), |given| int(days(given.times[0]) + 719_528)),
-    ("unix_timestamp", &[Time], Some(Kind::Int64), |given| int(micros(given.times[0]).div_euclid(SECOND))),
-    ("from_unixtime", &[Number], Some(Kind::Timestamp), |given| int((given.numbers[0] * 1e6).round() as i64)),
-    ("datediff", &[Time, Time], Some(Kind::Int64), |given| int(days(given.times[0]) - days(given.times[1]))),
-    ("timestampdiff", &[Text, Time, Time], Some(Kind::Int64), difference),
+    ("weekofyear", &[Time], Some(ColumnType::Int32), |given| int(given.times[0].date().iso_week_date().week())),
+    ("hour", &[Time], Some(ColumnType::Int32), |given| int(given.times[0].hour())),
+    ("minute", &[Time], Some(ColumnType::Int32), |given| int(given.times[0].minute())),
+    ("second", &[Time], Some(ColumnType::Int32), |given| int(given.times[0].second())),
+    ("microsecond", &[Time], Some(ColumnType::Int32), |given| int(given.times[0].subsec_nanosecond() / 1000)),
+    ("monthname", &[Time], Some(ColumnType::Text), |given| string(format(given.times[0], "%M")?)),
+    ("dayname", &[Time], Some(ColumnType::Text), |given| string(format(given.times[0], "%W")?)),
+    ("to_days", &[Time], Some(ColumnType::Int64), |given| int(days(given.times[0]) + 719_528)),
+    ("unix_timestamp", &[Time], Some(ColumnType::Int64), |given| int(micros(given.times[0]).div_euclid(SECOND))),
+    ("from_unixtime", &[Number], Some(ColumnType::Timestamp), |given| int((given.numbers[0] * 1e6).round() as i64)),
+    ("datediff", &[Time, Time], Some(ColumnType::Int64), |given| int(days(given.times[0]) - days(given.times[1]))),
+    ("timestampdiff", &[Text, Time, Time], Some(ColumnType::Int64), difference),
     ("add_to_date", &[Time, Number, Text], None, add),
-    ("add_to_time", &[Time, Number, Text], Some(Kind::Timestamp), add),
-    ("date_format", &[Time, Text], Some(Kind::Text), |given| string(format(given.times[0], given.texts[0])?)),
-    ("str_to_date", &[Text, Text], Some(Kind::Timestamp), |given| {
+    ("add_to_time", &[Time, Number, Text], Some(ColumnType::Timestamp), add),
+    ("date_format", &[Time, Text], Some(ColumnType::Text), |given| string(format(given.times[0], given.texts[0])?)),
+    ("str_to_date", &[Text, Text], Some(ColumnType::Timestamp), |given| {
         let parsed = jiff::fmt::strtime::parse(strftime(given.texts[1])?, given.texts[0]).ok();
         let time =
             parsed.and_then(|parsed| Some(parsed.to_date().ok()?.to_datetime(parsed.to_time().unwrap_or_default())));
         Ok(time.map(|time| Cell::Int(micros(time))))
     }),
-    ("convert_tz", &[Time, Text, Text], Some(Kind::Timestamp), |given| {
+    ("convert_tz", &[Time, Text, Text], Some(ColumnType::Timestamp), |given| {
         let (from, to) = (parse_zone(given.texts[0])?, parse_zone(given.texts[1])?);
         Ok(from.to_timestamp(given.times[0]).ok().map(|instant| Cell::Int(micros(to.to_datetime(instant)))))
     }),
@@ -231,8 +231,12 @@ struct DateFunction {
 }
 
 impl DateFunction {
-    fn kind(&self, first: Option<&DataType>) -> Kind {
-        FUNCTIONS[self.index].2.unwrap_or(if first == Some(&DataType::Date32) { Kind::Date } else { Kind::Timestamp })
+    fn kind(&self, first: Option<&DataType>) -> ColumnType {
+        FUNCTIONS[self.index].2.unwrap_or(if first == Some(&DataType::Date32) {
+            ColumnType::Date
+        } else {
+            ColumnType::Timestamp
+        })
     }
 
     fn evaluate(&self, arrays: &[ArrayRef]) -> Result<ArrayRef> {
@@ -248,7 +252,7 @@ impl DateFunction {
             given.texts.clear();
             let complete = columns.iter().try_for_each(|column| column.give(row, &mut given));
             results.push(&match complete.map(|()| evaluate(&given)).transpose()?.flatten() {
-                Some(Cell::Int(micros)) if kind == Kind::Date => Cell::Int(micros.div_euclid(DAY)),
+                Some(Cell::Int(micros)) if kind == ColumnType::Date => Cell::Int(micros.div_euclid(DAY)),
                 result => result.unwrap_or(Cell::Null),
             });
         }

@@ -92,7 +92,7 @@ impl Listing {
 }
 
 fn rows(session: &Session, kind: Kind, only: Option<&Name>) -> Result<RecordBatch> {
-    fn chosen<T: snapflight_engine::managed::Stored>(session: &Session, only: Option<&Name>) -> Result<Vec<T>> {
+    fn chosen<T: snapflight_engine::managed::Document>(session: &Session, only: Option<&Name>) -> Result<Vec<T>> {
         only.map_or_else(|| session.objects(""), |name| name.find(session).map(|found| vec![found]))
     }
     match kind {

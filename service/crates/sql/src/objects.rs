@@ -7,7 +7,7 @@ use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use snapflight_core::name::unknown;
 use snapflight_core::{ErrorKind, Result, TableName};
-use snapflight_engine::managed::{DEFAULT_DATABASE, Stored, Stream};
+use snapflight_engine::managed::{DEFAULT_DATABASE, Document, Stream};
 use snapflight_engine::read::Session;
 
 use crate::cursor::Cursor;
@@ -36,17 +36,17 @@ impl Name {
         key(&self.full(session))
     }
 
-    pub fn find<T: Stored>(&self, session: &Session) -> Result<T> {
+    pub fn find<T: Document>(&self, session: &Session) -> Result<T> {
         self.seen(session)?.ok_or_else(|| self.unknown::<T>(session))
     }
 
     /// The object, if there is one that the principal may know of.
-    pub fn seen<T: Stored>(&self, session: &Session) -> Result<Option<T>> {
+    pub fn seen<T: Document>(&self, session: &Session) -> Result<Option<T>> {
         let key = self.key(session);
         if session.scope().access.sees_name(&key) { session.object(&key) } else { Ok(None) }
     }
 
-    pub fn unknown<T: Stored>(&self, session: &Session) -> snapflight_core::Error {
+    pub fn unknown<T: Document>(&self, session: &Session) -> snapflight_core::Error {
         let known = session.object_names::<T>("").filter(|name| session.scope().access.sees_name(name));
         unknown(ErrorKind::NotFound, T::KIND, &self.full(session).to_string(), known)
     }
@@ -85,7 +85,7 @@ impl Creation {
     }
 
     /// Stores an object, unless one that is there is to stay.
-    pub fn store<T: Stored>(&self, work: &mut Work<'_>, object: &T) -> Result<RecordBatch> {
+    pub fn store<T: Document>(&self, work: &mut Work<'_>, object: &T) -> Result<RecordBatch> {
         let key = self.name.key(&work.session()?);
         if !self.goes_on(T::KIND, work.transaction.get::<T>(&key)?.is_some())? {
             return self.kept();
@@ -127,7 +127,7 @@ impl Existing {
     }
 
     /// The object, and what it is stored under.
-    pub fn get<T: Stored>(&self, work: &mut Work<'_>) -> Result<Option<(String, T)>> {
+    pub fn get<T: Document>(&self, work: &mut Work<'_>) -> Result<Option<(String, T)>> {
         let session = work.session()?;
         let key = self.name.key(&session);
         match work.transaction.get(&key)? {
@@ -145,7 +145,7 @@ impl Existing {
 pub struct Removal<T>(pub Existing, pub PhantomData<fn() -> T>);
 
 #[async_trait]
-impl<T: Stored> Change for Removal<T> {
+impl<T: Document> Change for Removal<T> {
     async fn apply(&self, work: &mut Work<'_>) -> Result<RecordBatch> {
         let Some((key, _)) = self.0.get::<T>(work)? else { return self.0.missing() };
         work.transaction.remove::<T>(&key);

@@ -16,7 +16,7 @@ use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::future::BoxFuture;
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use snapflight_core::Error;
-use snapflight_core::kind::timestamp_type;
+use snapflight_core::column_type::timestamp_type;
 use snapflight_engine::read::{Batches, Plan, SNAPSHOT_TIMESTAMP, Scan, Selection};
 
 use crate::errors::to_datafusion;

@@ -112,7 +112,7 @@ impl Sql {
         statements: &[Statement],
         given: &[Json],
     ) -> Result<Answer> {
-        session.scope().trail.iter().for_each(|trail| trail.describe("run statements that write".to_owned()));
+        session.scope().audit.iter().for_each(|audit| audit.describe("run statements that write".to_owned()));
         Transaction::begin(session.clone())?;
         if request.read_only == Some(true) {
             return Err(

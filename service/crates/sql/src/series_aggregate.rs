@@ -21,7 +21,7 @@ use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{
     Aggregate, Expr, ExprFunctionExt, JoinType, LogicalPlan, LogicalPlanBuilder, TableScan, cast, ident, lit, when,
 };
-use snapflight_core::kind::timestamp_type;
+use snapflight_core::column_type::timestamp_type;
 use snapflight_engine::read::{COPIES, SNAPSHOT_TIMESTAMP, VISIBLE};
 
 use crate::provider::Snapshots;

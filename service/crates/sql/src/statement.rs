@@ -8,7 +8,7 @@ use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use snapflight_core::{Error, Result};
-use snapflight_engine::managed::{Stored, Stream};
+use snapflight_engine::managed::{Document, Stream};
 use snapflight_engine::request::Request;
 
 use crate::cursor::Cursor;
@@ -181,7 +181,7 @@ fn create(cursor: &mut Cursor<'_>, depth: usize) -> Result<Box<dyn Change>> {
 }
 
 fn drop(cursor: &mut Cursor<'_>) -> Result<Box<dyn Change>> {
-    fn plain<T: Stored + 'static>(cursor: &mut Cursor<'_>) -> Result<Box<dyn Change>> {
+    fn plain<T: Document + 'static>(cursor: &mut Cursor<'_>) -> Result<Box<dyn Change>> {
         Ok(Box::new(Removal::<T>(Existing::parse(cursor)?, PhantomData)))
     }
     match () {

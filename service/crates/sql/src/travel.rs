@@ -14,7 +14,7 @@ use datafusion::sql::sqlparser::ast::{
 use futures::FutureExt;
 use snapflight_core::instant::parse_zoned;
 use snapflight_core::literal::Literal;
-use snapflight_core::position::Moment;
+use snapflight_core::position::ReadBound;
 use snapflight_core::{Error, Instant, Result};
 use snapflight_engine::managed::Stream;
 use snapflight_engine::read::{Answer, ChangesQuery, GivenKey, Session, When};
@@ -275,7 +275,7 @@ impl Resolver<'_> {
     }
 
     /// The moment of an AT, BEFORE or END clause.
-    pub async fn moment(&self, expr: &Expr) -> Result<Option<Moment>> {
+    pub async fn moment(&self, expr: &Expr) -> Result<Option<ReadBound>> {
         let (word, kind, value) = clause(expr)?;
         let Some(text) = self.text(value)? else { return Ok(None) };
         let before = word == "before";

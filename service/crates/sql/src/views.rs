@@ -6,7 +6,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::Statement;
 use serde::{Deserialize, Serialize};
 use snapflight_core::{Error, Instant, Result, TableName};
-use snapflight_engine::managed::Stored;
+use snapflight_engine::managed::Document;
 use snapflight_engine::read::{When, listing, texts, timestamps};
 
 use crate::cursor::{Cursor, Snippet};
@@ -30,7 +30,7 @@ pub struct View {
     comment: Option<String>,
 }
 
-impl Stored for View {
+impl Document for View {
     const KIND: &'static str = "view";
 }
 

@@ -14,7 +14,7 @@ use rdkafka::message::BorrowedMessage;
 use rdkafka::{ClientConfig, ClientContext, Message as _, Offset, TopicPartitionList};
 use regex::RegexSet;
 use snapflight_core::Instant;
-use snapflight_engine::{Batch, Claim, Delivery, Gap, Message, Standing};
+use snapflight_engine::{Batch, ConsumerPosition, Delivery, Gap, Message, WatermarkClaim};
 use tokio::runtime::Handle;
 
 use super::KafkaSettings;
@@ -146,7 +146,7 @@ impl Reader {
     }
 
     /// Finds the topics and partitions that there are now, starts on the new ones, and sets the goal.
-    fn survey(&mut self, standing: &Standing, batch: &mut Batch) -> Result<()> {
+    fn survey(&mut self, consumer_position: &ConsumerPosition, batch: &mut Batch) -> Result<()> {
         let began = std::time::Instant::now();
         let (metadata, mut all) = (self.consumer.fetch_metadata(None, PATIENCE)?, Vec::new());
         for topic in metadata.topics().iter().filter(|topic| self.topics.is_match(topic.name())) {
@@ -164,11 +164,11 @@ impl Reader {
         let new: Vec<_> = all.iter().filter(|partition| !is_known(partition)).cloned().collect();
         let bounds = self.offsets(Offset::Beginning, &new)?.into_iter().zip(self.offsets(Offset::End, &new)?);
         for (partition, (first, end)) in new.into_iter().zip(bounds) {
-            self.start(partition, first..=end, standing, batch)?;
+            self.start(partition, first..=end, consumer_position, batch)?;
         }
         let ends = self.offsets(Offset::End, &all)?;
         self.goal = Some((
-            standing.newest,
+            consumer_position.newest,
             all.into_iter().zip(ends).map(|((topic, number), end)| (topic, number, end)).collect(),
         ));
         self.next_survey = began + (began.elapsed() * 3).clamp(ROUND, PATIENCE);
@@ -179,13 +179,13 @@ impl Reader {
         &mut self,
         (topic, number): (String, i32),
         held: std::ops::RangeInclusive<i64>,
-        standing: &Standing,
+        consumer_position: &ConsumerPosition,
         batch: &mut Batch,
     ) -> Result<()> {
         let origin = format!("{topic}+{number}");
-        let stored = standing.offsets.get(&origin).map(|offset| *offset as i64);
+        let stored = consumer_position.offsets.get(&origin).map(|offset| *offset as i64);
         let next = Some(stored.unwrap_or(0)).filter(|next| held.contains(next));
-        let from = standing.watermark.filter(|_| stored.is_some()).map(|watermark| watermark.plus(1));
+        let from = consumer_position.watermark.filter(|_| stored.is_some()).map(|watermark| watermark.plus(1));
         let mut gap =
             next.is_none().then(|| Gap { origin: origin.clone(), from, to: Instant::floor(Timestamp::now()) });
         let next = next.unwrap_or(*held.start());
@@ -248,17 +248,17 @@ impl Reader {
     }
 
     /// What to commit next, if anything.
-    pub fn read(&mut self, standing: &Standing) -> Result<Option<Round>> {
+    pub fn read(&mut self, consumer_position: &ConsumerPosition) -> Result<Option<Round>> {
         let (mut round, began) = (Round::default(), std::time::Instant::now());
         if self.partitions.is_empty() {
             // A token is made only within a poll, and nothing can be asked without one.
             self.poll(began + ROUND, &mut round.batch)?;
         }
         if self.goal.is_none() && began >= self.next_survey {
-            self.survey(standing, &mut round.batch)?;
+            self.survey(consumer_position, &mut round.batch)?;
         }
         self.poll(std::time::Instant::now() + ROUND, &mut round.batch)?;
-        let watermark = self.reached()?.filter(|watermark| Some(*watermark) > standing.watermark);
+        let watermark = self.reached()?.filter(|watermark| Some(*watermark) > consumer_position.watermark);
         for partition in self.partitions.values_mut().flat_map(BTreeMap::values_mut) {
             if let Some(mut fetched) = partition.fetched.take() {
                 fetched.delivery.origin.clone_from(&partition.origin);
@@ -266,7 +266,7 @@ impl Reader {
                 round.deliveries.push(fetched);
             }
         }
-        round.batch.claim = Claim::UpTo(watermark);
+        round.batch.claim = WatermarkClaim::UpTo(watermark);
         Ok((watermark.is_some() || !round.batch.offsets.is_empty()).then_some(round))
     }
 }

@@ -42,9 +42,10 @@ impl Kafka {
 
     async fn round(&mut self, engine: &Engine) -> Result<()> {
         let mut reader = self.reader.take().map_or_else(|| Reader::new(&self.settings), Ok)?;
-        let standing = engine.standing(&self.settings.source)?;
+        let consumer_position = engine.consumer_position(&self.settings.source)?;
         // Closing a consumer blocks too, so one that failed is dropped on that thread.
-        let (batch, reader) = spawn_blocking(move || reader.read(&standing).map(|batch| (batch, reader))).await??;
+        let (batch, reader) =
+            spawn_blocking(move || reader.read(&consumer_position).map(|batch| (batch, reader))).await??;
         let stored = async {
             let Some(mut batch) = batch else { return anyhow::Ok(()) };
             for delivery in &mut batch.deliveries {

@@ -22,11 +22,11 @@ use snapflight_core::{Error, ErrorKind, Instant, Result, TableName};
 use crate::Engine;
 use crate::context::{CacheKey, Context, Digest};
 use crate::export::unpacked;
-use crate::log::format::Object;
-use crate::managed::{ROW_NUMBER, Stored, Transaction};
+use crate::file_slice::FileSlice;
+use crate::log::format::RawDocument;
+use crate::managed::{Document, ROW_NUMBER, Transaction};
 use crate::read::{GivenKey, Session, flags, listing, texts, timestamps};
-use crate::table::{Kin, Table};
-use crate::window::Window;
+use crate::table::{RenameLineage, Table};
 
 /// Those of one table. The list only grows.
 #[derive(Serialize, Deserialize)]
@@ -43,7 +43,7 @@ struct Erasure {
     at: Instant,
 }
 
-impl Stored for Erasures {
+impl Document for Erasures {
     const KIND: &'static str = "erasures of table";
 }
 
@@ -61,45 +61,46 @@ impl Weigh for Erased {
 }
 
 impl Erased {
-    fn new(documents: &[Object], kin: &Kin, window: &Window) -> Result<Self> {
-        let (schema, mut rows) = (window.schema(), BTreeMap::<Vec<usize>, Vec<Vec<Literal>>>::new());
-        let slot = |name: &String| {
-            let slot = |name: &String| Some(schema.versions.iter().find_map(|version| version.find(name))?.slot);
-            kin.names_of(name).iter().find_map(slot)
+    fn new(documents: &[RawDocument], rename_lineage: &RenameLineage, file_slice: &FileSlice) -> Result<Self> {
+        let (schema, mut rows) = (file_slice.schema(), BTreeMap::<Vec<usize>, Vec<Vec<Literal>>>::new());
+        let field_id = |name: &String| {
+            let field_id =
+                |name: &String| Some(schema.versions.iter().find_map(|version| version.find(name))?.field_id);
+            rename_lineage.names_of(name).iter().find_map(field_id)
         };
         for document in documents {
             for Erasure { key, .. } in serde_json::from_str::<Erasures>(document.get()).map_err(Error::internal)?.keys {
-                if let Some(slots) = key.keys().map(slot).collect() {
-                    rows.entry(slots).or_default().push(key.into_values().map(Literal::Text).collect());
+                if let Some(field_ids) = key.keys().map(field_id).collect() {
+                    rows.entry(field_ids).or_default().push(key.into_values().map(Literal::Text).collect());
                 }
             }
         }
         let mut sets = Vec::new();
-        for (slots, rows) in rows {
-            let column = |(index, slot): (usize, &usize)| {
-                let kind = schema.slots[*slot].kind;
-                let cell = |row| Literal::cell(row, kind, &TimeZone::UTC).ok().flatten().unwrap_or(Cell::Null);
-                ColumnBuilder::collect(kind, rows.iter().map(|row| cell(&row[index])))
+        for (field_ids, rows) in rows {
+            let column = |(index, field_id): (usize, &usize)| {
+                let column_type = schema.fields[*field_id].column_type;
+                let cell = |row| Literal::cell(row, column_type, &TimeZone::UTC).ok().flatten().unwrap_or(Cell::Null);
+                ColumnBuilder::collect(column_type, rows.iter().map(|row| cell(&row[index])))
             };
             let (keys, mut set) =
-                (Keys::new(&slots.iter().enumerate().map(column).collect::<Result<Vec<_>>>()?)?, KeySet::default());
+                (Keys::new(&field_ids.iter().enumerate().map(column).collect::<Result<Vec<_>>>()?)?, KeySet::default());
             for (_, key) in keys.iter() {
                 set.insert(key);
             }
-            sets.push((slots, set));
+            sets.push((field_ids, set));
         }
         Ok(Self(sets, documents.iter().map(|document| document.get().len()).sum()))
     }
 
-    pub fn slots(&self) -> impl Iterator<Item = usize> + '_ {
-        self.0.iter().flat_map(|(slots, _)| slots.iter().copied())
+    pub fn field_ids(&self) -> impl Iterator<Item = usize> + '_ {
+        self.0.iter().flat_map(|(field_ids, _)| field_ids.iter().copied())
     }
 
-    /// Which rows of [`Self::slots`] are erased.
+    /// Which rows of [`Self::field_ids`] are erased.
     pub fn matches(&self, mut columns: &[ArrayRef], rows: usize) -> Result<BooleanBuffer> {
         let mut found = BooleanBuffer::new_unset(rows);
-        for (slots, set) in &self.0 {
-            let own = columns.split_off(..slots.len()).unwrap_or_default().iter().cloned().map(unpacked);
+        for (field_ids, set) in &self.0 {
+            let own = columns.split_off(..field_ids.len()).unwrap_or_default().iter().cloned().map(unpacked);
             let keys = Keys::new(&own.collect::<Result<Vec<_>, _>>()?)?;
             found = &found
                 | &BooleanBuffer::collect_bool(rows, |row| keys.get(row).is_some_and(|key| set.find(key).is_some()));
@@ -113,21 +114,23 @@ impl Engine {
         &self,
         context: &Context,
         table: &Table,
-        window: &Arc<Window>,
+        file_slice: &Arc<FileSlice>,
     ) -> Result<Option<Arc<Erased>>> {
         let managed = self.managed.log.catalog();
         let Some(all) = managed.state.objects.get(Erasures::KIND) else { return Ok(None) };
-        let kin = self.kin(table);
+        let rename_lineage = self.rename_lineage(table);
         let document = |name| all.get(stored_name(table.source_name(), name).as_str()).cloned();
-        let documents: Vec<Object> = kin.tables.iter().filter_map(document).collect();
+        let documents: Vec<RawDocument> = rename_lineage.tables.iter().filter_map(document).collect();
         if documents.is_empty() {
             return Ok(None);
         }
         let lengths: Vec<usize> = documents.iter().map(|document| document.get().len()).collect();
-        let key = CacheKey::Erased(Digest::of((table.source_name(), &kin.tables, lengths, window.schema())));
-        let window = Arc::clone(window);
-        let build =
-            |context: Context| async move { context.compute(move || Erased::new(&documents, &kin, &window)).await };
+        let key =
+            CacheKey::Erased(Digest::of((table.source_name(), &rename_lineage.tables, lengths, file_slice.schema())));
+        let file_slice = Arc::clone(file_slice);
+        let build = |context: Context| async move {
+            context.compute(move || Erased::new(&documents, &rename_lineage, &file_slice)).await
+        };
         context.cached(key, Admission::Keep, build).await.map(Some)
     }
 }
@@ -140,22 +143,29 @@ impl Session {
         let table =
             self.table(table).or_else(|error| dropped().filter(|_| error.kind == ErrorKind::NotFound).ok_or(error))?;
         let last = table.timeline.ranges(table.latest()).last().map_or(table.latest(), |(_, last)| *last);
-        let outline = self.outline(&table, last, last).await?;
-        outline.require_key(&table)?;
-        if outline.key == [ROW_NUMBER] {
+        let output_schema = self.output_schema(&table, last, last).await?;
+        output_schema.require_key(&table)?;
+        if output_schema.key == [ROW_NUMBER] {
             return Err(Error::invalid(format!("{} has no primary key to erase by", table.label)));
         }
         let text = |(name, value): (&String, Literal)| {
-            let kind = outline.columns[outline.require(&table, name)?].1;
-            let column = ColumnBuilder::collect(kind, [value.cell(kind, &self.scope().zone)?.unwrap_or(Cell::Null)])?;
+            let column_type = output_schema.columns[output_schema.require(&table, name)?].1;
+            let column = ColumnBuilder::collect(
+                column_type,
+                [value.cell(column_type, &self.scope().zone)?.unwrap_or(Cell::Null)],
+            )?;
             let text = Renderer::new(&column)?.text(0);
             Ok((
                 name.clone(),
                 text.ok_or_else(|| Error::invalid(format!("key column {name:?} cannot have that value")))?,
             ))
         };
-        let key: BTreeMap<_, _> =
-            outline.key.iter().zip(key.in_order(&table.label, &outline.key)?).map(text).collect::<Result<_>>()?;
+        let key: BTreeMap<_, _> = output_schema
+            .key
+            .iter()
+            .zip(key.in_order(&table.label, &output_schema.key)?)
+            .map(text)
+            .collect::<Result<_>>()?;
         let (source, name) = (table.source_name().to_owned(), stored_name(table.source_name(), &table.name));
         loop {
             let mut transaction = Transaction::begin(self.renewed())?;

@@ -14,11 +14,11 @@ use snapflight_core::{ErrorKind, Result, json};
 use super::{Erased, Erasures, stored_name};
 use crate::Engine;
 use crate::context::Context;
-use crate::log::History;
+use crate::file_slice::FileSlice;
+use crate::log::LogStore;
 use crate::log::format::{self, Segment};
 use crate::log::segment::{self, Event, Events, SegmentWriter};
 use crate::table::Table;
-use crate::window::Window;
 
 const PROGRESS_FILE: &str = "purged.json";
 
@@ -38,13 +38,20 @@ fn blanked(image: &str, kept: &[String]) -> String {
 }
 
 /// The segment's file without the values of erased keys. `None` if it has none.
-fn without(erased: &Erased, window: &Window, segment: &Segment, events: &Events) -> Result<Option<bytes::Bytes>> {
-    let slots: Vec<usize> = erased.slots().collect();
-    let columns = window.schema().versions.iter().flat_map(|version| &version.columns);
-    let kept = columns.filter(|column| slots.contains(&column.slot) || window.key().contains(&column.slot));
+fn without(
+    erased: &Erased,
+    file_slice: &FileSlice,
+    segment: &Segment,
+    events: &Events,
+) -> Result<Option<bytes::Bytes>> {
+    let field_ids: Vec<usize> = erased.field_ids().collect();
+    let columns = file_slice.schema().versions.iter().flat_map(|version| &version.columns);
+    let kept =
+        columns.filter(|column| field_ids.contains(&column.field_id) || file_slice.key().contains(&column.field_id));
     let kept: Vec<String> = kept.map(|column| column.name.to_lowercase()).collect();
     let replacements = |images: &StringArray| -> Result<BTreeMap<usize, String>> {
-        let found = erased.matches(&window.decode(segment, &events.heads, images, &slots)?, segment.rows as usize)?;
+        let found =
+            erased.matches(&file_slice.decode(segment, &events.headers, images, &field_ids)?, segment.rows as usize)?;
         let blank =
             |row| Some((row, blanked(images.value(row), &kept))).filter(|(_, blank)| blank != images.value(row));
         Ok(found.set_indices().filter_map(blank).collect())
@@ -54,7 +61,7 @@ fn without(erased: &Erased, window: &Window, segment: &Segment, events: &Events)
         return Ok(None);
     }
     let mut writer = SegmentWriter::default();
-    for (row, origin) in events.heads.origin.iter().enumerate() {
+    for (row, origin) in events.headers.origin.iter().enumerate() {
         let event = events.event(row);
         let [before, after] = [(&befores, event.before), (&afters, event.after)]
             .map(|(blanks, own)| blanks.get(&row).map(String::as_str).or(own));
@@ -75,10 +82,12 @@ impl Engine {
     async fn purge_segment(&self, context: &Context, table: &Arc<Table>, segment: Arc<Segment>) -> Result<()> {
         let (bases, log) = (table.timeline.bases(), &table.source.log);
         let base = bases.iter().rposition(|base| base.usable_from <= segment.latest()).unwrap_or(0);
-        let window = Window::open(context, table, base).await?;
-        let Some(erased) = self.erased(context, table, &window).await? else { return Ok(()) };
+        let file_slice = FileSlice::open(context, table, base).await?;
+        let Some(erased) = self.erased(context, table, &file_slice).await? else { return Ok(()) };
         let (_memory, summary) = (context.resources.loads.reserve(3 * segment.image_bytes).await, Arc::clone(&segment));
-        match segment::read(context, log, &segment, move |events| without(&erased, &window, &summary, &events)).await {
+        match segment::read(context, log, &segment, move |events| without(&erased, &file_slice, &summary, &events))
+            .await
+        {
             Ok(Some(file)) => log.write(&segment.path(), file).await,
             Err(error) if error.kind != ErrorKind::NotFound => Err(error),
             _ => Ok(()),
@@ -103,8 +112,8 @@ impl Engine {
             if since >= Some(version) {
                 continue;
             }
-            let kin = self.kin(&erased_in).tables;
-            for segment in History(catalog.source.log.clone()).segments_of(&kin, since, version).await? {
+            let rename_lineage = self.rename_lineage(&erased_in).tables;
+            for segment in LogStore(catalog.source.log.clone()).segments_of(&rename_lineage, since, version).await? {
                 let own = catalog.table(&segment.table).filter(|own| !own.timeline.bases().is_empty());
                 self.purge_segment(&context, own.as_ref().unwrap_or(&erased_in), segment).await?;
             }

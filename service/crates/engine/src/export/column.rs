@@ -14,7 +14,7 @@ use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 use snapflight_cache::{Admission, Weigh};
 use snapflight_core::Result;
-use snapflight_core::kind::Kind;
+use snapflight_core::column_type::ColumnType;
 
 use super::convert::convert;
 use super::files::{ExportFiles, RowGroup, damaged};
@@ -53,32 +53,38 @@ pub async fn load_column(
     context: &Context,
     export: &Arc<ExportFiles>,
     key: CacheKey,
-    (group, column, kind): (usize, usize, Kind),
+    (group, column, column_type): (usize, usize, ColumnType),
     admission: Admission,
 ) -> Result<Arc<Column>> {
     let load = |context: Context| {
         let export = Arc::clone(export);
-        async move { read(&context, &export, group, column, kind).await }
+        async move { read(&context, &export, group, column, column_type).await }
     };
     context.cached(key, admission, load).await
 }
 
-pub async fn read(context: &Context, export: &ExportFiles, group: usize, column: usize, kind: Kind) -> Result<Column> {
+pub async fn read(
+    context: &Context,
+    export: &ExportFiles,
+    group: usize,
+    column: usize,
+    column_type: ColumnType,
+) -> Result<Column> {
     let RowGroup { file, index, rows } = export.groups[group];
     let file = &export.files[file];
     let (start, length) = export.chunk(group, column).byte_range();
     let (path, version) = (&file.object.location, file.object.e_tag.as_deref());
     let bytes = export.folder.read_range(context, path, version, start..start + length).await?;
     let (metadata, julian) = (file.metadata.clone(), file.julian);
-    let stored = Stored { fetched: Fetched { start, bytes }, metadata, group: index, column, rows };
-    let decoded = context.compute(move || Ok(guarded(|| stored.decode(kind, julian)))).await?;
+    let stored = FetchedColumn { fetched: Fetched { start, bytes }, metadata, group: index, column, rows };
+    let decoded = context.compute(move || Ok(guarded(|| stored.decode(column_type, julian)))).await?;
     let name = &export.columns[column].name;
     decoded.map_err(|problem| damaged(&export.folder, &file.object, format!("column {name:?}: {problem}")))
 }
 
 type Decoded<T> = Result<T, Box<dyn std::error::Error>>;
 
-struct Stored {
+struct FetchedColumn {
     fetched: Fetched,
     metadata: ArrowReaderMetadata,
     group: usize,
@@ -86,7 +92,7 @@ struct Stored {
     rows: usize,
 }
 
-impl Stored {
+impl FetchedColumn {
     fn data_type(&self) -> &DataType {
         self.metadata.schema().field(self.column).data_type()
     }
@@ -117,7 +123,7 @@ impl Stored {
     }
 
     /// `None` if the words, written out, might not fit in one array.
-    fn decode_coded(&self, kind: Kind, julian: bool) -> Decoded<Option<ArrayRef>> {
+    fn decode_coded(&self, column_type: ColumnType, julian: bool) -> Decoded<Option<ArrayRef>> {
         let coded = DataType::Dictionary(Box::new(DataType::Int32), Box::new(self.data_type().clone()));
         let Some(stored) = self.read(coded, self.rows)?.next().transpose()? else { return Ok(None) };
         let stored = stored.as_dictionary::<Int32Type>();
@@ -126,18 +132,18 @@ impl Stored {
         if words.is_empty() || longest.saturating_mul(self.rows) > LARGEST_ARRAY {
             return Ok(None);
         }
-        Ok(Some(packing::coded(stored.keys(), convert(Arc::clone(stored.values()), kind, julian)?)?))
+        Ok(Some(packing::coded(stored.keys(), convert(Arc::clone(stored.values()), column_type, julian)?)?))
     }
 
-    fn decode(&self, kind: Kind, julian: bool) -> Decoded<Column> {
-        let coded = if self.is_coded() { self.decode_coded(kind, julian)? } else { None };
+    fn decode(&self, column_type: ColumnType, julian: bool) -> Decoded<Column> {
+        let coded = if self.is_coded() { self.decode_coded(column_type, julian)? } else { None };
         let arrays: Vec<ArrayRef> = match coded {
             Some(whole) => vec![whole],
             None => {
                 let is_small = |width| width <= 8 && self.rows <= LARGEST_ARRAY / 8;
                 let batch_rows =
                     if self.data_type().primitive_width().is_some_and(is_small) { self.rows } else { CHUNK_ROWS };
-                let convert = |stored: Decoded<ArrayRef>| Ok(packing::narrowed(convert(stored?, kind, julian)?));
+                let convert = |stored: Decoded<ArrayRef>| Ok(packing::narrowed(convert(stored?, column_type, julian)?));
                 self.read(self.data_type().clone(), batch_rows)?.map(convert).collect::<Decoded<_>>()?
             }
         };

@@ -11,9 +11,9 @@ use parquet::basic::SortOrder;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaDataReader, RowGroupMetaData};
 use parquet::file::statistics::Statistics;
 use snapflight_cache::{Admission, Weigh};
+use snapflight_core::column_type::ColumnType;
 use snapflight_core::ddl::Column;
 use snapflight_core::key::Key;
-use snapflight_core::kind::Kind;
 use snapflight_core::{Error, ErrorKind, Result};
 
 use super::{calendar, column, convert, manifest};
@@ -37,7 +37,7 @@ pub struct RowGroup {
 }
 
 /// The least and the greatest value of a column in a row group.
-pub type Bound<'a> = (Key<'a>, Key<'a>);
+pub type ValueRange<'a> = (Key<'a>, Key<'a>);
 
 pub struct ExportFiles {
     pub digest: Digest,
@@ -101,11 +101,13 @@ impl ExportFiles {
         };
         let mut export = Self { digest, key, folder, files, groups, columns };
         for index in 0..export.columns.len() {
-            let Column { name, kind: Kind::Decimal(..), digits: None, .. } = &export.columns[index] else { continue };
+            let Column { name, column_type: ColumnType::Decimal(..), digits: None, .. } = &export.columns[index] else {
+                continue;
+            };
             let precision = declared(name).and_then(|column| column.precision).unwrap_or(65);
             if let Some(scale) = export.printed_scale(&context, index).await? {
                 let column = &mut export.columns[index];
-                (column.kind, column.digits) = (Kind::decimal(precision, scale.into()), Some(scale));
+                (column.column_type, column.digits) = (ColumnType::decimal(precision, scale.into()), Some(scale));
             }
         }
         Ok(export)
@@ -118,7 +120,7 @@ impl ExportFiles {
             if nulls == Some(self.groups[group].rows as u64) {
                 continue;
             }
-            for texts in column::read(context, self, group, column, Kind::Text).await?.arrays() {
+            for texts in column::read(context, self, group, column, ColumnType::Text).await?.arrays() {
                 if let Some(text) = super::unpacked(Arc::clone(texts))?.as_string::<i32>().iter().flatten().next() {
                     let (mantissa, exponent) = text.split_once(['E', 'e']).unwrap_or((text, "0"));
                     let digits = mantissa.split_once('.').map_or(0, |(_, fraction)| fraction.len() as i64);
@@ -142,9 +144,9 @@ impl ExportFiles {
     }
 
     /// About how much memory a column of a row group takes once it is decoded.
-    pub fn decoded_bytes(&self, group: usize, column: usize, kind: Kind) -> u64 {
+    pub fn decoded_bytes(&self, group: usize, column: usize, column_type: ColumnType) -> u64 {
         let (chunk, rows) = (self.chunk(group, column), self.groups[group].rows as u64);
-        if let Some(width) = kind.data_type().primitive_width() {
+        if let Some(width) = column_type.data_type().primitive_width() {
             return rows * width as u64;
         }
         let stated = chunk.unencoded_byte_array_data_bytes().map(|bytes| bytes.max(0) as u64);
@@ -155,12 +157,12 @@ impl ExportFiles {
         rows * 4 + stated.unwrap_or(guessed)
     }
 
-    /// The column's range in a row group, where the footer states one that orders as keys of `kind` do.
-    pub fn bounds(&self, group: usize, column: usize, kind: Kind) -> Option<Bound<'_>> {
+    /// The column's range in a row group, where the footer states one that orders as keys of `column_type` do.
+    pub fn bounds(&self, group: usize, column: usize, column_type: ColumnType) -> Option<ValueRange<'_>> {
         let chunk = self.chunk(group, column);
         let stored = self.files[self.groups[group].file].metadata.schema().field(column).data_type();
-        let signed = matches!(kind, Kind::Int32 | Kind::Int64) && stored.is_signed_integer();
-        let bytewise = matches!(kind, Kind::Text | Kind::Binary)
+        let signed = matches!(column_type, ColumnType::Int32 | ColumnType::Int64) && stored.is_signed_integer();
+        let bytewise = matches!(column_type, ColumnType::Text | ColumnType::Binary)
             && matches!(stored, DataType::Utf8 | DataType::Binary)
             && chunk.column_descr().sort_order() == SortOrder::UNSIGNED;
         match chunk.statistics()? {

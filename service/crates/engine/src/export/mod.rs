@@ -9,5 +9,5 @@ mod manifest;
 mod packing;
 
 pub use column::{CHUNK_ROWS, Column, guarded, load_column};
-pub use files::{Bound, ExportFiles};
+pub use files::{ExportFiles, ValueRange};
 pub use packing::unpacked;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde::Deserialize;
 use serde_json::Value;
-use snapflight_core::kind::Kind;
+use snapflight_core::column_type::ColumnType;
 use snapflight_core::wire::{Encoding, Hint};
 
 #[derive(Default, Deserialize)]
@@ -49,39 +49,39 @@ impl Schema {
     fn hint(&self) -> Option<Hint> {
         use Encoding::{Base64, DecimalBytes, DecimalText, Micros, Millis, Nanos, Plain};
         let logical = self.name.as_deref().unwrap_or("");
-        let (kind, encoding) = match (logical.rsplit('.').next()?, self.wire_type.as_str()) {
+        let (column_type, encoding) = match (logical.rsplit('.').next()?, self.wire_type.as_str()) {
             ("Decimal", _) => {
                 let scale = self.number("scale")?;
                 let precision = self.number("connect.decimal.precision").unwrap_or(if scale == 0 { 38 } else { 65 });
                 // Some converters swap the two, and neither can then be trusted.
                 (scale <= precision).then_some(())?;
-                (Kind::decimal(precision, scale), DecimalBytes(scale.try_into().ok()?))
+                (ColumnType::decimal(precision, scale), DecimalBytes(scale.try_into().ok()?))
             }
-            ("Date" | "IsoDate", _) => (Kind::Date, Plain),
-            ("Timestamp", _) => (Kind::Timestamp, Millis),
-            ("MicroTimestamp", _) => (Kind::Timestamp, Micros),
-            ("NanoTimestamp", _) => (Kind::Timestamp, Nanos),
-            ("ZonedTimestamp" | "IsoTimestamp", _) => (Kind::Timestamp, Plain),
-            ("Time", _) => (Kind::Time, Millis),
-            ("MicroTime", _) => (Kind::Time, Micros),
-            ("NanoTime", _) => (Kind::Time, Nanos),
-            ("IsoTime", _) => (Kind::Time, Plain),
-            ("Bits", _) => (Kind::Bits, Plain),
-            ("Json", _) => (Kind::Json, Plain),
-            ("Geometry" | "Point", "struct") => (Kind::Geometry, Plain),
-            (_, "boolean" | "int8" | "int16" | "int32") => (Kind::Int32, Plain),
-            (_, "int64") => (Kind::Int64, Plain),
-            (_, "float" | "float32") => (Kind::Float, Plain),
-            (_, "double" | "float64") => (Kind::Double, Plain),
-            (_, "bytes") => (Kind::Binary, Base64),
-            (_, "string") => (Kind::Text, DecimalText),
+            ("Date" | "IsoDate", _) => (ColumnType::Date, Plain),
+            ("Timestamp", _) => (ColumnType::Timestamp, Millis),
+            ("MicroTimestamp", _) => (ColumnType::Timestamp, Micros),
+            ("NanoTimestamp", _) => (ColumnType::Timestamp, Nanos),
+            ("ZonedTimestamp" | "IsoTimestamp", _) => (ColumnType::Timestamp, Plain),
+            ("Time", _) => (ColumnType::Time, Millis),
+            ("MicroTime", _) => (ColumnType::Time, Micros),
+            ("NanoTime", _) => (ColumnType::Time, Nanos),
+            ("IsoTime", _) => (ColumnType::Time, Plain),
+            ("Bits", _) => (ColumnType::Bits, Plain),
+            ("Json", _) => (ColumnType::Json, Plain),
+            ("Geometry" | "Point", "struct") => (ColumnType::Geometry, Plain),
+            (_, "boolean" | "int8" | "int16" | "int32") => (ColumnType::Int32, Plain),
+            (_, "int64") => (ColumnType::Int64, Plain),
+            (_, "float" | "float32") => (ColumnType::Float, Plain),
+            (_, "double" | "float64") => (ColumnType::Double, Plain),
+            (_, "bytes") => (ColumnType::Binary, Base64),
+            (_, "string") => (ColumnType::Text, DecimalText),
             _ => return None,
         };
         // With `column.propagate.source.type`, the schema also names the MySQL type.
         let (length, scale) =
             (self.number("__debezium.source.column.length"), self.number("__debezium.source.column.scale"));
         let declared =
-            self.parameter("__debezium.source.column.type").and_then(|name| Kind::of_mysql(&name, length, scale));
-        Some(Hint { kind: declared.unwrap_or(kind), encoding })
+            self.parameter("__debezium.source.column.type").and_then(|name| ColumnType::of_mysql(&name, length, scale));
+        Some(Hint { column_type: declared.unwrap_or(column_type), encoding })
     }
 }

@@ -69,7 +69,7 @@ pub struct Delivery {
 
 /// How far a batch shows the source's changes to have arrived.
 #[derive(Clone, Copy, Debug, Default)]
-pub enum Claim {
+pub enum WatermarkClaim {
     /// It comes in the binlog's order, so up to its own last event.
     #[default]
     InOrder,
@@ -80,7 +80,7 @@ pub enum Claim {
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
     pub deliveries: Vec<Delivery>,
-    pub claim: Claim,
+    pub claim: WatermarkClaim,
     /// The next offset to read, by origin.
     pub offsets: BTreeMap<String, u64>,
     pub gaps: Vec<Gap>,
@@ -121,7 +121,7 @@ pub async fn append(context: &Context, log: &mut Log, batch: &Batch) -> Result<(
         };
         let mut commit =
             Commit::of(try_join_all(parts(&batch.deliveries).into_iter().map(write).collect::<Vec<_>>()).await?);
-        if let Claim::UpTo(instant) = batch.claim {
+        if let WatermarkClaim::UpTo(instant) = batch.claim {
             commit.watermark = instant;
         }
         commit.rejects.iter().for_each(|reject| tracing::warn!("{}/{}: {}", folder.url(), reject.file, reject.reason));

@@ -34,7 +34,7 @@ struct Text<'a> {
     source: Box<dyn Read + 'a>,
     buffer: Vec<u8>,
     /// How much to read at a time.
-    step: usize,
+    epoch: usize,
     schema: Option<String>,
     /// `buffer[start..end]` is yet to be parsed.
     start: usize,
@@ -50,16 +50,17 @@ struct Text<'a> {
 
 impl<'a> Text<'a> {
     fn open(file: &'a Bytes) -> Result<Self, Corrupt> {
-        let (source, step, schema): (Box<dyn Read>, _, _) = match containers::open(file).transpose().map_err(Corrupt)? {
-            Some(container) => {
-                let schema = container.schema.clone();
-                (Box::new(container), READ_BYTES, schema)
-            }
-            None if file.starts_with(&[0x1f, 0x8b]) => (Box::new(MultiGzDecoder::new(&file[..])), READ_BYTES, None),
-            None => (Box::new(&file[..]), READ_BYTES.min(file.len() + 1), None),
-        };
+        let (source, epoch, schema): (Box<dyn Read>, _, _) =
+            match containers::open(file).transpose().map_err(Corrupt)? {
+                Some(container) => {
+                    let schema = container.schema.clone();
+                    (Box::new(container), READ_BYTES, schema)
+                }
+                None if file.starts_with(&[0x1f, 0x8b]) => (Box::new(MultiGzDecoder::new(&file[..])), READ_BYTES, None),
+                None => (Box::new(&file[..]), READ_BYTES.min(file.len() + 1), None),
+            };
         let (buffer, start, end, ended, cut_short, checksum, checked, consumed, lines) = Default::default();
-        Ok(Self { source, buffer, step, schema, start, end, ended, cut_short, checksum, checked, consumed, lines })
+        Ok(Self { source, buffer, epoch, schema, start, end, ended, cut_short, checksum, checked, consumed, lines })
     }
 
     fn rest(&self) -> &[u8] {
@@ -72,7 +73,7 @@ impl<'a> Text<'a> {
         self.buffer.copy_within(self.start..self.end, 0);
         (self.end, self.start, self.checked) = (self.end - self.start, 0, 0);
         let before = self.end;
-        let wanted = before + self.step.max(before);
+        let wanted = before + self.epoch.max(before);
         if self.buffer.len() < wanted {
             self.buffer.resize(wanted, 0);
         }

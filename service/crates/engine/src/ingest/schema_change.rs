@@ -3,14 +3,14 @@
 
 use serde::Deserialize;
 use snapflight_core::TableName;
+use snapflight_core::column_type::ColumnType;
 use snapflight_core::ddl::{Action, Column, Definition, Fill};
-use snapflight_core::kind::Kind;
 use snapflight_core::name::same_name;
 
 #[derive(Deserialize)]
 struct TableChange {
     #[serde(rename = "type")]
-    kind: String,
+    column_type: String,
     id: String,
     table: Option<TableShape>,
 }
@@ -52,7 +52,7 @@ pub fn actions(
     for change in changes {
         let Some(table) = Words::of(&change.id).table(database) else { continue };
         let definition = change.table.map(|shape| statement.definition(shape));
-        let action = match (change.kind.as_str(), definition) {
+        let action = match (change.column_type.as_str(), definition) {
             ("DROP", _) if !snapshot => Action::Drop,
             ("DROP", _) | (_, None) => continue,
             (_, Some(definition)) if snapshot => Action::Found(definition),
@@ -176,35 +176,37 @@ impl Statement {
         let unsigned = |number: Option<i64>| number.and_then(|number| u32::try_from(number).ok());
         let (length, scale) = (unsigned(shape.length), unsigned(shape.scale));
         let is_type = |name: &str| shape.type_name.eq_ignore_ascii_case(name);
-        let kind = match Kind::of_mysql(&shape.type_name, length, scale).unwrap_or(Kind::Text) {
-            Kind::Text if shape.charset_name.as_deref() == Some("binary") && !is_type("enum") && !is_type("set") => {
-                Kind::Binary
+        let column_type = match ColumnType::of_mysql(&shape.type_name, length, scale).unwrap_or(ColumnType::Text) {
+            ColumnType::Text
+                if shape.charset_name.as_deref() == Some("binary") && !is_type("enum") && !is_type("set") =>
+            {
+                ColumnType::Binary
             }
-            kind => kind,
+            column_type => column_type,
         };
         let computed = [shape.auto_incremented, shape.generated].contains(&Some(true))
             || self.computed.iter().any(|name| same_name(name, &shape.name));
-        let fill = match (shape.default_value_expression, kind) {
+        let fill = match (shape.default_value_expression, column_type) {
             _ if computed => Fill::Unknown,
             // A TIMESTAMP default is in the session's zone, and a binary one is in no stated encoding.
-            (Some(_), Kind::Binary | Kind::Geometry) => Fill::Unknown,
-            (Some(_), Kind::Timestamp) if is_type("timestamp") => Fill::Unknown,
-            (Some(bits), Kind::Bits) => {
+            (Some(_), ColumnType::Binary | ColumnType::Geometry) => Fill::Unknown,
+            (Some(_), ColumnType::Timestamp) if is_type("timestamp") => Fill::Unknown,
+            (Some(bits), ColumnType::Bits) => {
                 u64::from_str_radix(&bits, 2).map_or(Fill::Unknown, |bits| Fill::Value(bits.to_string()))
             }
             (Some(value), _) => Fill::Value(value),
             _ if shape.optional != Some(false) => Fill::Null,
-            (None, Kind::Date | Kind::Timestamp) => Fill::Null,
-            (None, Kind::Text) if is_type("enum") => match shape.enum_values.as_deref() {
+            (None, ColumnType::Date | ColumnType::Timestamp) => Fill::Null,
+            (None, ColumnType::Text) if is_type("enum") => match shape.enum_values.as_deref() {
                 Some([first, ..]) => Fill::Value(first.trim_matches('\'').to_owned()),
                 _ => Fill::Unknown,
             },
-            (None, Kind::Text) => Fill::Value(String::new()),
-            (None, Kind::Time) => Fill::Value("0:00".into()),
-            (None, Kind::Json | Kind::Binary | Kind::Geometry) => Fill::Unknown,
+            (None, ColumnType::Text) => Fill::Value(String::new()),
+            (None, ColumnType::Time) => Fill::Value("0:00".into()),
+            (None, ColumnType::Json | ColumnType::Binary | ColumnType::Geometry) => Fill::Unknown,
             (None, _) => Fill::Value("0".into()),
         };
-        Column { name: shape.name, kind, digits: kind.declared_digits(length), fill }
+        Column { name: shape.name, column_type, digits: column_type.declared_digits(length), fill }
     }
 }
 

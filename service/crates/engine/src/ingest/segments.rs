@@ -6,10 +6,10 @@ use bytes::Bytes;
 use snapflight_core::generation::Span;
 use snapflight_core::instant::SECOND;
 use snapflight_core::order::Op;
-use snapflight_core::wire::{Hint, Seen};
+use snapflight_core::wire::{Hint, ValueForms};
 use snapflight_core::{Instant, Result, TableName, json};
 
-use crate::log::format::{Field, MOST_TRANSACTION_PREFIXES, Segment, split_number};
+use crate::log::format::{FieldSummary, MOST_TRANSACTION_PREFIXES, Segment, split_number};
 use crate::log::segment::{Event, MOST_IMAGE_BYTES, MOST_ROWS, SegmentWriter};
 
 pub type Hints = Arc<[(String, Hint)]>;
@@ -17,7 +17,7 @@ pub type Hints = Arc<[(String, Hint)]>;
 struct FieldTally {
     /// The name as the images spell it, in quotes.
     token: String,
-    seen: Seen,
+    seen: ValueForms,
     images: usize,
     present: (Instant, Instant),
 }
@@ -85,7 +85,7 @@ impl SegmentBuilder {
             let index = index.unwrap_or_else(|| {
                 self.fields.push(FieldTally {
                     token: name.to_owned(),
-                    seen: Seen::default(),
+                    seen: ValueForms::default(),
                     images: 0,
                     present: (time, time),
                 });
@@ -104,7 +104,7 @@ impl SegmentBuilder {
         let field = |tally: FieldTally| {
             let name = json::unquote(&tally.token)?.into_owned();
             let hint = self.hints.iter().find(|(hinted, _)| *hinted == name).map(|(_, hint)| *hint);
-            Some(Field {
+            Some(FieldSummary {
                 name,
                 hint,
                 seen: tally.seen,

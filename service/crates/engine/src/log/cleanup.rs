@@ -7,13 +7,13 @@ use snapflight_core::position::Sequence;
 use snapflight_core::{ErrorKind, Result};
 
 use super::history::{checkpoint_path, commit_path};
-use super::{History, State};
+use super::{LogStore, State};
 
 /// A segment is written before its commit, by no more than this.
 const LONGEST_COMMIT: Duration = Duration::from_secs(3600);
 
 /// The newest checkpoint before which every version was superseded over `lifetime` ago, if it is above the floor.
-pub async fn next_floor(history: &History, lifetime: Duration) -> Result<Option<(Sequence, SystemTime)>> {
+pub async fn next_floor(history: &LogStore, lifetime: Duration) -> Result<Option<(Sequence, SystemTime)>> {
     let is_old = |written: &SystemTime| written.elapsed().is_ok_and(|age| age >= lifetime);
     let (floor, checkpoints) = (history.floor().await?, history.numbered("checkpoints").await?);
     Ok(checkpoints.into_iter().rfind(|(number, written)| *number > floor && is_old(written)))
@@ -22,7 +22,7 @@ pub async fn next_floor(history: &History, lifetime: Duration) -> Result<Option<
 /// `present` must come from a commit made after the floor was chosen. A writer that stalled between writing its
 /// segments and committing them has then lost its number, and cannot commit what is deleted here.
 pub async fn clean(
-    history: &History,
+    history: &LogStore,
     (floor, written): (Sequence, SystemTime),
     present: &State,
     pinned: &[Sequence],

@@ -9,7 +9,7 @@ use snapflight_core::instant::DAY;
 use snapflight_core::{Instant, Result};
 
 use super::State;
-use super::format::{Field, MOST_TRANSACTION_PREFIXES, Segment};
+use super::format::{FieldSummary, MOST_TRANSACTION_PREFIXES, Segment};
 use super::segment::{self, Events, MOST_IMAGE_BYTES, MOST_ROWS, SegmentWriter};
 use crate::context::Context;
 use crate::storage::Folder;
@@ -65,7 +65,7 @@ pub async fn join(context: &Context, log: &Folder, set: Vec<Arc<Segment>>) -> Re
                 }) as u32
             };
             let numbers: Vec<u32> = segment.origins.iter().map(&mut renumber).collect();
-            for (row, origin) in events.heads.origin.iter().enumerate() {
+            for (row, origin) in events.headers.origin.iter().enumerate() {
                 writer.push(&events.event(row), numbers.get(*origin as usize).copied().unwrap_or(0));
             }
         }
@@ -77,11 +77,11 @@ pub async fn join(context: &Context, log: &Folder, set: Vec<Arc<Segment>>) -> Re
 }
 
 fn summary(set: &[Arc<Segment>], origins: Vec<String>, file: &[u8]) -> Segment {
-    let field = |(index, first): (usize, &Field)| {
+    let field = |(index, first): (usize, &FieldSummary)| {
         let all = || set.iter().map(move |segment| (segment, &segment.fields[index]));
         let times = all().map(|(segment, field)| field.present.unwrap_or((segment.earliest(), segment.latest())));
         let present = times.fold((Instant::MAX, Instant::MIN), |all, one| (all.0.min(one.0), all.1.max(one.1)));
-        Field {
+        FieldSummary {
             name: first.name.clone(),
             hint: first.hint,
             seen: all().fold(first.seen, |seen, (_, field)| seen.with(field.seen)),

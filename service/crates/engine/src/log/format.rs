@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use snapflight_core::ddl::Ddl;
 use snapflight_core::generation::Span;
 use snapflight_core::position::Sequence;
-use snapflight_core::wire::{Hint, Seen};
+use snapflight_core::wire::{Hint, ValueForms};
 use snapflight_core::{Error, ErrorKind, Instant, Result, TableName};
 
 pub const FORMAT: u32 = 2;
@@ -70,13 +70,13 @@ pub struct Commit {
     pub offsets: BTreeMap<String, u64>,
     pub gaps: Vec<Gap>,
     /// Each replaces an earlier one for its table and export.
-    pub verdicts: Vec<Verdict>,
+    pub verdicts: Vec<Verification>,
     /// Of the managed log: documents by kind and name. Null removes one.
-    pub objects: BTreeMap<String, BTreeMap<Arc<str>, Option<Object>>>,
+    pub objects: BTreeMap<String, BTreeMap<Arc<str>, Option<RawDocument>>>,
 }
 
 /// A definition, a stream's offset or the record of a run. The log does not look into it.
-pub type Object = Arc<serde_json::value::RawValue>;
+pub type RawDocument = Arc<serde_json::value::RawValue>;
 
 impl Commit {
     /// Joins the shares that were collected side by side.
@@ -112,7 +112,7 @@ pub struct Gap {
 
 /// What comparing an export with the one before it, and the changes between, has shown.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Verdict {
+pub struct Verification {
     pub table: TableName,
     /// The later export's folder.
     pub export: String,
@@ -164,7 +164,7 @@ pub struct Segment {
     pub has_snapshot: bool,
     /// Whether any streamed event has a fraction of a second.
     pub has_fractions: bool,
-    pub fields: Vec<Field>,
+    pub fields: Vec<FieldSummary>,
     /// The columns of the records' keys, where they had any.
     pub key: Vec<String>,
     /// The change files that the events came from.
@@ -208,11 +208,11 @@ pub fn split_number(id: &str) -> Option<(&str, u64)> {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Field {
+pub struct FieldSummary {
     pub name: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hint: Option<Hint>,
-    pub seen: Seen,
+    pub seen: ValueForms,
     /// The times of the first and the last event that had it, unless all of them did.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub present: Option<(Instant, Instant)>,

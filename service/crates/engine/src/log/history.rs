@@ -33,9 +33,9 @@ fn floor_path(sequence: Sequence) -> String {
 }
 
 #[derive(Clone)]
-pub struct History(pub Folder);
+pub struct LogStore(pub Folder);
 
-impl History {
+impl LogStore {
     /// The numbered files of a folder in order, each with when it was written.
     pub async fn numbered(&self, folder: &str) -> Result<Vec<(Sequence, SystemTime)>> {
         let number = |name: &str| name.split('.').next()?.parse().ok().map(Sequence);

@@ -17,7 +17,7 @@ use snapflight_core::position::Sequence;
 use snapflight_core::{Instant, Result};
 
 use self::format::{Commit, FileRecord};
-pub use self::history::History;
+pub use self::history::LogStore;
 pub use self::state::{ExportedTable, State, TableLog};
 use crate::storage::Folder;
 
@@ -26,7 +26,7 @@ const CHECKPOINT_COMMITS: usize = 128;
 const ITEMS_PER_COMMIT: usize = 200;
 
 pub struct Log {
-    pub history: History,
+    pub history: LogStore,
     pub state: Arc<State>,
     pub files: HashMap<String, FileRecord>,
     checkpointed: Sequence,
@@ -34,12 +34,12 @@ pub struct Log {
 
 impl Log {
     pub async fn open(folder: Folder) -> Result<Self> {
-        let mut log = Self::from_checkpoint(History(folder)).await?;
+        let mut log = Self::from_checkpoint(LogStore(folder)).await?;
         log.catch_up().await?;
         Ok(log)
     }
 
-    async fn from_checkpoint(history: History) -> Result<Self> {
+    async fn from_checkpoint(history: LogStore) -> Result<Self> {
         let (checkpointed, summary) = history.checkpoint_at(Sequence(u64::MAX)).await?;
         let state = Arc::new(history.restored(checkpointed, &summary)?);
         let files = summary.files.into_iter().map(|file| (file.path.clone(), file)).collect();

@@ -128,7 +128,7 @@ impl SegmentWriter {
 }
 
 /// Where and when a segment's events happened.
-pub struct Heads {
+pub struct EventHeaders {
     pub op: Vec<Op>,
     file: ScalarBuffer<u32>,
     pos: ScalarBuffer<u64>,
@@ -139,7 +139,7 @@ pub struct Heads {
     pub line: ScalarBuffer<u32>,
 }
 
-impl Heads {
+impl EventHeaders {
     pub const BYTES_PER_EVENT: usize = 41;
 
     pub fn coordinate(&self, row: usize) -> Coordinate {
@@ -148,7 +148,7 @@ impl Heads {
 }
 
 pub struct Events {
-    pub heads: Heads,
+    pub headers: EventHeaders,
     pub transaction: StringArray,
     pub before: StringArray,
     pub after: StringArray,
@@ -156,12 +156,12 @@ pub struct Events {
 
 impl Events {
     pub fn event(&self, row: usize) -> Event<'_> {
-        let (heads, [transaction, before, after]) = (
-            &self.heads,
+        let (headers, [transaction, before, after]) = (
+            &self.headers,
             [&self.transaction, &self.before, &self.after].map(|texts| texts.is_valid(row).then(|| texts.value(row))),
         );
-        let (op, coordinate, time) = (heads.op[row], heads.coordinate(row), Instant(heads.time[row]));
-        Event { op, coordinate, time, offset: heads.offset[row], line: heads.line[row], transaction, before, after }
+        let (op, coordinate, time) = (headers.op[row], headers.coordinate(row), Instant(headers.time[row]));
+        Event { op, coordinate, time, offset: headers.offset[row], line: headers.line[row], transaction, before, after }
     }
 }
 
@@ -194,9 +194,9 @@ pub async fn read<T: Send + 'static>(
         let mut events = events(bytes, rows)
             .ok_or_else(|| damaged_state(&file, "it is not the segment that its commit describes"))?;
         if let Some(Span { first, earliest, .. }) = dated {
-            let heads = &mut events.heads;
-            (heads.file, heads.pos) = (vec![first.file; rows].into(), vec![first.pos; rows].into());
-            (heads.row, heads.time) = ((first.row..=u32::MAX).take(rows).collect(), vec![earliest.0; rows].into());
+            let headers = &mut events.headers;
+            (headers.file, headers.pos) = (vec![first.file; rows].into(), vec![first.pos; rows].into());
+            (headers.row, headers.time) = ((first.row..=u32::MAX).take(rows).collect(), vec![earliest.0; rows].into());
         }
         work(events)
     };
@@ -209,7 +209,7 @@ fn events(bytes: Bytes, rows: usize) -> Option<Events> {
     }
     let batch = ParquetRecordBatchReader::try_new(bytes, rows).ok()?.next()?.ok().filter(|b| b.num_rows() == rows)?;
     let text = |name: &str| batch.column_by_name(name)?.as_string_opt::<i32>().cloned();
-    let heads = Heads {
+    let headers = EventHeaders {
         op: numbers::<UInt8Type>(&batch, "op")?.iter().map(|byte| Op::from_stored(*byte)).collect::<Option<_>>()?,
         file: numbers::<UInt32Type>(&batch, "file")?,
         pos: numbers::<UInt64Type>(&batch, "pos")?,
@@ -219,5 +219,5 @@ fn events(bytes: Bytes, rows: usize) -> Option<Events> {
         origin: numbers::<UInt32Type>(&batch, "origin")?,
         line: numbers::<UInt32Type>(&batch, "line")?,
     };
-    Some(Events { heads, transaction: text("transaction")?, before: text("before")?, after: text("after")? })
+    Some(Events { headers, transaction: text("transaction")?, before: text("before")?, after: text("after")? })
 }

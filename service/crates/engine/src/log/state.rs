@@ -8,7 +8,7 @@ use snapflight_core::generation::Span;
 use snapflight_core::position::Sequence;
 use snapflight_core::{Instant, TableName};
 
-use super::format::{Commit, Export, Gap, Layout, Object, Reject, Segment, Verdict};
+use super::format::{Commit, Export, Gap, Layout, RawDocument, Reject, Segment, Verification};
 
 #[derive(Clone, Debug)]
 pub struct ExportedTable {
@@ -25,7 +25,7 @@ pub struct TableLog {
     pub exports: Vec<ExportedTable>,
     pub unfinished: Vec<Arc<Export>>,
     /// By export folder.
-    pub verdicts: BTreeMap<String, Verdict>,
+    pub verdicts: BTreeMap<String, Verification>,
 }
 
 impl TableLog {
@@ -51,7 +51,7 @@ pub struct State {
     pub offsets: BTreeMap<String, u64>,
     pub gaps: Vec<Gap>,
     /// By kind and name.
-    pub objects: BTreeMap<String, Arc<BTreeMap<Arc<str>, Object>>>,
+    pub objects: BTreeMap<String, Arc<BTreeMap<Arc<str>, RawDocument>>>,
 }
 
 impl State {
@@ -71,7 +71,7 @@ impl State {
     /// One commit that, on an empty log, gives this state.
     pub fn summary(&self) -> Commit {
         let logs = || self.tables.values();
-        let listed = |all: &BTreeMap<Arc<str>, Object>| {
+        let listed = |all: &BTreeMap<Arc<str>, RawDocument>| {
             all.iter().map(|(name, object)| (Arc::clone(name), Some(Arc::clone(object)))).collect()
         };
         Commit {

@@ -11,8 +11,8 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use jiff::tz::TimeZone;
 use snapflight_core::cell::{Cell, ColumnBuilder};
+use snapflight_core::column_type::ColumnType;
 use snapflight_core::error::quoted;
-use snapflight_core::kind::Kind;
 use snapflight_core::literal::Literal;
 use snapflight_core::render::Renderer;
 use snapflight_core::wire::{Encoding, Hint};
@@ -24,55 +24,56 @@ fn strictly(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {
 }
 
 /// Digits beyond the column's scale are rounded, half away from zero. Any other value that does not fit is an error.
-pub fn convert(array: &ArrayRef, kind: Kind, zone: &TimeZone) -> Result<ArrayRef> {
-    let (from, to) = (array.data_type(), kind.data_type());
+pub fn convert(array: &ArrayRef, column_type: ColumnType, zone: &TimeZone) -> Result<ArrayRef> {
+    let (from, to) = (array.data_type(), column_type.data_type());
     let is_text = matches!(from, DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View);
-    match kind {
+    match column_type {
         _ if *from == DataType::Null => Ok(cast(array, &to)?),
-        _ if let DataType::Dictionary(_, values) = from => convert(&cast(array, values)?, kind, zone),
-        Kind::Text | Kind::Json if !is_text => {
+        _ if let DataType::Dictionary(_, values) = from => convert(&cast(array, values)?, column_type, zone),
+        ColumnType::Text | ColumnType::Json if !is_text => {
             let renderer = Renderer::new(array)?;
-            let spelled =
-                |row| renderer.text(row).map(|text| if kind == Kind::Json { renderer.json(row) } else { text });
+            let spelled = |row| {
+                renderer.text(row).map(|text| if column_type == ColumnType::Json { renderer.json(row) } else { text })
+            };
             Ok(Arc::new((0..array.len()).map(spelled).collect::<StringArray>()))
         }
-        Kind::Text => strictly(array, &to),
-        _ if is_text => parsed(strictly(array, &DataType::Utf8)?.as_string(), kind, zone),
-        _ if kind.is_integer() && from.is_numeric() && !from.is_integer() => {
+        ColumnType::Text => strictly(array, &to),
+        _ if is_text => parsed(strictly(array, &DataType::Utf8)?.as_string(), column_type, zone),
+        _ if column_type.is_integer() && from.is_numeric() && !from.is_integer() => {
             strictly(&strictly(array, &DataType::Decimal128(38, 0))?, &to)
         }
-        Kind::Date | Kind::Timestamp | Kind::Time if from.is_numeric() => {
+        ColumnType::Date | ColumnType::Timestamp | ColumnType::Time if from.is_numeric() => {
             Err(Error::invalid(format!("a number is not a value of type {to}; convert it, as with from_unixtime")))
         }
-        Kind::Time if matches!(from, DataType::Time32(_) | DataType::Time64(_)) => {
+        ColumnType::Time if matches!(from, DataType::Time32(_) | DataType::Time64(_)) => {
             strictly(&strictly(&strictly(array, &DataType::Time64(TimeUnit::Microsecond))?, &DataType::Int64)?, &to)
         }
         _ => strictly(array, &to),
     }
 }
 
-fn parsed(texts: &StringArray, kind: Kind, zone: &TimeZone) -> Result<ArrayRef> {
-    let mut column = ColumnBuilder::new(kind, texts.len());
+fn parsed(texts: &StringArray, column_type: ColumnType, zone: &TimeZone) -> Result<ArrayRef> {
+    let mut column = ColumnBuilder::new(column_type, texts.len());
     for text in texts {
         let Some(text) = text else {
             column.push(&Cell::Null);
             continue;
         };
-        let misfit = || Error::invalid(format!("{} is not a value of type {}", quoted(text), kind.data_type()));
-        let literal = Literal::Text(match kind {
-            Kind::Json if serde_json::from_str::<serde::de::IgnoredAny>(text).is_err() => {
+        let misfit = || Error::invalid(format!("{} is not a value of type {}", quoted(text), column_type.data_type()));
+        let literal = Literal::Text(match column_type {
+            ColumnType::Json if serde_json::from_str::<serde::de::IgnoredAny>(text).is_err() => {
                 serde_json::Value::from(text).to_string()
             }
             _ => text.trim().to_owned(),
         });
-        match literal.cell(kind, zone).map_err(|_| misfit())? {
+        match literal.cell(column_type, zone).map_err(|_| misfit())? {
             Some(cell) => column.push(&cell),
             // It is a number, with too many digits after the point or before it.
             None => {
                 let exact = strictly(&StringArray::from(vec![text.trim()]), &DataType::Decimal256(76, 38));
-                let rounded = exact.and_then(|exact| convert(&exact, kind, zone)).map_err(|_| misfit())?;
+                let rounded = exact.and_then(|exact| convert(&exact, column_type, zone)).map_err(|_| misfit())?;
                 let digits = Renderer::new(&rounded)?.text(0).ok_or_else(misfit)?;
-                column.push(&Cell::parse(kind, &digits).map_err(|_| misfit())?);
+                column.push(&Cell::parse(column_type, &digits).map_err(|_| misfit())?);
             }
         }
     }
@@ -80,14 +81,14 @@ fn parsed(texts: &StringArray, kind: Kind, zone: &TimeZone) -> Result<ArrayRef> 
 }
 
 /// How [`images`] spells a kind.
-pub fn hint(kind: Kind) -> Hint {
-    let encoding = match kind {
-        Kind::Timestamp | Kind::Time => Encoding::Micros,
-        Kind::Decimal(..) | Kind::Unsigned => Encoding::DecimalText,
-        Kind::Binary | Kind::Geometry => Encoding::Base64,
+pub fn hint(column_type: ColumnType) -> Hint {
+    let encoding = match column_type {
+        ColumnType::Timestamp | ColumnType::Time => Encoding::Micros,
+        ColumnType::Decimal(..) | ColumnType::Unsigned => Encoding::DecimalText,
+        ColumnType::Binary | ColumnType::Geometry => Encoding::Base64,
         _ => Encoding::Plain,
     };
-    Hint { kind, encoding }
+    Hint { column_type, encoding }
 }
 
 /// Each row as a JSON object that reads back as exactly its values.
@@ -131,43 +132,45 @@ mod tests {
 
     use super::*;
 
-    fn converted(kind: Kind, text: &str) -> Result<ArrayRef> {
-        convert(&(Arc::new(StringArray::from(vec![Some(text), None])) as ArrayRef), kind, &TimeZone::UTC)
+    fn converted(column_type: ColumnType, text: &str) -> Result<ArrayRef> {
+        convert(&(Arc::new(StringArray::from(vec![Some(text), None])) as ArrayRef), column_type, &TimeZone::UTC)
     }
 
     #[test]
     fn an_image_reads_back_as_its_values() {
-        for (kind, text) in [
-            (Kind::Unsigned, "18446744073709551615"),
-            (Kind::Decimal(65, 30), "-0.000000000000000000000000000001"),
-            (Kind::Float, "3.14"),
-            (Kind::Double, "1e-310"),
-            (Kind::Double, "-inf"),
-            (Kind::Date, "1000-01-01"),
-            (Kind::Timestamp, "9999-12-30 23:59:59.999999"),
-            (Kind::Time, "-838:59:58.5"),
-            (Kind::Text, " a\"\\\n\0é "),
-            (Kind::Json, r#"{"a": ["\n", 1.5]}"#),
-            (Kind::Binary, "0x00ff"),
-            (Kind::Boolean, "no"),
+        for (column_type, text) in [
+            (ColumnType::Unsigned, "18446744073709551615"),
+            (ColumnType::Decimal(65, 30), "-0.000000000000000000000000000001"),
+            (ColumnType::Float, "3.14"),
+            (ColumnType::Double, "1e-310"),
+            (ColumnType::Double, "-inf"),
+            (ColumnType::Date, "1000-01-01"),
+            (ColumnType::Timestamp, "9999-12-30 23:59:59.999999"),
+            (ColumnType::Time, "-838:59:58.5"),
+            (ColumnType::Text, " a\"\\\n\0é "),
+            (ColumnType::Json, r#"{"a": ["\n", 1.5]}"#),
+            (ColumnType::Binary, "0x00ff"),
+            (ColumnType::Boolean, "no"),
         ] {
-            let column = converted(kind, text).unwrap();
+            let column = converted(column_type, text).unwrap();
             let images = images(&["a\"".into()], std::slice::from_ref(&column)).unwrap();
             let tokens = images.iter().map(|image| json::members(image).next().unwrap().1);
-            let cells = tokens.map(|token| wire::decode(kind, hint(kind).encoding, token).unwrap());
-            assert_eq!(&ColumnBuilder::collect(kind, cells).unwrap(), &column, "{text}");
+            let cells = tokens.map(|token| wire::decode(column_type, hint(column_type).encoding, token).unwrap());
+            assert_eq!(&ColumnBuilder::collect(column_type, cells).unwrap(), &column, "{text}");
         }
     }
 
     #[test]
     fn only_digits_after_the_point_are_rounded() {
         let shown = |array: Result<ArrayRef>| array.ok().and_then(|array| Renderer::new(&array).unwrap().text(0));
-        assert_eq!(shown(converted(Kind::Decimal(4, 2), "1.005")).as_deref(), Some("1.01"));
-        assert_eq!(shown(converted(Kind::Int32, "-2.5")).as_deref(), Some("-3"));
+        assert_eq!(shown(converted(ColumnType::Decimal(4, 2), "1.005")).as_deref(), Some("1.01"));
+        assert_eq!(shown(converted(ColumnType::Int32, "-2.5")).as_deref(), Some("-3"));
         let half: ArrayRef = Arc::new(Float64Array::from(vec![1.5]));
-        assert_eq!(shown(convert(&half, Kind::Int64, &TimeZone::UTC)).as_deref(), Some("2"));
-        for (kind, text) in [(Kind::Decimal(4, 2), "100"), (Kind::Int32, "2147483648"), (Kind::Date, "2025-02-30")] {
-            assert_eq!(shown(converted(kind, text)), None, "{text}");
+        assert_eq!(shown(convert(&half, ColumnType::Int64, &TimeZone::UTC)).as_deref(), Some("2"));
+        for (column_type, text) in
+            [(ColumnType::Decimal(4, 2), "100"), (ColumnType::Int32, "2147483648"), (ColumnType::Date, "2025-02-30")]
+        {
+            assert_eq!(shown(converted(column_type, text)), None, "{text}");
         }
     }
 }

@@ -19,13 +19,13 @@ use snapflight_core::{Instant, Result};
 
 pub use self::formats::{CsvFormat, Format};
 pub use self::images::convert;
-pub use self::objects::Stored;
+pub use self::objects::Document;
 pub use self::stages::{Location, StagedFile};
 pub use self::streams::{Retention, Stream, StreamMode};
 pub use self::transaction::Transaction;
 pub use self::writer::{Counts, Writer};
 use crate::catalog::Source;
-use crate::followed::Followed;
+use crate::followed::SourceLog;
 use crate::log::Log;
 use crate::settings::{Settings, SourceSettings};
 use crate::storage::Folder;
@@ -39,13 +39,13 @@ pub const DEFAULT_DATABASE: &str = "public";
 pub const ROW_NUMBER: &str = "METADATA$ROW_NUMBER";
 
 pub(crate) struct Managed {
-    pub log: Arc<Followed>,
+    pub log: Arc<SourceLog>,
     stages: stages::Allowed,
     next_number: AtomicI64,
 }
 
 impl Managed {
-    pub async fn open(state: &Folder, settings: &Settings, sources: &[Arc<Followed>]) -> Result<Self> {
+    pub async fn open(state: &Folder, settings: &Settings, sources: &[Arc<SourceLog>]) -> Result<Self> {
         let log = Log::open(state.child(FOLDER)?).await?;
         let source = Source {
             settings: SourceSettings { name: SOURCE.into(), streamed: true, ..SourceSettings::new(None, None) },
@@ -57,7 +57,7 @@ impl Managed {
         };
         let next_number = AtomicI64::new(number_at(log.state.watermark.unwrap_or_default().plus(1)));
         let stages = stages::Allowed::open(&settings.stage_locations, state, sources)?;
-        Ok(Self { log: Arc::new(Followed::new(source, log)), stages, next_number })
+        Ok(Self { log: Arc::new(SourceLog::new(source, log)), stages, next_number })
     }
 
     /// The first of `count` numbers that no row or transaction has had. They follow the clock, so that writers need

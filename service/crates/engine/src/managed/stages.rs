@@ -8,7 +8,7 @@ use snapflight_core::name::natural_key;
 use snapflight_core::{Error, ErrorKind, Result};
 
 use super::Format;
-use crate::followed::Followed;
+use crate::followed::SourceLog;
 use crate::read::{Batches, Session};
 use crate::storage::{Folder, file_version};
 
@@ -24,7 +24,7 @@ fn lies_in(url: &str, folder: &str) -> bool {
 }
 
 impl Allowed {
-    pub fn open(locations: &[String], state: &Folder, sources: &[Arc<Followed>]) -> Result<Self> {
+    pub fn open(locations: &[String], state: &Folder, sources: &[Arc<SourceLog>]) -> Result<Self> {
         let mut roots = Vec::new();
         for location in locations {
             let root = Folder::open(location, false).map_err(|error| error.within("stage_locations"))?;

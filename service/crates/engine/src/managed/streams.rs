@@ -5,7 +5,7 @@ use snapflight_core::instant::DAY;
 use snapflight_core::position::Sequence;
 use snapflight_core::{ErrorKind, Instant, Result, TableName};
 
-use super::Stored;
+use super::Document;
 use crate::Engine;
 use crate::log::State;
 use crate::read::{Offset, Session};
@@ -42,11 +42,11 @@ pub struct Stream {
 impl Stream {
     /// Where it stands in the time of its tables.
     pub fn instant(&self) -> Instant {
-        self.offsets.iter().map(|offset| offset.moment.at).max().unwrap_or(self.created)
+        self.offsets.iter().map(|offset| offset.bound.at).max().unwrap_or(self.created)
     }
 }
 
-impl Stored for Stream {
+impl Document for Stream {
     const KIND: &'static str = "stream";
 }
 
@@ -57,7 +57,7 @@ pub struct Retention {
     pub extension_days: Option<u32>,
 }
 
-impl Stored for Retention {
+impl Document for Retention {
     const KIND: &'static str = "retention";
 }
 

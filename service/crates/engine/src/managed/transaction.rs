@@ -14,7 +14,7 @@ use snapflight_core::generation::Span;
 use snapflight_core::position::Coordinate;
 use snapflight_core::{Error, ErrorKind, Instant, Result, TableName};
 
-use super::objects::{Stored, decode};
+use super::objects::{Document, decode};
 use crate::catalog::Catalog;
 use crate::log::State;
 use crate::log::format::{Commit, Segment};
@@ -27,11 +27,11 @@ struct Defined(i64);
 #[derive(Serialize, Deserialize)]
 struct Rewritten(i64);
 
-impl Stored for Defined {
+impl Document for Defined {
     const KIND: &'static str = "definition of table";
 }
 
-impl Stored for Rewritten {
+impl Document for Rewritten {
     const KIND: &'static str = "content of table";
 }
 
@@ -90,7 +90,7 @@ impl Transaction {
     pub fn view(&mut self) -> Result<Session> {
         if self.view.is_none() && !(self.pending.segments.is_empty() && self.pending.ddl.is_empty()) {
             let managed = self.base.managed();
-            let rows = Commit { objects: Default::default(), ..self.placed(&managed.state, self.began)? };
+            let rows = Commit { objects: Default::default(), ..self.positioned(&managed.state, self.began)? };
             let state = managed.state.after(&[rows]).ok_or_else(|| Error::internal("a write has an export"))?;
             let catalog = Arc::new(Catalog::new(Arc::clone(&managed.source), Arc::new(state)));
             self.view = Some(self.base.derived(|_, catalogs| {
@@ -106,37 +106,37 @@ impl Transaction {
     }
 
     /// A document with this transaction's changes. The commit relies on it.
-    pub fn get<T: Stored>(&mut self, name: &str) -> Result<Option<T>> {
+    pub fn get<T: Document>(&mut self, name: &str) -> Result<Option<T>> {
         self.relied_on.insert((T::KIND, name.to_owned()));
         self.peek(name)
     }
 
     /// The same, where a later change to it is of no account.
-    pub fn peek<T: Stored>(&self, name: &str) -> Result<Option<T>> {
+    pub fn peek<T: Document>(&self, name: &str) -> Result<Option<T>> {
         match self.pending.objects.get(T::KIND).and_then(|changed| changed.get(name)) {
             Some(object) => object.as_ref().map(|object| decode(name, object)).transpose(),
             None => self.base.object(name),
         }
     }
 
-    pub fn put<T: Stored>(&mut self, name: &str, object: &T) -> Result<()> {
+    pub fn put<T: Document>(&mut self, name: &str, object: &T) -> Result<()> {
         self.set::<T>(name, Some(to_json(object)?.into()));
         Ok(())
     }
 
-    pub fn remove<T: Stored>(&mut self, name: &str) {
+    pub fn remove<T: Document>(&mut self, name: &str) {
         self.set::<T>(name, None);
     }
 
     /// Removes all whose names start with `prefix`.
-    pub fn remove_all<T: Stored>(&mut self, prefix: &str) {
+    pub fn remove_all<T: Document>(&mut self, prefix: &str) {
         let pending =
             self.pending.objects.get(T::KIND).into_iter().flat_map(|changed| changed.keys()).map(|name| &**name);
         let names = self.base.object_names::<T>(prefix).chain(pending.filter(|name| name.starts_with(prefix)));
         names.map(str::to_owned).collect::<Vec<_>>().iter().for_each(|name| self.remove::<T>(name));
     }
 
-    fn set<T: Stored>(&mut self, name: &str, object: Option<crate::log::format::Object>) {
+    fn set<T: Document>(&mut self, name: &str, object: Option<crate::log::format::RawDocument>) {
         self.relied_on.insert((T::KIND, name.to_owned()));
         self.pending.objects.entry(T::KIND.to_owned()).or_default().insert(name.into(), object);
     }
@@ -162,7 +162,7 @@ impl Transaction {
     }
 
     /// The commit that follows `state`. All of its events have one time, later than any before.
-    fn placed(&self, state: &State, now: Instant) -> Result<Commit> {
+    fn positioned(&self, state: &State, now: Instant) -> Result<Commit> {
         let mut commit = self.pending.clone();
         if commit.segments.is_empty() && commit.ddl.is_empty() {
             return Ok(commit);
@@ -219,7 +219,7 @@ impl Transaction {
             let outcome = async {
                 loop {
                     self.check(&log.state)?;
-                    let commit = self.placed(&log.state, engine.clock().now())?;
+                    let commit = self.positioned(&log.state, engine.clock().now())?;
                     if log.commit(commit).await? {
                         return Ok(());
                     }

@@ -13,7 +13,7 @@ use snapflight_core::render::Renderer;
 use snapflight_core::{Error, Instant, Result, TableName};
 
 use super::{ROW_NUMBER, Transaction, images};
-use crate::catalog::Fit;
+use crate::catalog::NameMatch;
 use crate::ingest::segments::{Hints, SegmentBuilder};
 use crate::log::format::Segment;
 use crate::log::segment::Event;
@@ -55,13 +55,13 @@ pub struct Writer {
 impl Session {
     pub fn is_source_table(&self, name: &TableName) -> bool {
         let mut sources = self.engine().sources.iter().map(|source| source.catalog());
-        sources.any(|catalog| catalog.candidates(&name.to_string()).iter().any(|(fit, _)| *fit <= Fit::OtherCase))
+        sources.any(|catalog| catalog.candidates(&name.to_string()).iter().any(|(fit, _)| *fit <= NameMatch::OtherCase))
     }
 
     /// A managed table that exists, by its exact name in any letter case.
     pub fn managed_table(&self, name: &TableName) -> Option<Arc<Table>> {
         let catalog = self.managed();
-        let alike = catalog.candidates(&name.to_string()).into_iter().filter(|(fit, _)| *fit <= Fit::OtherCase);
+        let alike = catalog.candidates(&name.to_string()).into_iter().filter(|(fit, _)| *fit <= NameMatch::OtherCase);
         alike.filter_map(|(_, name)| catalog.table(name)).find(|table| table.timeline.base_at(Instant::MAX).is_some())
     }
 }
@@ -87,7 +87,11 @@ impl Writer {
         let (queues, changed, vacated, taken, contested, counts) = Default::default();
         Ok(Self {
             transaction: format!("managed:{}", transaction.id()),
-            hints: definition.columns.iter().map(|column| (column.name.clone(), images::hint(column.kind))).collect(),
+            hints: definition
+                .columns
+                .iter()
+                .map(|column| (column.name.clone(), images::hint(column.column_type)))
+                .collect(),
             key: definition.key.iter().filter_map(|key| names.iter().position(|name| name == key)).collect(),
             lookup: session.present_lookup(&table, Some(&[])).await?,
             names,

@@ -96,7 +96,7 @@ impl Session {
     async fn snapshots(&self, name: &str, request: &Request) -> Result<Answer> {
         let mut plan = self.plan(&self.table(name)?, self.when(request).await?).await?;
         request.share.map_or(Ok(()), |(index, count)| plan.keep_share(index, count))?;
-        let columns = request.columns.clone().unwrap_or_else(|| plan.outline.names());
+        let columns = request.columns.clone().unwrap_or_else(|| plan.output_schema.names());
         plan.include(columns.iter().chain(request.filter.iter().flat_map(Conditions::keys))).await?;
         let scan = plan.scan(&Selection {
             columns: Some(columns),

@@ -11,22 +11,22 @@ use arrow::datatypes::{DataType, Field as ArrowField, Schema, SchemaRef};
 use async_stream::try_stream;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use snapflight_core::kind::timestamp_type;
-use snapflight_core::overlay::Place;
-use snapflight_core::position::Moment;
+use snapflight_core::column_type::timestamp_type;
+use snapflight_core::position::ReadBound;
 use snapflight_core::render::Renderer;
+use snapflight_core::version_map::RowAddress;
 use snapflight_core::{Error, Result};
 
 use super::filter::{Filter, Test, ValueSet};
 use super::lookup::Rows;
-use super::plan::{Outline, Plan, Step, When};
+use super::plan::{OutputSchema, Plan, SchemaEpoch, When};
 use super::projection::{Projection, Selection, batch};
 use super::scan::join_small;
 use super::{Answer, Receipt, Session};
 use crate::export::CHUNK_ROWS;
+use crate::file_slice::IndexHandle;
 use crate::request::ChangeMode;
 use crate::table::Table;
-use crate::window::Hold;
 
 pub const ACTION: &str = "METADATA$ACTION";
 pub const IS_UPDATE: &str = "METADATA$ISUPDATE";
@@ -35,8 +35,8 @@ pub const ROW_ID: &str = "METADATA$ROW_ID";
 /// The changes after `from`, up to and including `to`.
 #[derive(Clone)]
 pub struct ChangesQuery {
-    pub from: Moment,
-    pub to: Moment,
+    pub from: ReadBound,
+    pub to: ReadBound,
     pub mode: ChangeMode,
     pub columns: Option<Vec<String>>,
     /// On either image, on the before image, and on the after image.
@@ -59,10 +59,10 @@ pub(crate) type PairStream = BoxStream<'static, Result<Pairs>>;
 pub(crate) struct Reader {
     pub session: Session,
     pub table: Arc<Table>,
-    pub outline: Outline,
+    pub output_schema: OutputSchema,
     pub projection: Projection,
-    pub from: Moment,
-    pub to: Moment,
+    pub from: ReadBound,
+    pub to: ReadBound,
 }
 
 impl Session {
@@ -72,19 +72,19 @@ impl Session {
             return Err(Error::invalid(format!("to ({}) is before from ({}); swap them", to.at, from.at)));
         }
         let mut receipt = Receipt::of_table(self, table);
-        let moments = match query.mode {
+        let bounds = match query.mode {
             ChangeMode::Net => vec![from, to],
             _ => [vec![from, to], self.landmarks(table, from.settled(), to.settled())].concat(),
         };
-        let steps = self.steps(table, &moments, Some(&mut receipt)).await?;
+        let epochs = self.epochs(table, &bounds, Some(&mut receipt)).await?;
         receipt.enforce(self)?;
-        let outline = match query.mode {
-            ChangeMode::Net => Outline::of(table, &steps)?,
-            _ => self.outline(table, from.settled(), to.at).await?,
+        let output_schema = match query.mode {
+            ChangeMode::Net => OutputSchema::of(table, &epochs)?,
+            _ => self.output_schema(table, from.settled(), to.at).await?,
         };
         let mode = query.mode;
-        Reader::answer(self, table, outline, &query, receipt, |reader| match mode {
-            ChangeMode::Net => reader.net(steps),
+        Reader::answer(self, table, output_schema, &query, receipt, |reader| match mode {
+            ChangeMode::Net => reader.net(epochs),
             _ => reader.events(mode == ChangeMode::AppendOnly),
         })
     }
@@ -95,46 +95,48 @@ impl Reader {
     pub fn answer(
         session: &Session,
         table: &Arc<Table>,
-        outline: Outline,
+        output_schema: OutputSchema,
         query: &ChangesQuery,
         receipt: Receipt,
         read: impl FnOnce(Arc<Self>) -> PairStream,
     ) -> Result<Answer> {
-        outline.require_key(table)?;
-        let (writer, projection) = (Writer::new(session, table, &outline, query)?, Projection::all(&outline));
+        output_schema.require_key(table)?;
+        let (writer, projection) =
+            (Writer::new(session, table, &output_schema, query)?, Projection::all(&output_schema));
         let (schema, session, table) = (Arc::clone(&writer.schema), session.clone(), Arc::clone(table));
-        let pairs = read(Arc::new(Self { session, table, outline, projection, from: query.from, to: query.to }));
+        let pairs = read(Arc::new(Self { session, table, output_schema, projection, from: query.from, to: query.to }));
         let batches = join_small(pairs.and_then(move |pairs| std::future::ready(writer.write(&pairs))).boxed());
         Ok(Answer::new(&schema, receipt, batches))
     }
 
     /// A whole snapshot, in the reader's columns. `table` is the reader's, at any version of the log.
-    pub async fn snapshot(&self, table: &Arc<Table>, moment: Moment) -> Result<BoxStream<'static, Result<Rows>>> {
-        let plan = Plan { outline: self.outline.clone(), ..self.session.plan(table, When::One(moment)).await? };
+    pub async fn snapshot(&self, table: &Arc<Table>, bound: ReadBound) -> Result<BoxStream<'static, Result<Rows>>> {
+        let plan =
+            Plan { output_schema: self.output_schema.clone(), ..self.session.plan(table, When::One(bound)).await? };
         let rows = |batch: RecordBatch| Rows {
             exists: BooleanBuffer::new_set(batch.num_rows()),
             columns: batch.into_parts().1,
         };
-        let columns = Some(self.outline.columns.iter().map(|(name, _)| name.clone()).collect());
+        let columns = Some(self.output_schema.columns.iter().map(|(name, _)| name.clone()).collect());
         Ok(plan.scan(&Selection { columns, ..Selection::default() })?.batches().map_ok(rows).boxed())
     }
 
     fn key_of(&self, rows: &Rows) -> Vec<ArrayRef> {
-        self.outline
+        self.output_schema
             .key
             .iter()
-            .filter_map(|name| Some(Arc::clone(&rows.columns[self.outline.position(name)?])))
+            .filter_map(|name| Some(Arc::clone(&rows.columns[self.output_schema.position(name)?])))
             .collect()
     }
 
-    async fn rows_at(&self, step: &Step, moment: Moment, key: &[ArrayRef]) -> Result<Rows> {
+    async fn rows_at(&self, epoch: &SchemaEpoch, bound: ReadBound, key: &[ArrayRef]) -> Result<Rows> {
         let rows = key.first().map_or(0, |column| column.len());
-        let step = Step { members: (0..rows as u32).collect(), ..step.clone() };
-        self.session.rows_by_key(&[step], key, &vec![moment; rows], &self.projection).await
+        let epoch = SchemaEpoch { members: (0..rows as u32).collect(), ..epoch.clone() };
+        self.session.rows_by_key(&[epoch], key, &vec![bound; rows], &self.projection).await
     }
 
-    pub fn check_key(&self, steps: [&Step; 2]) -> Result<()> {
-        if steps.iter().any(|step| step.key_names() != self.outline.key) {
+    pub fn check_key(&self, epochs: [&SchemaEpoch; 2]) -> Result<()> {
+        if epochs.iter().any(|epoch| epoch.key_names() != self.output_schema.key) {
             let label = &self.table.label;
             return Err(Error::invalid(format!("{label}: its key's columns change within the range; split the range")));
         }
@@ -143,13 +145,13 @@ impl Reader {
 
     /// The difference between the two snapshots. Within one window only the keys that events touched can differ.
     /// Across exports, a truncate or a schema change, any row can.
-    fn net(self: Arc<Self>, steps: Vec<Step>) -> PairStream {
+    fn net(self: Arc<Self>, epochs: Vec<SchemaEpoch>) -> PairStream {
         let pairs = try_stream! {
-            let step_of = |member| steps.iter().find(|step| step.members.contains(&member)).ok_or_else(|| Error::internal("no step"));
-            let (old, new, context) = (step_of(0)?, step_of(1)?, self.session.context());
+            let epoch_of = |member| epochs.iter().find(|epoch| epoch.members.contains(&member)).ok_or_else(|| Error::internal("no step"));
+            let (old, new, context) = (epoch_of(0)?, epoch_of(1)?, self.session.context());
             self.check_key([old, new])?;
-            let replay = old.window.replay(context).await?;
-            let (shares, hold, mut by_events) = (replay.shares(), Hold::new(context, &old.window, replay), steps.len() == 1);
+            let change_index = old.file_slice.change_index(context).await?;
+            let (shares, hold, mut by_events) = (change_index.shares(), IndexHandle::new(context, &old.file_slice, change_index), epochs.len() == 1);
             for share in 0..if by_events { shares } else { 0 } {
                 // A truncate is in every share, so this fails at the first or not at all.
                 let Some(touched) = self.touched(old, &hold, share).await? else {
@@ -171,32 +173,42 @@ impl Reader {
     }
 
     /// An event for each key of one share that the range touches. `None` if it has a truncate.
-    async fn touched(&self, step: &Step, hold: &Hold, share: u32) -> Result<Option<Vec<(Place, bool)>>> {
+    async fn touched(
+        &self,
+        epoch: &SchemaEpoch,
+        hold: &IndexHandle,
+        share: u32,
+    ) -> Result<Option<Vec<(RowAddress, bool)>>> {
         let context = self.session.context();
-        let replay = match hold.get(context) {
-            Some(replay) => replay,
-            None => step.window.replay(context).await?,
+        let change_index = match hold.get(context) {
+            Some(change_index) => change_index,
+            None => epoch.file_slice.change_index(context).await?,
         };
-        let overlay = &replay.share(context, share).await?.overlay;
-        let touched = overlay.touched(overlay.cut(self.from), overlay.cut(self.to));
+        let version_map = &change_index.share(context, share).await?.version_map;
+        let touched = version_map.touched(version_map.read_point(self.from), version_map.read_point(self.to));
         Ok(touched.map(|entries| entries.iter().map(|entry| (entry.place, entry.sets)).collect()))
     }
 
     /// Both rows of some keys. Each key is given as an event of the new window, and whether it is in its after image.
-    pub async fn of_touched(&self, old: &Step, new: &Step, events: &[(Place, bool)]) -> Result<Pairs> {
-        let (window, context, fields) = (&new.window, self.session.context(), new.window.key_fields());
+    pub async fn of_touched(
+        &self,
+        old: &SchemaEpoch,
+        new: &SchemaEpoch,
+        events: &[(RowAddress, bool)],
+    ) -> Result<Pairs> {
+        let (file_slice, context, fields) = (&new.file_slice, self.session.context(), new.file_slice.key_fields());
         let places = |wanted: bool| {
             (0..).zip(events).filter(|(_, (_, sets))| *sets == wanted).map(|(row, (place, _))| (row, *place)).collect()
         };
-        let mut found = window.gather_changes(context, places(true), &fields).await?;
-        found.extend(window.gather_befores(context, places(false), &fields).await?.0);
+        let mut found = file_slice.gather_changes(context, places(true), &fields).await?;
+        found.extend(file_slice.gather_befores(context, places(false), &fields).await?.0);
         let key = super::lookup::assemble(events.len(), found)?.map(|(columns, _)| columns).unwrap_or_default();
         let (before, after) = (self.rows_at(old, self.from, &key).await?, self.rows_at(new, self.to, &key).await?);
         Ok(Pairs { before, after, about: Vec::new() })
     }
 
     /// Looks each snapshot up in the other. `earlier` is the table that `old` is a step of.
-    pub fn of_all_rows(self: Arc<Self>, earlier: Arc<Table>, old: Step, new: Step) -> PairStream {
+    pub fn of_all_rows(self: Arc<Self>, earlier: Arc<Table>, old: SchemaEpoch, new: SchemaEpoch) -> PairStream {
         let pairs = try_stream! {
             let mut olds = self.snapshot(&earlier, self.from).await?;
             while let Some(before) = olds.try_next().await? {
@@ -229,24 +241,26 @@ struct Writer {
 }
 
 impl Writer {
-    fn new(session: &Session, table: &Table, outline: &Outline, query: &ChangesQuery) -> Result<Self> {
+    fn new(session: &Session, table: &Table, output_schema: &OutputSchema, query: &ChangesQuery) -> Result<Self> {
         let indexes =
-            |names: &[String]| names.iter().map(|name| outline.require(table, name)).collect::<Result<Vec<_>>>();
-        let shown = query.columns.as_deref().map_or_else(|| Ok(outline.shown().collect()), indexes)?;
+            |names: &[String]| names.iter().map(|name| output_schema.require(table, name)).collect::<Result<Vec<_>>>();
+        let shown = query.columns.as_deref().map_or_else(|| Ok(output_schema.shown().collect()), indexes)?;
         let mut filters = Vec::new();
         for filter in &query.filters {
             let mut sets = Vec::new();
             for condition in &filter.conditions {
-                let (index, Test::OneOf(values)) = (outline.require(table, &condition.column)?, &condition.test) else {
+                let (index, Test::OneOf(values)) = (output_schema.require(table, &condition.column)?, &condition.test)
+                else {
                     continue;
                 };
-                let set = ValueSet::new(values, outline.columns[index].1, &session.scope().zone);
+                let set = ValueSet::new(values, output_schema.columns[index].1, &session.scope().zone);
                 sets.push((index, set.map_err(|error| error.within(format_args!("column {:?}", condition.column)))?));
             }
             filters.push(sets);
         }
-        let column =
-            |index: &usize| ArrowField::new(&outline.columns[*index].0, outline.columns[*index].1.data_type(), true);
+        let column = |index: &usize| {
+            ArrowField::new(&output_schema.columns[*index].0, output_schema.columns[*index].1.data_type(), true)
+        };
         let mut fields: Vec<ArrowField> = shown.iter().map(column).collect();
         fields.push(ArrowField::new(ACTION, DataType::Utf8, false));
         fields.push(ArrowField::new(IS_UPDATE, DataType::Boolean, false));
@@ -257,7 +271,7 @@ impl Writer {
             fields.push(ArrowField::new("_operation", DataType::Utf8, false));
         }
         let (key, changed, drops_equal) =
-            (indexes(&outline.key)?, indexes(&query.changed)?, query.mode == ChangeMode::Net);
+            (indexes(&output_schema.key)?, indexes(&query.changed)?, query.mode == ChangeMode::Net);
         Ok(Self { schema: Arc::new(Schema::new(fields)), shown, key, changed, filters, drops_equal })
     }
 

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use arrow::datatypes::Schema;
 use snapflight_core::name::same_name;
-use snapflight_core::position::Moment;
+use snapflight_core::position::ReadBound;
 use snapflight_core::{ErrorKind, Instant, Result};
 
 use super::projection::Projection;
 use super::{Receipt, Session};
+use crate::file_slice::no_key;
 use crate::table::Table;
-use crate::window::no_key;
 
 #[derive(Clone, Debug)]
 pub struct TableSummary {
@@ -35,7 +35,7 @@ pub struct Description {
 
 /// Instants that are alike in whether they can be trusted. Both ends are inclusive.
 #[derive(Clone, Debug)]
-pub struct Stretch {
+pub struct CoverageRange {
     pub table: String,
     pub from: Instant,
     pub to: Instant,
@@ -92,20 +92,20 @@ impl Session {
         let summary = self.summary(table);
         let at = at.or(self.scope().as_of).or(summary.latest).unwrap_or_else(|| self.latest(table));
         self.base(table, at.into())?;
-        let outline = self.outline(table, at, at).await?;
-        let schema = Schema::new(Projection::shown(&outline).arrow_fields().collect::<Vec<_>>());
-        Ok(Description { summary: TableSummary { key: outline.key, ..summary }, schema })
+        let output_schema = self.output_schema(table, at, at).await?;
+        let schema = Schema::new(Projection::shown(&output_schema).arrow_fields().collect::<Vec<_>>());
+        Ok(Description { summary: TableSummary { key: output_schema.key, ..summary }, schema })
     }
 
     /// The stretches from the first instant that can be served up to the latest state, with the gaps among them.
-    pub fn coverage(&self, table: &Table) -> Vec<Stretch> {
+    pub fn coverage(&self, table: &Table) -> Vec<CoverageRange> {
         let bases = table.timeline.bases().iter().map(|base| base.usable_from);
         let watermarks =
             [table.watermark(), table.state.watermark].into_iter().flatten().map(|watermark| watermark.plus(1));
         let mut turns: Vec<Instant> = bases.chain(watermarks).chain(table.changes_since).collect();
         turns.sort_unstable();
         turns.dedup();
-        let mut stretches: Vec<Stretch> = Vec::new();
+        let mut stretches: Vec<CoverageRange> = Vec::new();
         for (first, last) in table.timeline.ranges(self.latest(table)) {
             let first = if first == Instant::MIN { table.first_sign().min(last) } else { first };
             stretches.extend(self.gap(table, stretches.last(), first.plus(-1)));
@@ -118,7 +118,9 @@ impl Session {
                 let reasons = self.doubts(table, from).unwrap_or_else(|refusal| vec![refusal.message]);
                 match stretches.last_mut() {
                     Some(previous) if previous.to.plus(1) == from && previous.reasons == reasons => previous.to = to,
-                    _ => stretches.push(Stretch { table: table.label.clone(), from, to, servable: true, reasons }),
+                    _ => {
+                        stretches.push(CoverageRange { table: table.label.clone(), from, to, servable: true, reasons })
+                    }
                 }
             }
         }
@@ -126,10 +128,10 @@ impl Session {
         stretches
     }
 
-    fn gap(&self, table: &Table, previous: Option<&Stretch>, to: Instant) -> Option<Stretch> {
+    fn gap(&self, table: &Table, previous: Option<&CoverageRange>, to: Instant) -> Option<CoverageRange> {
         let from = Some(previous?.to.plus(1)).filter(|from| *from <= to)?;
         let reasons = vec![self.base(table, from.into()).err()?.message];
-        Some(Stretch { table: table.label.clone(), from, to, servable: false, reasons })
+        Some(CoverageRange { table: table.label.clone(), from, to, servable: false, reasons })
     }
 
     /// Says of each instant what a read would say. Unlike [`Self::coverage`], it decodes the events that are needed.
@@ -139,12 +141,16 @@ impl Session {
         let mut checked = Vec::with_capacity(instants.len());
         for index in order {
             let (instant, mut receipt) = (instants[index], Receipt::new(self));
-            let steps = self.steps(table, &[Moment::from(instant)], Some(&mut receipt)).await;
-            let readable = steps.and_then(|steps| {
-                let fields = |step: &super::plan::Step| {
-                    step.columns.iter().map(|column| crate::window::Field::Slot(column.slot)).collect::<Vec<_>>()
+            let epochs = self.epochs(table, &[ReadBound::from(instant)], Some(&mut receipt)).await;
+            let readable = epochs.and_then(|epochs| {
+                let fields = |epoch: &super::plan::SchemaEpoch| {
+                    epoch
+                        .columns
+                        .iter()
+                        .map(|column| crate::file_slice::ReadField::Stored(column.field_id))
+                        .collect::<Vec<_>>()
                 };
-                steps.iter().try_for_each(|step| step.window.check_settled(&fields(step)))
+                epochs.iter().try_for_each(|epoch| epoch.file_slice.check_settled(&fields(epoch)))
             });
             let (servable, reasons) = match readable {
                 Ok(()) => (true, receipt.reasons),

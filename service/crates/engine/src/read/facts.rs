@@ -7,7 +7,7 @@ use snapflight_core::{Error, Result};
 
 use super::projection::timestamps;
 use super::verify::Difference;
-use super::{Checked, Session, Stretch, Table, TableSummary, When};
+use super::{Checked, CoverageRange, Session, Table, TableSummary, When};
 use crate::request::Request;
 
 impl Session {
@@ -17,7 +17,7 @@ impl Session {
     }
 
     /// The stretches of one table, or of all for `*`.
-    pub fn coverage_of(&self, name: &str) -> Result<Vec<Stretch>> {
+    pub fn coverage_of(&self, name: &str) -> Result<Vec<CoverageRange>> {
         Ok(self.named(name)?.iter().flat_map(|table| self.coverage(table)).collect())
     }
 
@@ -32,7 +32,7 @@ impl Session {
         for table in &tables {
             let instants = match &when {
                 When::Now => &[self.now(table)][..],
-                When::One(moment) => &[moment.at],
+                When::One(bound) => &[bound.at],
                 When::Several(instants) => instants,
             };
             checked.extend(self.check(table, instants).await?);

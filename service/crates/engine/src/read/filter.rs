@@ -11,16 +11,16 @@ use arrow::datatypes::UInt16Type;
 use jiff::tz::TimeZone;
 use snapflight_core::Result;
 use snapflight_core::cell::{Cell, ColumnBuilder};
+use snapflight_core::column_type::ColumnType;
 use snapflight_core::key::{KeySet, Keys};
-use snapflight_core::kind::Kind;
 use snapflight_core::literal::Literal;
 
-use super::guard::Guard;
-use super::plan::{Outline, Step};
+use super::plan::{OutputSchema, SchemaEpoch};
+use super::policy::AccessPolicy;
 use crate::export::unpacked;
+use crate::file_slice::{FileSlice, ReadField};
 use crate::request::{Conditions, literals};
 use crate::table::Table;
-use crate::window::{Field, Window};
 
 /// Up to this many values are compared one by one, which beats hashing.
 const FEW_VALUES: usize = 4;
@@ -73,11 +73,13 @@ pub(crate) struct ValueSet {
 }
 
 impl ValueSet {
-    pub fn new(literals: &[Literal], kind: Kind, zone: &TimeZone) -> Result<Self> {
-        let cells =
-            literals.iter().filter_map(|literal| literal.cell(kind, zone).transpose()).collect::<Result<Vec<_>>>()?;
+    pub fn new(literals: &[Literal], column_type: ColumnType, zone: &TimeZone) -> Result<Self> {
+        let cells = literals
+            .iter()
+            .filter_map(|literal| literal.cell(column_type, zone).transpose())
+            .collect::<Result<Vec<_>>>()?;
         let has_null = cells.contains(&Cell::Null);
-        let given = ColumnBuilder::collect(kind, cells.into_iter().filter(|cell| *cell != Cell::Null))?;
+        let given = ColumnBuilder::collect(column_type, cells.into_iter().filter(|cell| *cell != Cell::Null))?;
         let (keys, mut set) = (Keys::new(std::slice::from_ref(&given))?, KeySet::default());
         let is_first: BooleanArray = keys.iter().map(|(_, key)| Some(set.count() as u32 == set.insert(key))).collect();
         Ok(Self { values: arrow::compute::filter(&given, &is_first)?, keys, set, has_null })
@@ -113,20 +115,28 @@ impl ValueSet {
 /// A filter, bound to the slots of one step.
 pub(crate) struct BoundFilter {
     /// One for each value set, then the row test's, then the guard's.
-    pub fields: Vec<Field>,
+    pub fields: Vec<ReadField>,
     sets: Vec<ValueSet>,
     ranges: Vec<(usize, [Option<Keys>; 2])>,
-    row_test: Option<(RowTest, Vec<Kind>)>,
-    guard: Arc<Guard>,
+    row_test: Option<(RowTest, Vec<ColumnType>)>,
+    policy: Arc<AccessPolicy>,
 }
 
 impl BoundFilter {
-    pub fn new(filter: &Filter, table: &Table, outline: &Outline, step: &Step, zone: &TimeZone) -> Result<Self> {
-        let bind = |name: &str| -> Result<(Field, Kind, Kind)> {
-            let (name, answered) = &outline.columns[outline.require(table, name)?];
-            Ok(match step.column(name).and_then(|column| step.guard.field(column).slot()) {
-                Some(slot) => (Field::Slot(slot), step.window.schema().slots[slot].kind, *answered),
-                None => (Field::Absent(*answered), *answered, *answered),
+    pub fn new(
+        filter: &Filter,
+        table: &Table,
+        output_schema: &OutputSchema,
+        epoch: &SchemaEpoch,
+        zone: &TimeZone,
+    ) -> Result<Self> {
+        let bind = |name: &str| -> Result<(ReadField, ColumnType, ColumnType)> {
+            let (name, answered) = &output_schema.columns[output_schema.require(table, name)?];
+            Ok(match epoch.column(name).and_then(|column| epoch.policy.field(column).field_id()) {
+                Some(field_id) => {
+                    (ReadField::Stored(field_id), epoch.file_slice.schema().fields[field_id].column_type, *answered)
+                }
+                None => (ReadField::Absent(*answered), *answered, *answered),
             })
         };
         let mut bound = Self {
@@ -134,7 +144,7 @@ impl BoundFilter {
             sets: Vec::new(),
             ranges: Vec::new(),
             row_test: None,
-            guard: Arc::clone(&step.guard),
+            policy: Arc::clone(&epoch.policy),
         };
         for Condition { column, test } in &filter.conditions {
             let (field, stored, answered) = bind(column)?;
@@ -146,11 +156,11 @@ impl BoundFilter {
                     bound.fields.push(field);
                     bound.sets.push(values(literals)?);
                 }
-                (Test::Within(lowest, highest), Field::Slot(slot)) if stored == answered => {
+                (Test::Within(lowest, highest), ReadField::Stored(field_id)) if stored == answered => {
                     let keys = |limit: &Option<Literal>| {
                         limit.as_ref().and_then(|limit| Some(values(std::slice::from_ref(limit)).ok()?.keys))
                     };
-                    bound.ranges.push((slot, [keys(lowest), keys(highest)]));
+                    bound.ranges.push((field_id, [keys(lowest), keys(highest)]));
                 }
                 (Test::Within(..), _) => {}
             }
@@ -160,8 +170,8 @@ impl BoundFilter {
             bound.fields.extend(columns.iter().map(|(field, ..)| *field));
             bound.row_test = Some((test.clone(), columns.into_iter().map(|(.., answered)| answered).collect()));
         }
-        step.window.check_settled(&bound.fields)?;
-        bound.fields.extend(&step.guard.fields);
+        epoch.file_slice.check_settled(&bound.fields)?;
+        bound.fields.extend(&epoch.policy.fields);
         Ok(bound)
     }
 
@@ -170,22 +180,27 @@ impl BoundFilter {
     }
 
     /// The values of each key column, if the filter names them for all.
-    pub fn key_values(&self, window: &Window) -> Option<Vec<&ArrayRef>> {
-        let values = |slot: &usize| self.sets.iter().zip(&self.fields).find(|(_, field)| **field == Field::Slot(*slot));
-        let all =
-            window.key().iter().map(|slot| values(slot).filter(|(set, _)| !set.has_null).map(|(set, _)| &set.values));
+    pub fn key_values(&self, file_slice: &FileSlice) -> Option<Vec<&ArrayRef>> {
+        let values = |field_id: &usize| {
+            self.sets.iter().zip(&self.fields).find(|(_, field)| **field == ReadField::Stored(*field_id))
+        };
+        let all = file_slice
+            .key()
+            .iter()
+            .map(|field_id| values(field_id).filter(|(set, _)| !set.has_null).map(|(set, _)| &set.values));
         all.collect::<Option<Vec<_>>>().filter(|all| !all.is_empty())
     }
 
     /// Whether a part's statistics leave room for a matching row.
-    pub fn admits(&self, window: &Window, part: usize) -> bool {
+    pub fn admits(&self, file_slice: &FileSlice, part: usize) -> bool {
         let sets_admit = self.sets.iter().zip(&self.fields).all(|(set, field)| {
-            let bounds = field.slot().and_then(|slot| window.bounds(part, slot)).filter(|_| !set.has_null);
+            let bounds =
+                field.field_id().and_then(|field_id| file_slice.bounds(part, field_id)).filter(|_| !set.has_null);
             bounds.is_none_or(|(lowest, highest)| set.keys.iter().any(|(_, key)| lowest <= key && key <= highest))
         });
         sets_admit
-            && self.ranges.iter().all(|(slot, [from, to])| {
-                window.bounds(part, *slot).is_none_or(|(lowest, highest)| {
+            && self.ranges.iter().all(|(field_id, [from, to])| {
+                file_slice.bounds(part, *field_id).is_none_or(|(lowest, highest)| {
                     from.iter().flat_map(Keys::iter).all(|(_, from)| from <= highest)
                         && to.iter().flat_map(Keys::iter).all(|(_, to)| lowest <= to)
                 })
@@ -195,7 +210,7 @@ impl BoundFilter {
     /// Which rows of [`Self::fields`] have one of the values asked for, and can be seen.
     pub fn matches(&self, columns: &[ArrayRef], rows: usize) -> Result<BooleanBuffer> {
         let mut sets = self.sets.iter().zip(columns).map(|(set, column)| set.matches(column));
-        let guarded = (!self.guard.fields.is_empty()).then(|| self.guard.admits(columns, rows));
+        let guarded = (!self.policy.fields.is_empty()).then(|| self.policy.admits(columns, rows));
         let first = guarded.or_else(|| sets.next()).unwrap_or_else(|| Ok(BooleanBuffer::new_set(rows)))?;
         sets.try_fold(first, |all, next| Ok(&all & &next?))
     }
@@ -203,16 +218,18 @@ impl BoundFilter {
     /// Narrows `candidates` by the row test. It sees no other row, so that a version which the caller may not read
     /// cannot make it fail, and show in the error.
     pub fn tested(&self, columns: &[ArrayRef], candidates: BooleanBuffer) -> Result<BooleanBuffer> {
-        let Some((test, kinds)) = &self.row_test else { return Ok(candidates) };
+        let Some((test, column_types)) = &self.row_test else { return Ok(candidates) };
         let (chosen, rows) = (BooleanArray::new(candidates.clone(), None), candidates.count_set_bits());
         if rows == 0 {
             return Ok(candidates);
         }
-        let narrowed = |(column, kind): (&ArrayRef, &Kind)| {
-            super::projection::as_kind(arrow::compute::filter(column, &chosen)?, *kind)
+        let narrowed = |(column, column_type): (&ArrayRef, &ColumnType)| {
+            super::projection::as_column_type(arrow::compute::filter(column, &chosen)?, *column_type)
         };
-        let passed =
-            (test.evaluate)(columns[self.sets.len()..].iter().zip(kinds).map(narrowed).collect::<Result<_>>()?, rows)?;
+        let passed = (test.evaluate)(
+            columns[self.sets.len()..].iter().zip(column_types).map(narrowed).collect::<Result<_>>()?,
+            rows,
+        )?;
         let passed = passed.nulls().map_or_else(|| passed.values().clone(), |nulls| passed.values() & nulls.inner());
         if rows == candidates.len() {
             return Ok(passed);

@@ -5,21 +5,21 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, ListBuilder, StringArray, StringBuilder};
 use arrow::datatypes::{DataType, Field as ArrowField, Schema};
 use snapflight_core::cell::{Cell, ColumnBuilder};
+use snapflight_core::column_type::timestamp_type;
 use snapflight_core::key::Keys;
-use snapflight_core::kind::timestamp_type;
 use snapflight_core::literal::{Literal, coerce};
 use snapflight_core::name::same_name;
 use snapflight_core::order::Op;
-use snapflight_core::position::Moment;
+use snapflight_core::position::ReadBound;
 use snapflight_core::{Error, Instant, Result, json};
 
 use super::events::Shown;
 use super::lookup::{Rows, assemble};
-use super::plan::Outline;
+use super::plan::OutputSchema;
 use super::projection::{Projection, batch, timestamps};
 use super::{Answer, Receipt, Session};
+use crate::file_slice::FoundRows;
 use crate::table::Table;
-use crate::window::Gathered;
 
 /// A key as a caller gives it.
 #[derive(Clone, Debug)]
@@ -90,58 +90,61 @@ impl Session {
         let mut receipt = Receipt::of_table(self, table);
         // A log with no export starts before any instant that could be complete.
         let judged = self.landmarks(table, if from == Instant::MIN { table.first_sign().min(to) } else { from }, to);
-        self.steps(table, &judged, Some(&mut receipt)).await?;
+        self.epochs(table, &judged, Some(&mut receipt)).await?;
         receipt.enforce(self)?;
-        let outline = self.outline(table, from, to).await?;
-        outline.require_key(table)?;
+        let output_schema = self.output_schema(table, from, to).await?;
+        output_schema.require_key(table)?;
         let typed = |(name, value): (&String, Literal)| {
-            let kind = outline.columns[outline.require(table, name)?].1;
+            let column_type = output_schema.columns[output_schema.require(table, name)?].1;
             let cell = value
-                .cell(kind, &self.scope().zone)
+                .cell(column_type, &self.scope().zone)
                 .map_err(|error| error.within(format_args!("key column {name:?}")))?;
-            ColumnBuilder::collect(kind, [cell.unwrap_or(Cell::Null)])
+            ColumnBuilder::collect(column_type, [cell.unwrap_or(Cell::Null)])
         };
-        let key =
-            outline.key.iter().zip(key.in_order(&table.label, &outline.key)?).map(typed).collect::<Result<Vec<_>>>()?;
+        let key = output_schema
+            .key
+            .iter()
+            .zip(key.in_order(&table.label, &output_schema.key)?)
+            .map(typed)
+            .collect::<Result<Vec<_>>>()?;
         let mut versions = Vec::new();
         for base in self.base(table, from.into())?..=self.base(table, to.into())? {
             let (start, end) =
                 (table.timeline.bases()[base].usable_from.max(from), table.timeline.last_instant(base).min(to));
             if start <= end {
-                self.follow(table, &outline, &key, (start, end), start == from, &mut versions).await?;
+                self.follow(table, &output_schema, &key, (start, end), start == from, &mut versions).await?;
             }
         }
-        write(table, &outline, &key, &versions, columns).map(|batch| Answer::of_batch(batch, receipt))
+        write(table, &output_schema, &key, &versions, columns).map(|batch| Answer::of_batch(batch, receipt))
     }
 
     /// Adds the versions within one window.
     async fn follow(
         &self,
         table: &Arc<Table>,
-        outline: &Outline,
+        output_schema: &OutputSchema,
         key: &[ArrayRef],
         (start, end): (Instant, Instant),
         opens: bool,
         versions: &mut Vec<Version>,
     ) -> Result<()> {
-        let (context, projection) = (self.context(), Projection::all(outline));
-        let steps = self.steps(table, &[start.into()], None).await?;
-        let (window, layers) = (&steps[0].window, steps[0].window.layers(context).await?);
-        let typed = key
-            .iter()
-            .zip(window.key())
-            .map(|(column, slot)| coerce(column, window.schema().slots[*slot].kind, &self.scope().zone));
+        let (context, projection) = (self.context(), Projection::all(output_schema));
+        let epochs = self.epochs(table, &[start.into()], None).await?;
+        let (file_slice, levels) = (&epochs[0].file_slice, epochs[0].file_slice.levels(context).await?);
+        let typed = key.iter().zip(file_slice.key()).map(|(column, field_id)| {
+            coerce(column, file_slice.schema().fields[*field_id].column_type, &self.scope().zone)
+        });
         let keys = Keys::new(&typed.collect::<Result<Vec<_>>>()?)?;
         let Some(own) = keys.get(0) else { return Ok(()) };
         let mut entries = Vec::new();
-        for layer in &layers.0 {
-            entries.extend(layer.share(context, own.share(layer.shares())).await?.overlay.history(own));
+        for level in &levels.0 {
+            entries.extend(level.share(context, own.share(level.shares())).await?.version_map.history(own));
         }
         entries.retain(|entry| (if opens { entry.time > start } else { entry.time >= start }) && entry.time <= end);
 
         // A new export can differ from what the events left, as after a cascade that the binlog does not show.
         if opens || entries.first().is_none_or(|entry| entry.time > start) {
-            let row = row_of(&self.rows_by_key(&steps, key, &[Moment::from(start)], &projection).await?, 0);
+            let row = row_of(&self.rows_by_key(&epochs, key, &[ReadBound::from(start)], &projection).await?, 0);
             if row.as_ref() != versions.last().and_then(|version| version.row.as_ref()) {
                 versions.push(Version {
                     since: start,
@@ -151,14 +154,14 @@ impl Session {
                 });
             }
         }
-        let version_of = |position| window.schema().version_at(position);
+        let version_of = |position| file_slice.schema().version_at(position);
         let runs: Vec<_> = entries.chunk_by(|a, b| version_of(a.position) == version_of(b.position)).collect();
         for run in runs {
-            let columns = window.schema().columns_at(version_of(run[0].position), end).cloned().collect();
-            let step = self.step(table, window, columns, Vec::new()).await?;
+            let columns = file_slice.schema().columns_at(version_of(run[0].position), end).cloned().collect();
+            let epoch = self.epoch(table, file_slice, columns, Vec::new()).await?;
             let shown: Vec<Shown> =
                 run.iter().map(|entry| Shown { place: entry.place, op: entry.op, time: entry.time }).collect();
-            let pairs = self.images(&step, &projection, &shown).await?;
+            let pairs = self.images(&epoch, &projection, &shown).await?;
             for (index, (entry, transaction)) in run.iter().zip(pairs.about[1].as_string::<i32>()).enumerate() {
                 let (row, previous) = (
                     row_of(&pairs.after, index).filter(|_| entry.sets),
@@ -184,32 +187,32 @@ impl Session {
 
 fn write(
     table: &Table,
-    outline: &Outline,
+    output_schema: &OutputSchema,
     key: &[ArrayRef],
     versions: &[Version],
     columns: Option<&[String]>,
 ) -> Result<arrow::array::RecordBatch> {
-    let projection = Projection::all(outline);
+    let projection = Projection::all(output_schema);
     let mut gone = Rows::none(&projection, 1).columns;
-    for (name, value) in outline.key.iter().zip(key) {
-        gone[outline.require(table, name)?] = Arc::clone(value);
+    for (name, value) in output_schema.key.iter().zip(key) {
+        gone[output_schema.require(table, name)?] = Arc::clone(value);
     }
-    let parts = versions.iter().zip(0..).map(|(version, row)| Gathered {
+    let parts = versions.iter().zip(0..).map(|(version, row)| FoundRows {
         answers: vec![row],
         columns: version.row.clone().unwrap_or_else(|| gone.clone()),
     });
     let all = assemble(versions.len(), parts.collect())?
         .map_or_else(|| Rows::none(&projection, 0).columns, |(columns, _)| columns);
     let shown: Vec<usize> = match columns {
-        Some(names) => names.iter().map(|name| outline.require(table, name)).collect::<Result<_>>()?,
-        None => outline.shown().collect(),
+        Some(names) => names.iter().map(|name| output_schema.require(table, name)).collect::<Result<_>>()?,
+        None => output_schema.shown().collect(),
     };
     let mut changed = ListBuilder::new(StringBuilder::new());
     for (index, version) in versions.iter().enumerate() {
         let previous = index.checked_sub(1).and_then(|previous| versions[previous].row.as_ref());
         let pairs = previous.zip(version.row.as_ref()).into_iter().flat_map(|(old, new)| old.iter().zip(new));
         changed.append_value(
-            pairs.zip(&outline.columns).filter(|((old, new), _)| old != new).map(|(_, (name, _))| Some(name)),
+            pairs.zip(&output_schema.columns).filter(|((old, new), _)| old != new).map(|(_, (name, _))| Some(name)),
         );
     }
     let changed: ArrayRef = Arc::new(changed.finish());

@@ -9,24 +9,24 @@ use arrow::datatypes::{DataType, Field as ArrowField, Schema, SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
 use snapflight_cache::Admission;
 use snapflight_core::cell::{Cell, ColumnBuilder};
-use snapflight_core::kind::Kind;
+use snapflight_core::column_type::ColumnType;
 use snapflight_core::literal::Literal;
 use snapflight_core::name::position_of;
-use snapflight_core::position::Moment;
+use snapflight_core::position::ReadBound;
 use snapflight_core::{Error, Instant, Result, literal};
 
-use super::plan::{Outline, Step};
+use super::plan::{OutputSchema, SchemaEpoch};
 use super::projection::{Projection, batch, stamp_field, timestamps};
 use super::{GivenKey, Receipt, Session};
 use crate::context::count;
+use crate::file_slice::{FoundRows, Probe};
 use crate::table::Table;
-use crate::window::{Gathered, Probe};
 
 const AS_OF: &str = "as_of";
 const BEFORE: &str = "before";
 
 /// Puts found rows in the order asked for, with nulls for the others, and says which were found. `None` if none were.
-pub(crate) fn assemble(asked: usize, mut found: Vec<Gathered>) -> Result<Option<(Vec<ArrayRef>, BooleanBuffer)>> {
+pub(crate) fn assemble(asked: usize, mut found: Vec<FoundRows>) -> Result<Option<(Vec<ArrayRef>, BooleanBuffer)>> {
     match &mut found[..] {
         [] => return Ok(None),
         [only] if only.answers.iter().copied().eq(0..asked as u32) => {
@@ -60,7 +60,7 @@ impl Rows {
         Self { columns, exists: BooleanBuffer::new_unset(rows) }
     }
 
-    pub fn of(projection: &Projection, rows: usize, found: Vec<Gathered>) -> Result<Self> {
+    pub fn of(projection: &Projection, rows: usize, found: Vec<FoundRows>) -> Result<Self> {
         Ok(assemble(rows, found)?
             .map_or_else(|| Self::none(projection, rows), |(columns, exists)| Self { columns, exists }))
     }
@@ -70,75 +70,79 @@ impl Session {
     /// The row of each key at its moment. The steps' members are indexes into both.
     pub(crate) async fn rows_by_key(
         &self,
-        steps: &[Step],
+        epochs: &[SchemaEpoch],
         key: &[ArrayRef],
-        moments: &[Moment],
+        bounds: &[ReadBound],
         projection: &Projection,
     ) -> Result<Rows> {
-        let in_step = async |step: &Step| -> Result<Vec<Gathered>> {
-            let (window, context, fields) =
-                (&step.window, self.context(), [projection.fields(step)?, step.guard.fields.clone()].concat());
-            if window.key().len() != key.len() {
+        let in_epoch = async |epoch: &SchemaEpoch| -> Result<Vec<FoundRows>> {
+            let (file_slice, context, fields) =
+                (&epoch.file_slice, self.context(), [projection.fields(epoch)?, epoch.policy.fields.clone()].concat());
+            if file_slice.key().len() != key.len() {
                 return Err(Error::invalid(format!(
                     "{}: its primary key was another at some of the instants",
-                    window.label
+                    file_slice.label
                 )));
             }
-            let typed = |(column, slot): (&ArrayRef, &usize)| {
-                let slot = &window.schema().slots[*slot];
-                literal::coerce(column, slot.kind, &self.scope().zone)
-                    .map_err(|error| error.within(format_args!("key column {:?}", slot.name)))
+            let typed = |(column, field_id): (&ArrayRef, &usize)| {
+                let field_id = &file_slice.schema().fields[*field_id];
+                literal::coerce(column, field_id.column_type, &self.scope().zone)
+                    .map_err(|error| error.within(format_args!("key column {:?}", field_id.name)))
             };
-            let key = key.iter().zip(window.key()).map(typed).collect::<Result<Vec<_>>>()?;
+            let key = key.iter().zip(file_slice.key()).map(typed).collect::<Result<Vec<_>>>()?;
             let probes: Vec<Probe> =
-                step.members.iter().map(|member| Probe { key: *member, moment: moments[*member as usize] }).collect();
-            let latest = probes.iter().map(|probe| probe.moment.at).max().unwrap_or(Instant::MAX);
-            let layers = window.layers(context).await?;
-            let found = window.find(context, &layers, (&key, &probes), &fields, Admission::Keep).await?;
-            let finish = |part: Gathered| {
-                let part = step.guard.narrow(part)?;
-                let columns = projection.finish(step, part.columns, part.answers.len(), latest)?;
-                Ok(Gathered {
-                    answers: part.answers.iter().map(|probe| step.members[*probe as usize]).collect(),
+                epoch.members.iter().map(|member| Probe { key: *member, bound: bounds[*member as usize] }).collect();
+            let latest = probes.iter().map(|probe| probe.bound.at).max().unwrap_or(Instant::MAX);
+            let levels = file_slice.levels(context).await?;
+            let found = file_slice.find(context, &levels, (&key, &probes), &fields, Admission::Keep).await?;
+            let finish = |part: FoundRows| {
+                let part = epoch.policy.narrow(part)?;
+                let columns = projection.finish(epoch, part.columns, part.answers.len(), latest)?;
+                Ok(FoundRows {
+                    answers: part.answers.iter().map(|probe| epoch.members[*probe as usize]).collect(),
                     columns,
                 })
             };
             found.into_iter().map(finish).collect()
         };
-        let found =
-            stream::iter(0..steps.len()).map(|index| in_step(&steps[index])).buffered(2).boxed().try_concat().await?;
-        Rows::of(projection, moments.len(), found)
+        let found = stream::iter(0..epochs.len())
+            .map(|index| in_epoch(&epochs[index]))
+            .buffered(2)
+            .boxed()
+            .try_concat()
+            .await?;
+        Rows::of(projection, bounds.len(), found)
     }
 
     /// Prepares lookups. Their columns are all that the table has ever had, up to the ceiling.
     pub async fn lookup(&self, table: &Arc<Table>, columns: Option<&[String]>, provenance: bool) -> Result<Lookup> {
-        self.lookup_in(table, self.outline_ever(table).await?, columns, provenance)
+        self.lookup_in(table, self.output_schema_ever(table).await?, columns, provenance)
     }
 
     /// Prepares lookups in the columns that the table has now.
     pub async fn present_lookup(&self, table: &Arc<Table>, columns: Option<&[String]>) -> Result<Lookup> {
-        self.lookup_in(table, self.outline(table, self.now(table), self.now(table)).await?, columns, false)
+        self.lookup_in(table, self.output_schema(table, self.now(table), self.now(table)).await?, columns, false)
     }
 
     fn lookup_in(
         &self,
         table: &Arc<Table>,
-        outline: Outline,
+        output_schema: OutputSchema,
         columns: Option<&[String]>,
         provenance: bool,
     ) -> Result<Lookup> {
-        outline.require_key(table)?;
-        let projection = Projection::new(table, &outline, columns, provenance)?;
+        output_schema.require_key(table)?;
+        let projection = Projection::new(table, &output_schema, columns, provenance)?;
         let found = ArrowField::new("_found", DataType::Boolean, false);
         let fields: Vec<_> = [stamp_field()].into_iter().chain(projection.arrow_fields()).chain([found]).collect();
         Ok(Lookup {
             schema: Arc::new(Schema::new(fields)),
-            key_kinds: outline
+            key_types: output_schema
                 .key
                 .iter()
-                .map(|name| Ok(outline.columns[outline.require(table, name)?].1))
+                .map(|name| Ok(output_schema.columns[output_schema.require(table, name)?].1))
                 .collect::<Result<_>>()?,
-            key: outline.key,
+            key: output_schema.key,
             session: self.clone(),
             table: Arc::clone(table),
             projection,
@@ -150,7 +154,7 @@ pub struct Lookup {
     pub schema: SchemaRef,
     /// The names of the key's columns.
     pub key: Vec<String>,
-    key_kinds: Vec<Kind>,
+    key_types: Vec<ColumnType>,
     session: Session,
     table: Arc<Table>,
     projection: Projection,
@@ -191,15 +195,15 @@ impl Lookup {
 
     pub async fn answer_at(&self, key: &[ArrayRef], instants: &[Instant]) -> Result<(RecordBatch, Receipt)> {
         let session = &self.session;
-        let moments: Vec<Moment> = instants.iter().copied().map(Moment::from).collect();
+        let bounds: Vec<ReadBound> = instants.iter().copied().map(ReadBound::from).collect();
         let mut receipt = Receipt::of_table(session, &self.table);
-        let steps = session.steps(&self.table, &moments, Some(&mut receipt)).await?;
+        let epochs = session.epochs(&self.table, &bounds, Some(&mut receipt)).await?;
         receipt.enforce(session)?;
-        let Rows { columns, exists } = session.rows_by_key(&steps, key, &moments, &self.projection).await?;
-        count(&session.statistics().rows_returned, moments.len());
+        let Rows { columns, exists } = session.rows_by_key(&epochs, key, &bounds, &self.projection).await?;
+        count(&session.statistics().rows_returned, bounds.len());
         let (stamps, found) =
             (timestamps(instants.iter().copied().map(Some)), Arc::new(BooleanArray::new(exists, None)) as ArrayRef);
-        Ok((batch(&self.schema, [stamps].into_iter().chain(columns).chain([found]).collect(), moments.len())?, receipt))
+        Ok((batch(&self.schema, [stamps].into_iter().chain(columns).chain([found]).collect(), bounds.len())?, receipt))
     }
 
     /// Keys, each given as its values in order, as columns for [`Self::answer_at`].
@@ -207,15 +211,16 @@ impl Lookup {
         if let Some(key) = keys.iter().find(|key| key.len() != self.key.len()) {
             GivenKey::InOrder(key.clone()).in_order(&self.table.label, &self.key)?;
         }
-        let column = |(index, kind): (usize, &Kind)| {
-            let cells =
-                keys.iter().map(|key| Ok(key[index].cell(*kind, &self.session.scope().zone)?.unwrap_or(Cell::Null)));
+        let column = |(index, column_type): (usize, &ColumnType)| {
+            let cells = keys
+                .iter()
+                .map(|key| Ok(key[index].cell(*column_type, &self.session.scope().zone)?.unwrap_or(Cell::Null)));
             let cells = cells
                 .collect::<Result<Vec<_>>>()
                 .map_err(|error| error.within(format_args!("key column {:?}", self.key[index])))?;
-            ColumnBuilder::collect(*kind, cells)
+            ColumnBuilder::collect(*column_type, cells)
         };
-        self.key_kinds.iter().enumerate().map(column).collect()
+        self.key_types.iter().enumerate().map(column).collect()
     }
 
     /// The instant of a probe that names none.

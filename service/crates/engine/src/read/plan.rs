@@ -4,22 +4,22 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
+use snapflight_core::column_type::ColumnType;
 use snapflight_core::ddl::Fill;
 use snapflight_core::instant::parse_zoned;
 use snapflight_core::interval::{Interval, check_count};
-use snapflight_core::kind::Kind;
 use snapflight_core::name::{position_of, same_name};
-use snapflight_core::position::Moment;
-use snapflight_core::schema::Named;
+use snapflight_core::position::ReadBound;
+use snapflight_core::schema::VersionColumn;
 use snapflight_core::{Error, ErrorKind, Instant, Result};
 
-use super::guard::Guard;
+use super::policy::AccessPolicy;
 use super::projection::is_added;
 use super::{Receipt, Session};
+use crate::file_slice::{FileSlice, no_key};
 use crate::managed::ROW_NUMBER;
 use crate::request::{OneOrMany, Request};
 use crate::table::{Table, UNTOLD};
-use crate::window::{Window, no_key};
 
 const WINDOWS_AT_ONCE: usize = 4;
 
@@ -27,62 +27,63 @@ const WINDOWS_AT_ONCE: usize = 4;
 pub enum When {
     /// The session's `as_of`, else the latest state.
     Now,
-    One(Moment),
+    One(ReadBound),
     /// Those that cannot be served are left out, and listed in the receipt.
     Several(Vec<Instant>),
 }
 
 /// Moments that share a window and a set of columns.
 #[derive(Clone)]
-pub(crate) struct Step {
-    pub window: Arc<Window>,
-    pub columns: Arc<[Named]>,
+pub(crate) struct SchemaEpoch {
+    pub file_slice: Arc<FileSlice>,
+    pub columns: Arc<[VersionColumn]>,
     /// Indexes into the moments asked for, ascending.
     pub members: Vec<u32>,
-    pub guard: Arc<Guard>,
+    pub policy: Arc<AccessPolicy>,
 }
 
-impl Step {
-    pub fn column(&self, name: &str) -> Option<&Named> {
+impl SchemaEpoch {
+    pub fn column(&self, name: &str) -> Option<&VersionColumn> {
         position_of(name, self.columns.iter().map(|column| column.name.as_str())).map(|index| &self.columns[index])
     }
 
     /// The names of the key's columns, as they are in this step.
     pub fn key_names(&self) -> Vec<String> {
-        let name =
-            |slot: &usize| self.columns.iter().find(|column| column.slot == *slot).map(|column| column.name.clone());
-        self.window.key().iter().filter_map(name).collect()
+        let name = |field_id: &usize| {
+            self.columns.iter().find(|column| column.field_id == *field_id).map(|column| column.name.clone())
+        };
+        self.file_slice.key().iter().filter_map(name).collect()
     }
 }
 
 /// A table's columns over some instants: each name once, with the widest kind that it has.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Outline {
-    pub columns: Vec<(String, Kind)>,
+pub(crate) struct OutputSchema {
+    pub columns: Vec<(String, ColumnType)>,
     pub key: Vec<String>,
 }
 
-impl Outline {
-    pub fn of<'a>(table: &Table, steps: impl IntoIterator<Item = &'a Step>) -> Result<Self> {
-        let mut outline = Self::default();
-        for step in steps {
-            for column in step.columns.iter() {
-                let Some(index) = outline.position(&column.name) else {
-                    outline.columns.push((column.name.clone(), column.kind));
+impl OutputSchema {
+    pub fn of<'a>(table: &Table, epochs: impl IntoIterator<Item = &'a SchemaEpoch>) -> Result<Self> {
+        let mut output_schema = Self::default();
+        for epoch in epochs {
+            for column in epoch.columns.iter() {
+                let Some(index) = output_schema.position(&column.name) else {
+                    output_schema.columns.push((column.name.clone(), column.column_type));
                     continue;
                 };
-                let known = &mut outline.columns[index].1;
-                *known = known.widen(column.kind).ok_or_else(|| {
+                let known = &mut output_schema.columns[index].1;
+                *known = known.widen(column.column_type).ok_or_else(|| {
                     let (label, name, was, is) =
-                        (&table.label, &column.name, known.data_type(), column.kind.data_type());
+                        (&table.label, &column.name, known.data_type(), column.column_type.data_type());
                     Error::invalid(format!(
                         "{label}: column {name:?} changes from {was} to {is} within the range; split the range"
                     ))
                 })?;
             }
-            outline.key = step.key_names();
+            output_schema.key = epoch.key_names();
         }
-        Ok(outline)
+        Ok(output_schema)
     }
 
     /// The columns of an answer that names none. A managed table's own row number is not among them.
@@ -115,10 +116,10 @@ impl Outline {
 pub struct Plan {
     pub(crate) session: Session,
     pub(crate) table: Arc<Table>,
-    pub(crate) moments: Vec<Moment>,
+    pub(crate) bounds: Vec<ReadBound>,
     /// In the order of the moments. The members of each are consecutive.
-    pub(crate) steps: Vec<Step>,
-    pub(crate) outline: Outline,
+    pub(crate) epochs: Vec<SchemaEpoch>,
+    pub(crate) output_schema: OutputSchema,
     /// Which share of each window's parts to scan, and of how many.
     pub(crate) parts: (usize, usize),
     pub receipt: Receipt,
@@ -134,19 +135,20 @@ impl Plan {
     }
 
     pub fn instants(&self) -> impl Iterator<Item = Instant> + '_ {
-        self.moments.iter().map(|moment| moment.at)
+        self.bounds.iter().map(|bound| bound.at)
     }
 
     /// Adds the named columns that the table has only at other instants, up to the ceiling. They read as null, so
     /// that one request works on both sides of a schema change.
     pub(crate) async fn include(&mut self, names: impl Iterator<Item = &String>) -> Result<()> {
-        let lacking: Vec<_> = names.filter(|name| self.outline.position(name).is_none() && !is_added(name)).collect();
+        let lacking: Vec<_> =
+            names.filter(|name| self.output_schema.position(name).is_none() && !is_added(name)).collect();
         if lacking.is_empty() {
             return Ok(());
         }
-        let ever = self.session.outline_ever(&self.table).await?;
-        let named = |(column, _): &(String, Kind)| lacking.iter().any(|name| same_name(name, column));
-        self.outline.columns.extend(ever.columns.into_iter().filter(named));
+        let ever = self.session.output_schema_ever(&self.table).await?;
+        let named = |(column, _): &(String, ColumnType)| lacking.iter().any(|name| same_name(name, column));
+        self.output_schema.columns.extend(ever.columns.into_iter().filter(named));
         Ok(())
     }
 }
@@ -202,10 +204,10 @@ impl Session {
     }
 
     /// The base that serves a moment, or why none may or can.
-    pub(crate) fn base(&self, table: &Table, moment: Moment) -> Result<usize> {
+    pub(crate) fn base(&self, table: &Table, bound: ReadBound) -> Result<usize> {
         let scope = self.scope();
-        scope.check(moment.at)?;
-        table.timeline.choose(moment.settled(), scope.ceiling).map_err(|refusal| {
+        scope.check(bound.at)?;
+        table.timeline.choose(bound.settled(), scope.ceiling).map_err(|refusal| {
             let mut error = refusal.kind.error(format!("{} {refusal}", table.label));
             if let Some(export) = table.log.unfinished.iter().rfind(|export| export.started <= scope.ceiling) {
                 error.message += &format!(". Note that export {} does not list it as COMPLETE", export.task);
@@ -216,9 +218,9 @@ impl Session {
 
     pub async fn plan(&self, table: &Arc<Table>, when: When) -> Result<Plan> {
         let mut receipt = Receipt::of_table(self, table);
-        let moments = match when {
+        let bounds = match when {
             When::Now => vec![self.now(table).into()],
-            When::One(moment) => vec![moment],
+            When::One(bound) => vec![bound],
             When::Several(instants) => {
                 instants.iter().try_for_each(|instant| self.scope().check(*instant))?;
                 let (served, skipped): (Vec<_>, Vec<_>) =
@@ -229,107 +231,117 @@ impl Session {
                     }
                     receipt.skip(&skipped, &refusal.message);
                 }
-                served.into_iter().map(Moment::from).collect()
+                served.into_iter().map(ReadBound::from).collect()
             }
         };
-        let groups = self.steps(table, &moments, Some(&mut receipt)).await?;
+        let groups = self.epochs(table, &bounds, Some(&mut receipt)).await?;
         receipt.enforce(self)?;
-        let outline = match groups[..] {
-            [] => self.outline(table, self.now(table), self.now(table)).await?,
-            _ => Outline::of(table, &groups)?,
+        let output_schema = match groups[..] {
+            [] => self.output_schema(table, self.now(table), self.now(table)).await?,
+            _ => OutputSchema::of(table, &groups)?,
         };
-        let mut steps = Vec::new();
+        let mut epochs = Vec::new();
         for group in &groups {
             let runs = group.members.chunk_by(|a, b| a + 1 == *b);
-            steps.extend(runs.map(|run| Step {
-                window: Arc::clone(&group.window),
+            epochs.extend(runs.map(|run| SchemaEpoch {
+                file_slice: Arc::clone(&group.file_slice),
                 columns: Arc::clone(&group.columns),
                 members: run.to_vec(),
-                guard: Arc::clone(&group.guard),
+                policy: Arc::clone(&group.policy),
             }));
         }
-        steps.sort_by_key(|step| step.members[0]);
-        Ok(Plan { session: self.clone(), table: Arc::clone(table), moments, steps, outline, parts: (0, 1), receipt })
+        epochs.sort_by_key(|epoch| epoch.members[0]);
+        Ok(Plan {
+            session: self.clone(),
+            table: Arc::clone(table),
+            bounds,
+            epochs,
+            output_schema,
+            parts: (0, 1),
+            receipt,
+        })
     }
 
     /// Groups moments by window and columns, in the order of time. With a receipt, each window's events are
     /// replayed now, so that all doubts are known before the first row is sent.
-    pub(crate) async fn steps(
+    pub(crate) async fn epochs(
         &self,
         table: &Arc<Table>,
-        moments: &[Moment],
+        bounds: &[ReadBound],
         mut receipt: Option<&mut Receipt>,
-    ) -> Result<Vec<Step>> {
+    ) -> Result<Vec<SchemaEpoch>> {
         let mut by_base: BTreeMap<usize, Vec<u32>> = BTreeMap::new();
-        for (moment, index) in moments.iter().zip(0..) {
-            by_base.entry(self.base(table, *moment)?).or_default().push(index);
+        for (bound, index) in bounds.iter().zip(0..) {
+            by_base.entry(self.base(table, *bound)?).or_default().push(index);
         }
         let judged = receipt.is_some();
-        if let Some(trail) = self.scope().trail.as_ref().filter(|_| judged) {
-            trail.note(&table.label, moments.iter().map(|moment| moment.at));
+        if let Some(audit) = self.scope().audit.as_ref().filter(|_| judged) {
+            audit.note(&table.label, bounds.iter().map(|bound| bound.at));
         }
-        let resolve = |(base, members)| self.steps_in(table, base, moments, members, judged);
+        let resolve = |(base, members)| self.epochs_in(table, base, bounds, members, judged);
         let resolved: Vec<_> =
             stream::iter(by_base).map(resolve).buffered(WINDOWS_AT_ONCE).boxed().try_collect().await?;
         let mut all = Vec::new();
-        for (steps, doubts) in resolved {
+        for (epochs, doubts) in resolved {
             if let Some(receipt) = receipt.as_deref_mut() {
                 receipt.exports.extend(
-                    steps.iter().filter_map(|step| Some(step.window.extent.export.as_ref()?.export.task.clone())),
+                    epochs
+                        .iter()
+                        .filter_map(|epoch| Some(epoch.file_slice.manifest.export.as_ref()?.export.task.clone())),
                 );
                 doubts.iter().for_each(|doubt| receipt.doubt(table, doubt));
             }
-            all.extend(steps);
+            all.extend(epochs);
         }
         Ok(all)
     }
 
-    async fn steps_in(
+    async fn epochs_in(
         &self,
         table: &Arc<Table>,
         base: usize,
-        moments: &[Moment],
+        bounds: &[ReadBound],
         members: Vec<u32>,
         judged: bool,
-    ) -> Result<(Vec<Step>, Vec<String>)> {
+    ) -> Result<(Vec<SchemaEpoch>, Vec<String>)> {
         let within =
             |error: Error| if error.message.starts_with(&table.label) { error } else { error.within(&table.label) };
-        let window = Window::open(self.context(), table, base).await.map_err(within)?;
-        let schema = window.schema();
-        let layers = match judged || schema.versions.len() > 1 {
-            true => Some(window.layers(self.context()).await.map_err(within)?),
+        let file_slice = FileSlice::open(self.context(), table, base).await.map_err(within)?;
+        let schema = file_slice.schema();
+        let levels = match judged || schema.versions.len() > 1 {
+            true => Some(file_slice.levels(self.context()).await.map_err(within)?),
             false => None,
         };
-        let instants = || members.iter().map(|member| moments[*member as usize].at);
+        let instants = || members.iter().map(|member| bounds[*member as usize].at);
         let (earliest, latest) = (instants().min().unwrap_or(Instant::MAX), instants().max().unwrap_or(Instant::MIN));
 
-        let appearances: Vec<Instant> = schema.slots.iter().filter_map(|slot| slot.appears).collect();
+        let appearances: Vec<Instant> = schema.fields.iter().filter_map(|field_id| field_id.appears).collect();
         let mut by_columns: BTreeMap<(usize, Option<Instant>), Vec<u32>> = BTreeMap::new();
         for member in members {
-            let moment = moments[member as usize];
-            let version = layers.as_ref().map_or(0, |layers| layers.version_at(&window, moment));
-            let last_appeared = appearances.iter().copied().filter(|appears| *appears <= moment.settled()).max();
+            let bound = bounds[member as usize];
+            let version = levels.as_ref().map_or(0, |levels| levels.version_at(&file_slice, bound));
+            let last_appeared = appearances.iter().copied().filter(|appears| *appears <= bound.settled()).max();
             by_columns.entry((version, last_appeared)).or_default().push(member);
         }
-        let mut steps = Vec::new();
+        let mut epochs = Vec::new();
         for ((version, appeared), members) in by_columns {
             let columns = schema.columns_at(version, appeared.unwrap_or(Instant::MIN)).cloned().collect();
-            steps.push(self.step(table, &window, columns, members).await?);
+            epochs.push(self.epoch(table, &file_slice, columns, members).await?);
         }
 
         let mut doubts = Vec::new();
-        if let Some(layers) = layers.filter(|_| judged) {
-            steps.iter().try_for_each(|step| step.guard.check_scope(table))?;
+        if let Some(levels) = levels.filter(|_| judged) {
+            epochs.iter().try_for_each(|epoch| epoch.policy.check_scope(table))?;
             let at = |instant| table.doubts(base, instant, self.scope());
             let told =
                 |doubt: &String| if self.scope().access.is_restricted() { UNTOLD.to_owned() } else { doubt.clone() };
             self.note_need(table, latest);
             doubts.extend(at(latest).into_iter().chain(if earliest < latest { at(earliest) } else { Vec::new() }));
-            doubts.extend(window.key().is_empty().then(|| no_key(table)));
-            doubts.extend(layers.doubt().filter(|(since, _)| *since <= latest).map(|(_, doubt)| told(doubt)));
-            for column in steps.iter().flat_map(|step| step.columns.iter()) {
-                let slot = &schema.slots[column.slot];
-                if slot.fill == Fill::Unknown && slot.exported.is_none() {
+            doubts.extend(file_slice.key().is_empty().then(|| no_key(table)));
+            doubts.extend(levels.doubt().filter(|(since, _)| *since <= latest).map(|(_, doubt)| told(doubt)));
+            for column in epochs.iter().flat_map(|epoch| epoch.columns.iter()) {
+                let field_id = &schema.fields[column.field_id];
+                if field_id.fill == Fill::Unknown && field_id.exported.is_none() {
                     doubts.push(format!(
                         "nothing says what column {:?} holds in rows older than it, so they have null",
                         column.name
@@ -337,11 +349,11 @@ impl Session {
                 }
             }
         }
-        Ok((steps, doubts))
+        Ok((epochs, doubts))
     }
 
     /// The columns that the table has at any time in a range. It opens only the windows where they may change.
-    pub(crate) async fn outline(&self, table: &Arc<Table>, from: Instant, to: Instant) -> Result<Outline> {
+    pub(crate) async fn output_schema(&self, table: &Arc<Table>, from: Instant, to: Instant) -> Result<OutputSchema> {
         let (timeline, mut instants) = (&table.timeline, vec![from, to]);
         let layout = |index: usize| table.export_of(&timeline.bases()[index]).map(|export| Arc::as_ptr(&export.layout));
         for index in (0..timeline.bases().len()).filter(|index| *index == 0 || layout(*index) != layout(index - 1)) {
@@ -356,21 +368,21 @@ impl Session {
         if instants.is_empty() {
             self.base(table, to.into())?;
         }
-        let moments: Vec<Moment> = instants.into_iter().map(Moment::from).collect();
-        Outline::of(table, &self.steps(table, &moments, None).await?)
+        let bounds: Vec<ReadBound> = instants.into_iter().map(ReadBound::from).collect();
+        OutputSchema::of(table, &self.epochs(table, &bounds, None).await?)
     }
 
     /// All the columns that the table has had, up to the ceiling.
-    pub(crate) async fn outline_ever(&self, table: &Arc<Table>) -> Result<Outline> {
-        self.outline(table, Instant::MIN, table.latest().min(self.scope().ceiling)).await
+    pub(crate) async fn output_schema_ever(&self, table: &Arc<Table>) -> Result<OutputSchema> {
+        self.output_schema(table, Instant::MIN, table.latest().min(self.scope().ceiling)).await
     }
 
     /// A moment in each window that a range touches, and on each side of every break. All of them must be served.
-    pub(crate) fn landmarks(&self, table: &Table, from: Instant, to: Instant) -> Vec<Moment> {
+    pub(crate) fn landmarks(&self, table: &Table, from: Instant, to: Instant) -> Vec<ReadBound> {
         let starts = table.timeline.bases().iter().flat_map(|base| [base.usable_from.plus(-1), base.usable_from]);
         let mut instants: Vec<Instant> =
             starts.filter(|instant| from < *instant && *instant < to).chain([from, to]).collect();
         instants.sort_unstable();
-        instants.into_iter().map(Moment::from).collect()
+        instants.into_iter().map(ReadBound::from).collect()
     }
 }

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringArray, TimestampMicrosecondArray};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field as ArrowField, SchemaRef, TimestampMicrosecondType};
-use snapflight_core::kind::{Kind, timestamp_type};
+use snapflight_core::column_type::{ColumnType, timestamp_type};
 use snapflight_core::name::same_name;
 use snapflight_core::{Error, Instant, Result, render};
 
 use super::Filter;
-use super::plan::{Outline, Step};
+use super::plan::{OutputSchema, SchemaEpoch};
 use crate::export::unpacked;
+use crate::file_slice::ReadField;
 use crate::table::Table;
-use crate::window::Field;
 
 pub const SNAPSHOT_TIMESTAMP: &str = "snapshot_timestamp";
 const CAPTURED_AT: &str = "_metadata_data_captured_at";
@@ -38,7 +38,7 @@ pub struct Selection {
 
 #[derive(Clone, PartialEq)]
 enum Output {
-    Column(String, Kind),
+    Column(String, ColumnType),
     CapturedAt,
     Loader,
     Raw,
@@ -48,21 +48,32 @@ enum Output {
 pub(crate) struct Projection(Vec<Output>);
 
 impl Projection {
-    pub fn all(outline: &Outline) -> Self {
-        Self(outline.columns.iter().map(|(name, kind)| Output::Column(name.clone(), *kind)).collect())
+    pub fn all(output_schema: &OutputSchema) -> Self {
+        Self(
+            output_schema
+                .columns
+                .iter()
+                .map(|(name, column_type)| Output::Column(name.clone(), *column_type))
+                .collect(),
+        )
     }
 
-    pub fn shown(outline: &Outline) -> Self {
-        let all = Self::all(outline).0;
-        Self(outline.shown().map(|index| all[index].clone()).collect())
+    pub fn shown(output_schema: &OutputSchema) -> Self {
+        let all = Self::all(output_schema).0;
+        Self(output_schema.shown().map(|index| all[index].clone()).collect())
     }
 
-    pub fn new(table: &Table, outline: &Outline, columns: Option<&[String]>, provenance: bool) -> Result<Self> {
-        let mut outputs = if columns.is_none() { Self::shown(outline).0 } else { Vec::new() };
+    pub fn new(
+        table: &Table,
+        output_schema: &OutputSchema,
+        columns: Option<&[String]>,
+        provenance: bool,
+    ) -> Result<Self> {
+        let mut outputs = if columns.is_none() { Self::shown(output_schema).0 } else { Vec::new() };
         let provenance = [CAPTURED_AT, LOADER].into_iter().filter(|_| provenance);
         for name in columns.unwrap_or_default().iter().map(String::as_str).chain(provenance) {
-            let output = match outline.require(table, name) {
-                Ok(index) => Output::Column(outline.columns[index].0.clone(), outline.columns[index].1),
+            let output = match output_schema.require(table, name) {
+                Ok(index) => Output::Column(output_schema.columns[index].0.clone(), output_schema.columns[index].1),
                 Err(_) if same_name(name, SNAPSHOT_TIMESTAMP) => continue,
                 Err(_) if same_name(name, CAPTURED_AT) => Output::CapturedAt,
                 Err(_) if same_name(name, LOADER) => Output::Loader,
@@ -78,7 +89,7 @@ impl Projection {
 
     pub fn arrow_fields(&self) -> impl Iterator<Item = ArrowField> + '_ {
         self.0.iter().map(|output| match output {
-            Output::Column(name, kind) => ArrowField::new(name, kind.data_type(), true),
+            Output::Column(name, column_type) => ArrowField::new(name, column_type.data_type(), true),
             Output::CapturedAt => ArrowField::new(CAPTURED_AT, timestamp_type(), true),
             Output::Loader => ArrowField::new(LOADER, DataType::Utf8, true),
             Output::Raw => ArrowField::new(RAW, DataType::Utf8, true),
@@ -86,35 +97,43 @@ impl Projection {
     }
 
     /// What to load in a step: one field for each output, and for `_raw` all of the step's columns.
-    pub fn fields(&self, step: &Step) -> Result<Vec<Field>> {
+    pub fn fields(&self, epoch: &SchemaEpoch) -> Result<Vec<ReadField>> {
         let mut fields = Vec::with_capacity(self.0.len());
         for output in &self.0 {
             match output {
-                Output::Column(name, kind) => fields.push(match step.column(name) {
-                    None => Field::Absent(*kind),
-                    Some(column) if column.kind.widen(*kind) == Some(*kind) => step.guard.field(column),
+                Output::Column(name, column_type) => fields.push(match epoch.column(name) {
+                    None => ReadField::Absent(*column_type),
+                    Some(column) if column.column_type.widen(*column_type) == Some(*column_type) => {
+                        epoch.policy.field(column)
+                    }
                     Some(_) => {
-                        let label = &step.window.label;
+                        let label = &epoch.file_slice.label;
                         return Err(Error::invalid(format!(
                             "{label}: column {name:?} changes its type; ask for one instant at a time"
                         )));
                     }
                 }),
-                Output::CapturedAt => fields.push(Field::CapturedAt),
-                Output::Loader => fields.push(Field::Loader),
-                Output::Raw => fields.extend(step.columns.iter().map(|column| step.guard.field(column))),
+                Output::CapturedAt => fields.push(ReadField::CapturedAt),
+                Output::Loader => fields.push(ReadField::Loader),
+                Output::Raw => fields.extend(epoch.columns.iter().map(|column| epoch.policy.field(column))),
             }
         }
-        step.window.check_settled(&fields)?;
+        epoch.file_slice.check_settled(&fields)?;
         Ok(fields)
     }
 
     /// Turns visible rows of [`Self::fields`] into the outputs. `latest` bounds the times of capture.
-    pub fn finish(&self, step: &Step, loaded: Vec<ArrayRef>, rows: usize, latest: Instant) -> Result<Vec<ArrayRef>> {
+    pub fn finish(
+        &self,
+        epoch: &SchemaEpoch,
+        loaded: Vec<ArrayRef>,
+        rows: usize,
+        latest: Instant,
+    ) -> Result<Vec<ArrayRef>> {
         let mut loaded = loaded.into_iter();
         let mut next = || loaded.next().ok_or_else(|| Error::internal("a field was not loaded"));
         let mut finish = |output: &Output| match output {
-            Output::Column(_, kind) => as_kind(next()?, *kind),
+            Output::Column(_, column_type) => as_column_type(next()?, *column_type),
             Output::Loader => next(),
             // A snapshot read bears the connector's clock, which may be ahead of the instant.
             Output::CapturedAt => {
@@ -124,10 +143,13 @@ impl Projection {
                 Ok(Arc::new(clamped.with_data_type(timestamp_type())) as ArrayRef)
             }
             Output::Raw => {
-                let columns =
-                    step.columns.iter().map(|column| as_kind(next()?, column.kind)).collect::<Result<Vec<_>>>()?;
+                let columns = epoch
+                    .columns
+                    .iter()
+                    .map(|column| as_column_type(next()?, column.column_type))
+                    .collect::<Result<Vec<_>>>()?;
                 let objects =
-                    render::json_rows(step.columns.iter().map(|column| column.name.as_str()), &columns, rows)?;
+                    render::json_rows(epoch.columns.iter().map(|column| column.name.as_str()), &columns, rows)?;
                 Ok(Arc::new(StringArray::from(objects)) as ArrayRef)
             }
         };
@@ -136,8 +158,8 @@ impl Projection {
 }
 
 /// A slot is as wide as its column ever is in the window. At one instant the column may be narrower.
-pub(crate) fn as_kind(array: ArrayRef, kind: Kind) -> Result<ArrayRef> {
-    let (array, wanted) = (unpacked(array)?, kind.data_type());
+pub(crate) fn as_column_type(array: ArrayRef, column_type: ColumnType) -> Result<ArrayRef> {
+    let (array, wanted) = (unpacked(array)?, column_type.data_type());
     if *array.data_type() == wanted {
         return Ok(array);
     }

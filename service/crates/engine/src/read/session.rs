@@ -10,8 +10,8 @@ use snapflight_core::name::{same_name, unknown};
 use snapflight_core::position::Sequence;
 use snapflight_core::{Error, ErrorKind, Instant, Result, TableName};
 
-use super::Trail;
-use crate::catalog::{Catalog, Fit};
+use super::AuditRecord;
+use crate::catalog::{Catalog, NameMatch};
 use crate::context::Context;
 use crate::managed::DEFAULT_DATABASE;
 use crate::request::Request;
@@ -33,7 +33,7 @@ pub struct Scope {
     pub require_complete: bool,
     pub pin: Option<String>,
     pub access: Arc<Access>,
-    pub trail: Option<Arc<Trail>>,
+    pub audit: Option<Arc<AuditRecord>>,
 }
 
 impl Scope {
@@ -205,9 +205,9 @@ impl Session {
                     continue;
                 }
                 // A bare name must not mean one managed table to a read, and another to a write.
-                let is_meant = |(fit, name): &(Fit, &TableName)| {
+                let is_meant = |(fit, name): &(NameMatch, &TableName)| {
                     let is_default = self.scope().database.is_none() && same_name(&name.database, DEFAULT_DATABASE);
-                    !catalog.source.is_managed || *fit <= Fit::OtherCase || is_default
+                    !catalog.source.is_managed || *fit <= NameMatch::OtherCase || is_default
                 };
                 let tables = catalog
                     .candidates(spelling)

@@ -13,9 +13,9 @@ impl Plan {
             return Err(Error::invalid(format!("split is from 1 to {MOST_SHARES}")));
         }
         Ok(self
-            .steps
+            .epochs
             .iter()
-            .map(|step| step.members.len() * step.window.parts().max(1))
+            .map(|epoch| epoch.members.len() * epoch.file_slice.parts().max(1))
             .sum::<usize>()
             .clamp(1, wanted))
     }
@@ -25,7 +25,7 @@ impl Plan {
         if index >= shares || shares > MOST_SHARES {
             return Err(Error::invalid("share is [index, count], as GetFlightInfo gives it for a request with split"));
         }
-        let instants = self.moments.len();
+        let instants = self.bounds.len();
         let first = index * instants / shares;
         let kept = if instants >= shares || instants == 0 {
             first..(index + 1) * instants / shares
@@ -34,8 +34,8 @@ impl Plan {
             self.parts = (index - start, end - start);
             first..first + 1
         };
-        self.steps.iter_mut().for_each(|step| step.members.retain(|member| kept.contains(&(*member as usize))));
-        self.steps.retain(|step| !step.members.is_empty());
+        self.epochs.iter_mut().for_each(|epoch| epoch.members.retain(|member| kept.contains(&(*member as usize))));
+        self.epochs.retain(|epoch| !epoch.members.is_empty());
         Ok(())
     }
 }

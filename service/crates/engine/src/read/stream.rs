@@ -12,20 +12,20 @@ use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 use snapflight_core::key::KeySet;
 use snapflight_core::order::Op;
-use snapflight_core::overlay::Place;
-use snapflight_core::position::{Moment, Position, Sequence};
+use snapflight_core::position::{Position, ReadBound, Sequence};
+use snapflight_core::version_map::RowAddress;
 use snapflight_core::{ErrorKind, Instant, Result, TableName};
 
 use super::changes::{PairStream, Reader};
 use super::events::Shown;
-use super::plan::{Outline, Step};
+use super::plan::{OutputSchema, SchemaEpoch};
 use super::{Answer, ChangesQuery, Receipt, Session};
 use crate::context::{Context, Digest};
 use crate::export::CHUNK_ROWS;
-use crate::log::History;
+use crate::file_slice::FileSlice;
+use crate::log::LogStore;
 use crate::request::ChangeMode;
-use crate::table::{Placed, Table};
-use crate::window::Window;
+use crate::table::{PositionedSegment, Table};
 
 /// How far one table has been read.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,7 +33,8 @@ pub struct Offset {
     pub source: String,
     pub table: TableName,
     pub version: Sequence,
-    pub moment: Moment,
+    #[serde(rename = "moment")]
+    pub bound: ReadBound,
 }
 
 /// Which rows to give for the way from one offset to another.
@@ -51,8 +52,8 @@ impl Offset {
     }
 
     /// Whether a segment may have events that lie beyond this offset.
-    fn may_precede(&self, placed: &Placed) -> bool {
-        placed.segment.arrived > self.version || placed.latest > self.moment.settled()
+    fn may_precede(&self, positioned: &PositionedSegment) -> bool {
+        positioned.segment.arrived > self.version || positioned.latest > self.bound.settled()
     }
 }
 
@@ -65,7 +66,7 @@ impl Session {
             source: table.source_name().to_owned(),
             table: table.name.clone(),
             version: table.state.sequence,
-            moment: arrived.unwrap_or_else(|| table.latest()).into(),
+            bound: arrived.unwrap_or_else(|| table.latest()).into(),
         }
     }
 
@@ -73,11 +74,11 @@ impl Session {
     pub fn ahead(&self, offset: &Offset) -> Result<Offset> {
         let table = self.table_of(offset, self.catalog(&offset.source))?;
         let mut reached = self.offset(&table);
-        if reached.moment.at < offset.moment.at {
-            reached.moment = offset.moment;
+        if reached.bound.at < offset.bound.at {
+            reached.bound = offset.bound;
         }
         if table.source.is_managed
-            && table.timeline.base_at(offset.moment.settled()) != table.timeline.base_at(Instant::MAX)
+            && table.timeline.base_at(offset.bound.settled()) != table.timeline.base_at(Instant::MAX)
         {
             return Err(ErrorKind::OutOfRange.error(format!("it is stale, as {} was dropped or replaced", table.label)));
         }
@@ -105,7 +106,7 @@ impl Session {
     pub async fn check_kept(&self, offset: &Offset) -> Result<()> {
         let log = self.table_at(offset).await?.source.log.clone();
         let is_held = self.engine().held_by_streams(&offset.source)?.contains(&offset.version);
-        if !is_held && offset.version < History(log).floor().await? {
+        if !is_held && offset.version < LogStore(log).floor().await? {
             return Err(
                 ErrorKind::NotFound.error(format!("log version {} has been cleaned up; read again", offset.version))
             );
@@ -116,35 +117,36 @@ impl Session {
     /// From the log's summaries alone. It may be true where there are no changes, and is never false where there are.
     pub async fn has_changes(&self, offset: &Offset) -> Result<bool> {
         let (table, reached) = (self.table_of(offset, self.catalog(&offset.source))?, self.ahead(offset)?);
-        let has_moved = reached.moment != offset.moment;
-        let is_new =
-            |placed: &Placed| placed.segment.arrived > offset.version || (has_moved && offset.may_precede(placed));
+        let has_moved = reached.bound != offset.bound;
+        let is_new = |positioned: &PositionedSegment| {
+            positioned.segment.arrived > offset.version || (has_moved && offset.may_precede(positioned))
+        };
         if table.segments.iter().any(is_new) {
             return Ok(true);
         }
         if table.source.is_managed {
             return Ok(false);
         }
-        Ok(footing(&table, reached.moment) != footing(&*self.table_at(offset).await?, offset.moment))
+        Ok(snapshot_identity(&table, reached.bound) != snapshot_identity(&*self.table_at(offset).await?, offset.bound))
     }
 
     /// The rows of a stream between two offsets of one table.
     pub async fn delta(&self, from: &Offset, to: &Offset, delta: Delta) -> Result<Answer> {
         let (earlier, table) = (self.table_at(from).await?, self.table_at(to).await?);
         let mut receipt = Receipt::of_table(self, &table);
-        let new = self.steps(&table, &[to.moment], Some(&mut receipt)).await?.remove(0);
+        let new = self.epochs(&table, &[to.bound], Some(&mut receipt)).await?.remove(0);
         receipt.enforce(self)?;
         let old = match delta {
-            Delta::Net => self.steps(&earlier, &[from.moment], None).await?.remove(0),
+            Delta::Net => self.epochs(&earlier, &[from.bound], None).await?.remove(0),
             _ => new.clone(),
         };
         // The columns are the table's present ones, each as wide as it is at either offset.
-        let mut outline = Outline::of(&table, [&new, &old])?;
-        outline.columns.truncate(new.columns.len());
+        let mut output_schema = OutputSchema::of(&table, [&new, &old])?;
+        output_schema.columns.truncate(new.columns.len());
         let (columns, filters, changed) = Default::default();
-        let query = ChangesQuery { from: from.moment, to: to.moment, mode: ChangeMode::Net, columns, filters, changed };
+        let query = ChangesQuery { from: from.bound, to: to.bound, mode: ChangeMode::Net, columns, filters, changed };
         let from = from.clone();
-        Reader::answer(self, &table, outline, &query, receipt, |reader| match delta {
+        Reader::answer(self, &table, output_schema, &query, receipt, |reader| match delta {
             Delta::Net => reader.net_since(earlier, from, old, new),
             Delta::Inserts => reader.inserts_since(earlier, from),
             Delta::Whole => reader.whole(),
@@ -153,11 +155,11 @@ impl Session {
 }
 
 /// What the state at a moment rests on, besides row events. Where two differ, any row may.
-fn footing(table: &Table, moment: Moment) -> Option<Digest> {
-    let (table, base) = table.resolve(table.timeline.base_at(moment.settled())?);
+fn snapshot_identity(table: &Table, bound: ReadBound) -> Option<Digest> {
+    let (table, base) = table.resolve(table.timeline.base_at(bound.settled())?);
     let base = &table.timeline.bases()[base];
     let export = table.export_of(base).map(|table| (&table.export.folder, table.export.version));
-    let changes: Vec<_> = table.ddl.iter().filter(|(position, ddl)| moment.includes(ddl.time, *position)).collect();
+    let changes: Vec<_> = table.ddl.iter().filter(|(position, ddl)| bound.includes(ddl.time, *position)).collect();
     Some(Digest::of((base.replay_from, base.usable_from, export, changes, &table.generations)))
 }
 
@@ -167,34 +169,34 @@ struct Insert {
     shown: Shown,
 }
 
-/// The inserts up to `moment` in some of a table's segments, a segment at a time. One may come more than once.
+/// The inserts up to `bound` in some of a table's segments, a segment at a time. One may come more than once.
 fn inserts(
     context: Context,
     table: Arc<Table>,
-    moment: Moment,
-    is_wanted: impl Fn(&Placed) -> bool + Send + Sync + 'static,
-) -> BoxStream<'static, Result<(Arc<Window>, Vec<Insert>)>> {
+    bound: ReadBound,
+    is_wanted: impl Fn(&PositionedSegment) -> bool + Send + Sync + 'static,
+) -> BoxStream<'static, Result<(Arc<FileSlice>, Vec<Insert>)>> {
     let found = try_stream! {
-        let since = table.segments.iter().filter(|placed| is_wanted(placed)).map(|placed| placed.earliest).min();
+        let since = table.segments.iter().filter(|positioned| is_wanted(positioned)).map(|positioned| positioned.earliest).min();
         for base in 0..table.timeline.bases().len() {
             let (first, last) = (table.timeline.bases()[base].replay_from, table.timeline.last_instant(base));
-            if since.is_none_or(|since| last < since) || moment.at < table.timeline.bases()[base].usable_from {
+            if since.is_none_or(|since| last < since) || bound.at < table.timeline.bases()[base].usable_from {
                 continue;
             }
-            let window = Window::open(&context, &table, base).await?;
-            let admission = window.segment_admission(&context);
-            for index in (0..window.extent.segments.len()).filter(|index| is_wanted(&window.extent.segments[*index])) {
-                let rows = window.segment_rows(&context, index, admission).await?;
+            let file_slice = FileSlice::open(&context, &table, base).await?;
+            let admission = file_slice.segment_admission(&context);
+            for index in (0..file_slice.manifest.segments.len()).filter(|index| is_wanted(&file_slice.manifest.segments[*index])) {
+                let rows = file_slice.segment_rows(&context, index, admission).await?;
                 let insert = |(row, position): (usize, Position)| {
-                    let (time, key) = (Instant(rows.heads.time[row]), rows.after_keys.get(row)?);
-                    let is_due = (first..=last).contains(&time) && moment.includes(time, position);
-                    let is_sound = rows.flaws(row as u32).iter().all(|flaw| !flaw.fatal);
-                    (rows.heads.op[row] == Op::Create && is_due && is_sound).then(|| Insert {
+                    let (time, key) = (Instant(rows.headers.time[row]), rows.after_keys.get(row)?);
+                    let is_due = (first..=last).contains(&time) && bound.includes(time, position);
+                    let is_sound = rows.defects(row as u32).iter().all(|defect| !defect.fatal);
+                    (rows.headers.op[row] == Op::Create && is_due && is_sound).then(|| Insert {
                         identity: Digest::of((position.coordinate, time, key.hash())),
-                        shown: Shown { place: Place { segment: index as u32, row: row as u32 }, op: Op::Create, time },
+                        shown: Shown { place: RowAddress { segment: index as u32, row: row as u32 }, op: Op::Create, time },
                     })
                 };
-                yield (Arc::clone(&window), window.own_rows(index, &rows).filter_map(insert).collect());
+                yield (Arc::clone(&file_slice), file_slice.own_rows(index, &rows).filter_map(insert).collect());
             }
         }
     };
@@ -213,18 +215,20 @@ impl Reader {
     }
 
     /// One event for each key that may have changed since an offset. `None` if a truncate may have changed them all.
-    async fn touched_since(&self, from: &Offset, window: &Window) -> Result<Option<Vec<(Place, bool)>>> {
-        let (context, segments) = (self.session.context(), &window.extent.segments);
+    async fn touched_since(&self, from: &Offset, file_slice: &FileSlice) -> Result<Option<Vec<(RowAddress, bool)>>> {
+        let (context, segments) = (self.session.context(), &file_slice.manifest.segments);
         // A new event can delay those behind it, so all that follow the first one count.
-        let start = segments.iter().filter(|placed| from.may_precede(placed)).map(|placed| placed.first).min();
-        let (mut keys, mut events, admission) = (KeySet::default(), Vec::new(), window.segment_admission(context));
+        let start =
+            segments.iter().filter(|positioned| from.may_precede(positioned)).map(|positioned| positioned.first).min();
+        let (mut keys, mut events, admission) = (KeySet::default(), Vec::new(), file_slice.segment_admission(context));
         for index in (0..segments.len()).filter(|index| start.is_some_and(|start| segments[*index].last >= start)) {
-            let rows = window.segment_rows(context, index, admission).await?;
-            if rows.heads.op.contains(&Op::Truncate) {
+            let rows = file_slice.segment_rows(context, index, admission).await?;
+            if rows.headers.op.contains(&Op::Truncate) {
                 return Ok(None);
             }
-            for row in 0..rows.heads.op.len() {
-                let ((removes, sets), place) = (rows.effect(row), Place { segment: index as u32, row: row as u32 });
+            for row in 0..rows.headers.op.len() {
+                let ((removes, sets), place) =
+                    (rows.effect(row), RowAddress { segment: index as u32, row: row as u32 });
                 for (key, sets) in [(removes, false), (sets, true)] {
                     if key.is_some_and(|key| keys.insert(key) as usize == events.len()) {
                         events.push((place, sets));
@@ -235,11 +239,11 @@ impl Reader {
         Ok(Some(events))
     }
 
-    fn net_since(self: Arc<Self>, earlier: Arc<Table>, from: Offset, old: Step, new: Step) -> PairStream {
+    fn net_since(self: Arc<Self>, earlier: Arc<Table>, from: Offset, old: SchemaEpoch, new: SchemaEpoch) -> PairStream {
         let pairs = try_stream! {
             self.check_key([&old, &new])?;
-            let is_alike = footing(&earlier, self.from) == footing(&self.table, self.to) && old.columns == new.columns;
-            match if is_alike { self.touched_since(&from, &new.window).await? } else { None } {
+            let is_alike = snapshot_identity(&earlier, self.from) == snapshot_identity(&self.table, self.to) && old.columns == new.columns;
+            match if is_alike { self.touched_since(&from, &new.file_slice).await? } else { None } {
                 Some(touched) => {
                     for events in touched.chunks(CHUNK_ROWS) {
                         yield self.of_touched(&old, &new, events).await?;
@@ -260,18 +264,18 @@ impl Reader {
     fn inserts_since(self: Arc<Self>, earlier: Arc<Table>, from: Offset) -> PairStream {
         let pairs = try_stream! {
             let (context, mut seen) = (self.session.context(), HashSet::new());
-            let new = self.table.segments.iter().filter(|placed| from.may_precede(placed));
-            let times: Vec<_> = new.map(|placed| (placed.earliest, placed.latest)).collect();
-            let overlaps = move |placed: &Placed| times.iter().any(|(first, last)| *first <= placed.latest && placed.earliest <= *last);
+            let new = self.table.segments.iter().filter(|positioned| from.may_precede(positioned));
+            let times: Vec<_> = new.map(|positioned| (positioned.earliest, positioned.latest)).collect();
+            let overlaps = move |positioned: &PositionedSegment| times.iter().any(|(first, last)| *first <= positioned.latest && positioned.earliest <= *last);
             let mut olds = inserts(context.clone(), earlier, self.from, overlaps);
             while let Some((_, found)) = olds.try_next().await? {
                 seen.extend(found.into_iter().map(|insert| insert.identity));
             }
-            let mut news = inserts(context.clone(), Arc::clone(&self.table), self.to, move |placed| from.may_precede(placed));
-            while let Some((window, mut found)) = news.try_next().await? {
+            let mut news = inserts(context.clone(), Arc::clone(&self.table), self.to, move |positioned| from.may_precede(positioned));
+            while let Some((file_slice, mut found)) = news.try_next().await? {
                 found.retain(|insert| seen.insert(insert.identity));
                 if !found.is_empty() {
-                    yield self.inserted(self.after_images(&window, &found).await?);
+                    yield self.inserted(self.after_images(&file_slice, &found).await?);
                 }
             }
         };
@@ -279,11 +283,11 @@ impl Reader {
     }
 
     /// Under the names that the columns have at the new offset, or in an earlier window at its end.
-    async fn after_images(&self, window: &Arc<Window>, inserts: &[Insert]) -> Result<super::lookup::Rows> {
-        let version = window.layers(self.session.context()).await?.version_at(window, self.to);
-        let columns = window.schema().columns_at(version, self.to.at).cloned().collect();
-        let step = self.session.step(&self.table, window, columns, Vec::new()).await?;
+    async fn after_images(&self, file_slice: &Arc<FileSlice>, inserts: &[Insert]) -> Result<super::lookup::Rows> {
+        let version = file_slice.levels(self.session.context()).await?.version_at(file_slice, self.to);
+        let columns = file_slice.schema().columns_at(version, self.to.at).cloned().collect();
+        let epoch = self.session.epoch(&self.table, file_slice, columns, Vec::new()).await?;
         let shown: Vec<Shown> = inserts.iter().map(|insert| insert.shown).collect();
-        Ok(self.session.images(&step, &self.projection, &shown).await?.after)
+        Ok(self.session.images(&epoch, &self.projection, &shown).await?.after)
     }
 }

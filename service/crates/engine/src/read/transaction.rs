@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use snapflight_core::error::quoted;
-use snapflight_core::position::{Moment, Position};
+use snapflight_core::position::{Position, ReadBound};
 use snapflight_core::{ErrorKind, Instant, Result};
 
 use super::Session;
@@ -14,12 +14,12 @@ use crate::table::Table;
 
 impl Session {
     /// `id` is as `_transaction` spells it. One that ran after the ceiling is unknown.
-    pub async fn before_transaction(&self, id: &str) -> Result<Moment> {
+    pub async fn before_transaction(&self, id: &str) -> Result<ReadBound> {
         self.around_transaction(id).await.map(|(before, _)| before)
     }
 
     /// The moments just before a transaction and just after it.
-    pub async fn around_transaction(&self, id: &str) -> Result<(Moment, Moment)> {
+    pub async fn around_transaction(&self, id: &str) -> Result<(ReadBound, ReadBound)> {
         let (ceiling, tables) = (self.scope().ceiling, self.tables());
         let mut candidates: Vec<(Arc<Table>, Arc<Segment>)> = Vec::new();
         for table in &tables {
@@ -34,7 +34,7 @@ impl Session {
             let (id, generations) = (id.to_owned(), Arc::clone(&table.generations));
             let matching = move |events: Events| {
                 let rows = events.transaction.iter().enumerate().filter(|(_, other)| *other == Some(&id));
-                let times = rows.map(|(row, _)| (events.heads.coordinate(row), Instant(events.heads.time[row])));
+                let times = rows.map(|(row, _)| (events.headers.coordinate(row), Instant(events.headers.time[row])));
                 Ok(times.map(|(coordinate, time)| (generations.position(coordinate, time), time)).collect::<Vec<_>>())
             };
             segment::read(self.context(), &table.source.log, &summary, matching).await
@@ -53,6 +53,6 @@ impl Session {
         }
         let mut end = events.iter().map(|event| event.0).fold(start, Position::max);
         end.coordinate.row = end.coordinate.row.saturating_add(1);
-        Ok((Moment { at, before: Some((start, ceiling)) }, Moment { at, before: Some((end, ceiling)) }))
+        Ok((ReadBound { at, before: Some((start, ceiling)) }, ReadBound { at, before: Some((end, ceiling)) }))
     }
 }

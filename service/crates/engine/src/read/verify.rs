@@ -12,9 +12,9 @@ use snapflight_core::{ErrorKind, Instant, Result};
 use super::projection::LOADER;
 use super::{Answer, ChangesQuery, Selection, Session, Table, When};
 use crate::Engine;
-use crate::log::format::{Commit, Verdict};
+use crate::file_slice::EXPORTED;
+use crate::log::format::{Commit, Verification};
 use crate::request::{ChangeMode, Headers, Request};
-use crate::window::EXPORTED;
 
 /// For each export. The rest are only counted.
 const LISTED_DIFFERENCES: usize = 1000;
@@ -209,7 +209,7 @@ impl Engine {
                 let (bases, newest) = (table.timeline.bases(), session.exports_to_verify(&table, None, None));
                 for (base, exported) in (1..bases.len()).filter_map(|base| Some((base, table.export_of(&bases[base])?)))
                 {
-                    let events = || table.extent(base - 1).events();
+                    let events = || table.manifest(base - 1).events();
                     let is_due = match table.log.verdicts.get(&exported.export.folder) {
                         Some(verdict) => verdict.differences > 0 && verdict.events != events(),
                         None => newest.contains(&base),
@@ -224,7 +224,8 @@ impl Engine {
                         );
                     }
                     let (name, export) = (table.name.clone(), exported.export.folder.clone());
-                    let verdicts = vec![Verdict { table: name, export, events: events(), differences: verified.total }];
+                    let verdicts =
+                        vec![Verification { table: name, export, events: events(), differences: verified.total }];
                     source
                         .commit(|_| {
                             verified.is_compared.then(|| Commit { verdicts: verdicts.clone(), ..Commit::default() })

@@ -69,6 +69,11 @@ impl Folder {
         Ok(Self { store: Arc::new(LocalFileSystem::new().with_fsync(true)), root, authority: "".into() })
     }
 
+    /// The root of a store that the caller has opened. Messages call it `name`.
+    pub fn of_store(store: Arc<dyn ObjectStore>, name: &str) -> Self {
+        Self { store, root: Path::default(), authority: name.into() }
+    }
+
     pub fn is_local(&self) -> bool {
         self.authority.is_empty()
     }

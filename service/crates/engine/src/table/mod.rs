@@ -1,7 +1,7 @@
 //! One table at one version of the log: its bases, its key, and how far it can be trusted. No I/O happens here.
 
 mod bases;
-mod kin;
+mod rename_lineage;
 mod renames;
 mod trust;
 
@@ -11,21 +11,21 @@ use std::sync::{Arc, OnceLock};
 use snapflight_core::ddl::{Action, Ddl};
 use snapflight_core::generation::Generations;
 use snapflight_core::position::Position;
-use snapflight_core::timeline::{Base, Origin, Timeline};
-use snapflight_core::wire::Seen;
+use snapflight_core::timeline::{Base, Provenance, Timeline};
+use snapflight_core::wire::ValueForms;
 use snapflight_core::{Instant, TableName};
 
-pub use self::kin::Kin;
+pub use self::rename_lineage::RenameLineage;
 use self::renames::Until;
 pub use self::trust::UNTOLD;
 use crate::catalog::{Catalog, Source};
+use crate::file_slice::SliceManifest;
 use crate::log::format::{Reject, Segment};
 use crate::log::{ExportedTable, State, TableLog};
-use crate::window::Extent;
 
 /// A segment with bounds on its events' positions and source times.
 #[derive(Clone)]
-pub struct Placed {
+pub struct PositionedSegment {
     pub segment: Arc<Segment>,
     pub first: Position,
     pub last: Position,
@@ -36,7 +36,7 @@ pub struct Placed {
     pub ends: Position,
 }
 
-impl Placed {
+impl PositionedSegment {
     /// Names its events in a cache key.
     pub fn identity(&self) -> (impl std::hash::Hash, Position, Position) {
         (self.segment.content(), self.begins, self.ends)
@@ -57,16 +57,16 @@ pub struct Table {
     pub(crate) log: Arc<TableLog>,
     pub(crate) generations: Arc<Generations>,
     /// In log order.
-    pub(crate) segments: Vec<Placed>,
+    pub(crate) segments: Vec<PositionedSegment>,
     pub(crate) ddl: Vec<(Position, Arc<Ddl>)>,
     /// The forms that each field has ever taken, by its name in lower case.
-    pub(crate) seen: BTreeMap<String, Seen>,
+    pub(crate) seen: BTreeMap<String, ValueForms>,
     pub(crate) timeline: Timeline,
     pub(crate) changes_since: Option<Instant>,
     /// The input that stopped the table's watermark, and the last instant that it cannot affect.
     stop: Option<(Instant, Arc<Reject>)>,
-    extents: Vec<OnceLock<Arc<Extent>>>,
-    /// For each [`Origin::Renamed`].
+    extents: Vec<OnceLock<Arc<SliceManifest>>>,
+    /// For each [`Provenance::Renamed`].
     spliced: Vec<Option<Arc<Table>>>,
 }
 
@@ -80,7 +80,7 @@ impl Table {
         let place = |segment: &Arc<Segment>| {
             let bounds = || segment.spans.iter().map(|span| generations.bounds(span));
             let (first, last) = (bounds().map(|(first, _)| first).min()?, bounds().map(|(_, last)| last).max()?);
-            Some(Placed {
+            Some(PositionedSegment {
                 segment: Arc::clone(segment),
                 first,
                 last,
@@ -89,17 +89,17 @@ impl Table {
                 begins: Position::default(),
                 ends: Position::MAX,
             })
-            .filter(|placed| placed.first < until.position)
+            .filter(|positioned| positioned.first < until.position)
         };
-        let mut segments: Vec<Placed> = log.segments.iter().filter_map(place).collect();
-        segments.sort_by_key(|placed| placed.first);
+        let mut segments: Vec<PositionedSegment> = log.segments.iter().filter_map(place).collect();
+        segments.sort_by_key(|positioned| positioned.first);
         let mut distinct = HashSet::new();
         let positioned = |ddl: &Arc<Ddl>| (generations.position(ddl.coordinate, ddl.time), Arc::clone(ddl));
         let mut ddl: Vec<_> = log.ddl.iter().filter(|ddl| distinct.insert(*ddl)).map(positioned).collect();
         ddl.retain(|(position, _)| *position < until.position);
         // In a swap, the name is given up before it is taken.
         ddl.sort_by_key(|(position, ddl)| (*position, ddl.time, matches!(ddl.action, Action::RenamedFrom(..))));
-        let mut seen: BTreeMap<&str, Seen> = BTreeMap::new();
+        let mut seen: BTreeMap<&str, ValueForms> = BTreeMap::new();
         for field in log.segments.iter().flat_map(|segment| &segment.fields) {
             seen.entry(&field.name).and_modify(|seen| *seen = seen.with(field.seen)).or_insert(field.seen);
         }
@@ -119,25 +119,26 @@ impl Table {
             extents: Vec::new(),
             spliced: Vec::new(),
         };
-        let donors = renames::donors(catalog, &table.ddl, until.depth);
-        let mut bases = table.bases(donors.iter().enumerate().map(|(index, donor)| donor.base(index)).collect());
+        let rename_sources = renames::rename_sources(catalog, &table.ddl, until.depth);
+        let mut bases = table
+            .bases(rename_sources.iter().enumerate().map(|(index, rename_source)| rename_source.base(index)).collect());
         bases.retain(|base| base.usable_from <= until.time);
         table.timeline = Timeline::new(bases, table.breaks());
         table.extents.resize_with(table.timeline.bases().len(), OnceLock::new);
         let own = table.state.rejects.iter().filter(|reject| table.may_have_lost(reject));
         table.stop = own.map(|reject| (table.safe_until(reject), Arc::clone(reject))).min_by_key(|(until, _)| *until);
-        let splice = |(index, donor): (usize, &renames::Donor)| {
-            let base = table.timeline.bases().iter().position(|base| base.origin == Origin::Renamed(index))?;
-            Some(Arc::new(donor.splice(&table, table.timeline.last_instant(base))))
+        let splice = |(index, rename_source): (usize, &renames::RenameSource)| {
+            let base = table.timeline.bases().iter().position(|base| base.origin == Provenance::Renamed(index))?;
+            Some(Arc::new(rename_source.splice(&table, table.timeline.last_instant(base))))
         };
-        table.spliced = donors.iter().enumerate().map(splice).collect();
+        table.spliced = rename_sources.iter().enumerate().map(splice).collect();
         table
     }
 
     /// The table whose log is replayed on a base, with that base's index in it. After a rename it is a spliced one.
     pub(crate) fn resolve(&self, base: usize) -> (&Self, usize) {
         match self.timeline.bases()[base].origin {
-            Origin::Renamed(index) if let Some(spliced) = &self.spliced[index] => (spliced, 0),
+            Provenance::Renamed(index) if let Some(spliced) = &self.spliced[index] => (spliced, 0),
             _ => (self, base),
         }
     }
@@ -152,27 +153,27 @@ impl Table {
 
     pub(crate) fn export_of(&self, base: &Base) -> Option<&ExportedTable> {
         match base.origin {
-            Origin::Export(index) => self.exports().get(index),
-            Origin::Empty | Origin::PresumedEmpty | Origin::Renamed(_) => None,
+            Provenance::Export(index) => self.exports().get(index),
+            Provenance::Empty | Provenance::PresumedEmpty | Provenance::Renamed(_) => None,
         }
     }
 
-    pub(crate) fn extent(&self, base: usize) -> &Arc<Extent> {
+    pub(crate) fn manifest(&self, base: usize) -> &Arc<SliceManifest> {
         let (table, base) = self.resolve(base);
-        table.extents[base].get_or_init(|| Arc::new(Extent::of(table, base)))
+        table.extents[base].get_or_init(|| Arc::new(SliceManifest::of(table, base)))
     }
 
     /// The instant of the latest state.
     pub(crate) fn latest(&self) -> Instant {
         let newest_base = self.timeline.bases().last().map(|base| base.usable_from);
         let newest_event =
-            self.segments.iter().map(|placed| placed.latest).max().filter(|_| self.state.watermark.is_none());
+            self.segments.iter().map(|positioned| positioned.latest).max().filter(|_| self.state.watermark.is_none());
         [self.state.watermark, newest_base, newest_event].into_iter().flatten().max().unwrap_or(Instant::MIN)
     }
 
     /// The first instant at which anything was known of the table.
     pub(crate) fn first_sign(&self) -> Instant {
-        let events = self.segments.iter().map(|placed| placed.earliest);
+        let events = self.segments.iter().map(|positioned| positioned.earliest);
         let exports = self.exports().iter().map(|table| table.usable_from);
         let unfinished = self.log.unfinished.iter().map(|export| export.started);
         events

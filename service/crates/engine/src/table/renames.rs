@@ -7,10 +7,10 @@ use std::sync::{Arc, OnceLock};
 
 use snapflight_core::ddl::{Action, Ddl};
 use snapflight_core::position::Position;
-use snapflight_core::timeline::{Base, Origin, Timeline};
+use snapflight_core::timeline::{Base, Provenance, Timeline};
 use snapflight_core::{Instant, TableName};
 
-use super::{Placed, Table};
+use super::{PositionedSegment, Table};
 use crate::catalog::Catalog;
 
 /// A longer chain of renames with no export between them is refused.
@@ -29,58 +29,65 @@ impl Until {
 }
 
 /// The other table, as it was just before a rename.
-pub struct Donor {
+pub struct RenameSource {
     table: Arc<Table>,
     until: Until,
 }
 
-impl Donor {
+impl RenameSource {
     /// `None` where the other table's rows are not known. Its own `CREATE TABLE` is no proof that it stayed empty: a
     /// connector reports that for tables whose rows it leaves out.
     fn find(catalog: &Catalog, name: &TableName, until: Until) -> Option<Self> {
         let table = Arc::new(Table::until(catalog, name, catalog.state.tables.get(name)?, until));
         let (own, base) = table.resolve(table.timeline.base_at(until.time)?);
         let is_known = match own.timeline.bases()[base].origin {
-            Origin::Empty => !own.segments.is_empty(),
-            Origin::PresumedEmpty => !own.segments.is_empty() && own.source.exports.is_none(),
+            Provenance::Empty => !own.segments.is_empty(),
+            Provenance::PresumedEmpty => !own.segments.is_empty() && own.source.exports.is_none(),
             _ => true,
         };
         is_known.then_some(Self { table, until })
     }
 
     pub fn base(&self, index: usize) -> Base {
-        Base { replay_from: self.until.time, usable_from: self.until.time, origin: Origin::Renamed(index) }
+        Base { replay_from: self.until.time, usable_from: self.until.time, origin: Provenance::Renamed(index) }
     }
 
     /// `last` is the last instant that the spliced table serves for `heir`.
     pub fn splice(&self, heir: &Table, last: Instant) -> Table {
-        let (donor, base) = self.table.resolve(self.table.timeline.base_at(self.until.time).unwrap_or(0));
+        let (rename_source, base) = self.table.resolve(self.table.timeline.base_at(self.until.time).unwrap_or(0));
         let at = self.until.position;
-        let earlier = donor.segments.iter().filter(|placed| placed.first < at);
-        let earlier =
-            earlier.map(|placed| Placed { last: placed.last.min(at), ends: placed.ends.min(at), ..placed.clone() });
-        let later = heir.segments.iter().filter(|placed| placed.last > at);
-        let later = later.map(|placed| Placed { first: placed.first.max(at), begins: at, ..placed.clone() });
+        let earlier = rename_source.segments.iter().filter(|positioned| positioned.first < at);
+        let earlier = earlier.map(|positioned| PositionedSegment {
+            last: positioned.last.min(at),
+            ends: positioned.ends.min(at),
+            ..positioned.clone()
+        });
+        let later = heir.segments.iter().filter(|positioned| positioned.last > at);
+        let later = later.map(|positioned| PositionedSegment {
+            first: positioned.first.max(at),
+            begins: at,
+            ..positioned.clone()
+        });
         let own_ddl = heir.ddl.iter().filter(|(position, _)| *position > at);
-        let mut seen = donor.seen.clone();
+        let mut seen = rename_source.seen.clone();
         for (name, own) in &heir.seen {
             seen.entry(name.clone()).and_modify(|seen| *seen = seen.with(*own)).or_insert(*own);
         }
-        let end = Base { replay_from: last.plus(1), usable_from: last.plus(1), origin: Origin::Empty };
-        let bases = [donor.timeline.bases()[base]].into_iter().chain(Some(end).filter(|_| last < Instant::MAX));
+        let end = Base { replay_from: last.plus(1), usable_from: last.plus(1), origin: Provenance::Empty };
+        let bases = [rename_source.timeline.bases()[base]].into_iter().chain(Some(end).filter(|_| last < Instant::MAX));
         Table {
             label: heir.label.clone(),
             name: heir.name.clone(),
             source: Arc::clone(&heir.source),
             state: Arc::clone(&heir.state),
-            log: Arc::clone(&donor.log),
+            log: Arc::clone(&rename_source.log),
             generations: Arc::clone(&heir.generations),
             segments: earlier.chain(later).collect(),
-            ddl: donor.ddl.iter().chain(own_ddl).cloned().collect(),
+            ddl: rename_source.ddl.iter().chain(own_ddl).cloned().collect(),
             seen,
             timeline: Timeline::new(bases.collect(), Vec::new()),
             changes_since: heir.changes_since,
-            stop: donor.stop.iter().chain(&heir.stop).min_by_key(|(until, _)| *until).cloned(),
+            stop: rename_source.stop.iter().chain(&heir.stop).min_by_key(|(until, _)| *until).cloned(),
             extents: vec![OnceLock::new(), OnceLock::new()],
             spliced: Vec::new(),
         }
@@ -88,7 +95,7 @@ impl Donor {
 }
 
 /// The donor of each rename into a table. Of a table that is itself a donor, only the last rename matters.
-pub fn donors(catalog: &Catalog, ddl: &[(Position, Arc<Ddl>)], depth: usize) -> Vec<Donor> {
+pub fn rename_sources(catalog: &Catalog, ddl: &[(Position, Arc<Ddl>)], depth: usize) -> Vec<RenameSource> {
     let renames = ddl.iter().rev().filter_map(|(position, ddl)| match &ddl.action {
         Action::RenamedFrom(name, _) => Some((name, Until { position: *position, time: ddl.time, depth: depth + 1 })),
         _ => None,
@@ -98,8 +105,8 @@ pub fn donors(catalog: &Catalog, ddl: &[(Position, Arc<Ddl>)], depth: usize) -> 
         LONGEST_CHAIN.. => 0,
         _ => 1,
     };
-    let mut donors: Vec<Donor> =
-        renames.take(wanted).filter_map(|(name, until)| Donor::find(catalog, name, until)).collect();
-    donors.reverse();
-    donors
+    let mut rename_sources: Vec<RenameSource> =
+        renames.take(wanted).filter_map(|(name, until)| RenameSource::find(catalog, name, until)).collect();
+    rename_sources.reverse();
+    rename_sources
 }

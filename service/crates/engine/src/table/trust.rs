@@ -1,10 +1,10 @@
 //! How far a table's answers can be trusted: rejects, gaps, verdicts and the watermark.
 
 use snapflight_core::name::natural_key;
-use snapflight_core::timeline::Origin;
+use snapflight_core::timeline::Provenance;
 use snapflight_core::{Instant, TableName};
 
-use super::{Placed, Table};
+use super::{PositionedSegment, Table};
 use crate::Clock;
 use crate::log::TableLog;
 use crate::log::format::{Gap, Reject};
@@ -48,10 +48,17 @@ impl Table {
     pub(super) fn safe_until(&self, reject: &Reject) -> Instant {
         reject.safe_until.unwrap_or_else(|| {
             let lost = natural_key(&reject.file);
-            let precedes = |placed: &&Placed| placed.segment.origins.iter().all(|origin| natural_key(origin) < lost);
-            let known = self.segments.iter().filter(precedes).map(|placed| placed.latest).max();
+            let precedes = |positioned: &&PositionedSegment| {
+                positioned.segment.origins.iter().all(|origin| natural_key(origin) < lost)
+            };
+            let known = self.segments.iter().filter(precedes).map(|positioned| positioned.latest).max();
             // With files of several topics or partitions, the order of names is not that of time.
-            let others = self.segments.iter().filter(|placed| !precedes(placed)).map(|placed| placed.earliest).min();
+            let others = self
+                .segments
+                .iter()
+                .filter(|positioned| !precedes(positioned))
+                .map(|positioned| positioned.earliest)
+                .min();
             known.map_or(Instant::MIN, |known| known.min(others.unwrap_or(Instant::MAX)))
         })
     }
@@ -114,10 +121,10 @@ impl Table {
             (_, Some(table)) if base.replay_from < since => {
                 doubts.push(format!("export {} may have been cut before {}", table.export.task, changes_begin()));
             }
-            (Origin::PresumedEmpty, _) if self.source.exports.is_some() => {
+            (Provenance::PresumedEmpty, _) if self.source.exports.is_some() => {
                 doubts.push("no export, snapshot or CREATE TABLE event shows that it started empty".to_owned());
             }
-            (Origin::PresumedEmpty, _) if instant < since => {
+            (Provenance::PresumedEmpty, _) if instant < since => {
                 doubts.push(format!("the instant is before {}", changes_begin()))
             }
             _ => {}

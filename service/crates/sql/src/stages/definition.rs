@@ -4,7 +4,7 @@ use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use snapflight_core::{Error, Instant, Result, TableName};
-use snapflight_engine::managed::{Location, Stored};
+use snapflight_engine::managed::{Document, Location};
 use snapflight_engine::read::{Session, listing, numbers, texts, timestamps};
 
 use super::format;
@@ -23,7 +23,7 @@ pub struct Stage {
     comment: Option<String>,
 }
 
-impl Stored for Stage {
+impl Document for Stage {
     const KIND: &'static str = "stage";
 }
 

@@ -4,7 +4,7 @@ use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use snapflight_core::{Error, Result};
-use snapflight_engine::managed::{CsvFormat, Format, Stored};
+use snapflight_engine::managed::{CsvFormat, Document, Format};
 use snapflight_engine::read::Session;
 
 use crate::cursor::Cursor;
@@ -18,7 +18,7 @@ const OF_CSV: &str = "TYPE COMPRESSION COMMENT FIELD_DELIMITER FIELD_OPTIONALLY_
 #[derive(Serialize, Deserialize)]
 pub struct FileFormat(Options);
 
-impl Stored for FileFormat {
+impl Document for FileFormat {
     const KIND: &'static str = "file format";
 }
 

@@ -3,7 +3,7 @@
 use arrow::array::RecordBatch;
 use serde::{Deserialize, Serialize};
 use snapflight_core::{Instant, Result, TableName};
-use snapflight_engine::managed::Stored;
+use snapflight_engine::managed::Document;
 use snapflight_engine::read::{Session, listing, numbers, texts, timestamps};
 
 use crate::objects::{Name, key};
@@ -21,7 +21,7 @@ pub struct Loaded {
     pub error: Option<String>,
 }
 
-impl Stored for Loaded {
+impl Document for Loaded {
     const KIND: &'static str = "load of file";
 }
 

@@ -11,7 +11,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use regex::Regex;
-use snapflight_core::kind::Kind;
+use snapflight_core::column_type::ColumnType;
 use snapflight_core::name::{position_of, unknown};
 use snapflight_core::{Error, ErrorKind, Result, json};
 use snapflight_engine::managed::{Format, Location, StagedFile};
@@ -150,7 +150,9 @@ impl Load {
         let sources: Vec<Option<usize>> = places.iter().map(given).collect();
         while let Some(batch) = rows.batches.try_next().await? {
             let values = |(place, source): (&usize, &Option<usize>)| match &target.columns[*place] {
-                column if is_json => Some((*place, members(batch.column(0).as_string(), &column.name, column.kind)?)),
+                column if is_json => {
+                    Some((*place, members(batch.column(0).as_string(), &column.name, column.column_type)?))
+                }
                 _ => Some((*place, Arc::clone(batch.column((*source)?)))),
             };
             let (found, values): (Vec<_>, Vec<_>) = places.iter().zip(&sources).filter_map(values).unzip();
@@ -166,7 +168,7 @@ impl Load {
         let mut target = Target::open(work, &self.table).await?;
         let names = self.columns.as_deref();
         let places = target.places(names, names.map_or(target.declared().len(), <[String]>::len))?;
-        let is_document = matches!(places[..], [only] if target.columns[only].kind == Kind::Json);
+        let is_document = matches!(places[..], [only] if target.columns[only].column_type == ColumnType::Json);
         let has_names = match &pending.format {
             Format::Csv(csv) if self.matches_names()? && !csv.has_names => {
                 return Err(Error::invalid("MATCH_BY_COLUMN_NAME needs PARSE_HEADER = TRUE for CSV"));
@@ -190,12 +192,12 @@ impl Load {
 }
 
 /// One member of each document. `None` if no document has it.
-fn members(documents: &StringArray, name: &str, kind: Kind) -> Option<ArrayRef> {
+fn members(documents: &StringArray, name: &str, kind: ColumnType) -> Option<ArrayRef> {
     let member = |document: Option<&'_ str>| -> Option<Option<String>> {
         let all: Vec<_> = json::members(document.filter(|text| text.starts_with('{'))?).collect();
         let names: Vec<_> = all.iter().map(|(name, _)| json::unquote(name).unwrap_or_default()).collect();
         let (_, value) = all[position_of(name, names.iter().map(|name| &**name))?];
-        Some(text_of(value).map(|text| if kind == Kind::Json { value.to_owned() } else { text.into_owned() }))
+        Some(text_of(value).map(|text| if kind == ColumnType::Json { value.to_owned() } else { text.into_owned() }))
     };
     let found: Vec<_> = documents.iter().map(member).collect();
     found.iter().any(Option::is_some).then(|| texts(found.into_iter().map(Option::flatten)))

@@ -8,7 +8,7 @@ use datafusion::execution::SessionState;
 use serde::{Deserialize, Serialize};
 use snapflight_core::{Error, Instant, Result, TableName};
 use snapflight_engine::Engine;
-use snapflight_engine::managed::Stored;
+use snapflight_engine::managed::Document;
 use snapflight_engine::read::{listing, texts, timestamps};
 use snapflight_engine::request::Request;
 
@@ -39,7 +39,7 @@ pub struct Pipe {
     comment: Option<String>,
 }
 
-impl Stored for Pipe {
+impl Document for Pipe {
     const KIND: &'static str = "pipe";
 }
 

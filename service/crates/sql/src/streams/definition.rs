@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use datafusion::sql::sqlparser::ast::Expr;
 use datafusion::sql::sqlparser::parser::Parser;
 use snapflight_core::{Error, Result};
-use snapflight_engine::managed::{Stored, Stream, StreamMode};
+use snapflight_engine::managed::{Document, Stream, StreamMode};
 use snapflight_engine::read::{Offset, Session, Table, flags, listing, texts, timestamps};
 
 use super::reading::reader_id;
@@ -68,8 +68,8 @@ impl Create {
         match resolver.moment(start).await? {
             Some(moment) if moment.at > resolver.now => Err(Error::invalid(format!("{} has not come yet", moment.at))),
             // No write to a managed table can arrive late.
-            Some(moment) if table.managed_definition().is_none() || moment.at <= present.moment.at => {
-                Ok(Offset { moment, ..present })
+            Some(moment) if table.managed_definition().is_none() || moment.at <= present.bound.at => {
+                Ok(Offset { bound: moment, ..present })
             }
             _ => Ok(present),
         }

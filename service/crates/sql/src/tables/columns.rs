@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use arrow::datatypes::{DataType, Field};
 use datafusion::sql::sqlparser::tokenizer::Token;
 use serde::{Deserialize, Serialize};
+use snapflight_core::column_type::ColumnType;
 use snapflight_core::ddl::{Column, Definition, Fill};
-use snapflight_core::kind::Kind;
 use snapflight_core::name::{position_of, same_name, unknown};
 use snapflight_core::{Error, ErrorKind, Result};
-use snapflight_engine::managed::{ROW_NUMBER, Stored};
+use snapflight_engine::managed::{Document, ROW_NUMBER};
 use snapflight_engine::read::is_added;
 
 use crate::cursor::Cursor;
@@ -23,19 +23,19 @@ pub struct Rules {
     pub counters: BTreeMap<String, (i64, i64)>,
 }
 
-impl Stored for Rules {
+impl Document for Rules {
     const KIND: &'static str = "column rules of table";
 }
 
 #[derive(Clone, Default)]
 pub struct Declared {
     /// One with no kind takes that of the query's column.
-    columns: Vec<(String, Option<Kind>)>,
+    columns: Vec<(String, Option<ColumnType>)>,
     key: Vec<String>,
     pub rules: Rules,
 }
 
-fn kind(cursor: &mut Cursor<'_>) -> Result<Kind> {
+fn kind(cursor: &mut Cursor<'_>) -> Result<ColumnType> {
     let name = cursor.word()?.to_ascii_lowercase();
     cursor.takes_any(&["precision", "varying"]);
     let numbers: Vec<u32> = if *cursor.peek(0) == Token::LParen { cursor.listed(Cursor::number)? } else { Vec::new() };
@@ -43,20 +43,20 @@ fn kind(cursor: &mut Cursor<'_>) -> Result<Kind> {
     let (length, scale, unsigned) = (numbers.first().copied(), numbers.get(1).copied(), cursor.takes("unsigned"));
     Ok(match name.as_str() {
         "number" | "numeric" | "decimal" | "dec" => match (length.unwrap_or(38), scale.unwrap_or(0)) {
-            (precision @ 1..=76, scale) if scale <= precision => Kind::decimal(precision, scale),
+            (precision @ 1..=76, scale) if scale <= precision => ColumnType::decimal(precision, scale),
             _ => {
                 return Err(Error::invalid("a decimal has from 1 to 76 digits, and no more than that after the point"));
             }
         },
-        "bigint" if unsigned => Kind::Unsigned,
-        "int" | "integer" | "bigint" | "mediumint" | "smallint" | "tinyint" | "byteint" => Kind::Int64,
-        "float" | "float4" | "float8" | "double" | "real" => Kind::Double,
-        "boolean" | "bool" => Kind::Boolean,
-        "string" => Kind::Text,
-        "variant" | "object" | "array" => Kind::Json,
-        _ if name.starts_with("timestamp") => Kind::Timestamp,
-        _ => match Kind::of_mysql(&name, length, scale) {
-            Some(Kind::Bits | Kind::Geometry) | None => {
+        "bigint" if unsigned => ColumnType::Unsigned,
+        "int" | "integer" | "bigint" | "mediumint" | "smallint" | "tinyint" | "byteint" => ColumnType::Int64,
+        "float" | "float4" | "float8" | "double" | "real" => ColumnType::Double,
+        "boolean" | "bool" => ColumnType::Boolean,
+        "string" => ColumnType::Text,
+        "variant" | "object" | "array" => ColumnType::Json,
+        _ if name.starts_with("timestamp") => ColumnType::Timestamp,
+        _ => match ColumnType::of_mysql(&name, length, scale) {
+            Some(ColumnType::Bits | ColumnType::Geometry) | None => {
                 return Err(Error::invalid(format!("{name:?} is not a type that a table can hold")));
             }
             Some(kind) => kind,
@@ -64,24 +64,24 @@ fn kind(cursor: &mut Cursor<'_>) -> Result<Kind> {
     })
 }
 
-fn kind_of(field: &Field) -> Result<Kind> {
+fn kind_of(field: &Field) -> Result<ColumnType> {
     Ok(match field.data_type() {
-        DataType::Boolean => Kind::Boolean,
-        DataType::UInt64 => Kind::Unsigned,
-        DataType::Int64 | DataType::UInt32 => Kind::Int64,
-        small if small.is_integer() => Kind::Int32,
-        DataType::Float32 => Kind::Float,
-        DataType::Float64 => Kind::Double,
-        DataType::Decimal128(precision, scale) | DataType::Decimal256(precision, scale) => Kind::decimal(
+        DataType::Boolean => ColumnType::Boolean,
+        DataType::UInt64 => ColumnType::Unsigned,
+        DataType::Int64 | DataType::UInt32 => ColumnType::Int64,
+        small if small.is_integer() => ColumnType::Int32,
+        DataType::Float32 => ColumnType::Float,
+        DataType::Float64 => ColumnType::Double,
+        DataType::Decimal128(precision, scale) | DataType::Decimal256(precision, scale) => ColumnType::decimal(
             u32::from(*precision) + u32::from(scale.min(&0).unsigned_abs()),
             u32::try_from(*scale).unwrap_or(0),
         ),
-        DataType::Date32 => Kind::Date,
-        DataType::Timestamp(..) => Kind::Timestamp,
-        DataType::Duration(_) | DataType::Time32(_) | DataType::Time64(_) => Kind::Time,
-        DataType::Binary | DataType::FixedSizeBinary(_) => Kind::Binary,
-        DataType::Utf8 | DataType::Null => Kind::Text,
-        DataType::List(_) | DataType::Struct(_) => Kind::Json,
+        DataType::Date32 => ColumnType::Date,
+        DataType::Timestamp(..) => ColumnType::Timestamp,
+        DataType::Duration(_) | DataType::Time32(_) | DataType::Time64(_) => ColumnType::Time,
+        DataType::Binary | DataType::FixedSizeBinary(_) => ColumnType::Binary,
+        DataType::Utf8 | DataType::Null => ColumnType::Text,
+        DataType::List(_) | DataType::Struct(_) => ColumnType::Json,
         other => {
             return Err(Error::invalid(format!(
                 "column {:?} is of type {other}, which a table cannot hold; cast it",
@@ -165,7 +165,7 @@ impl Declared {
                 (None, Some(fields)) => kind_of(&fields[index])?,
                 (None, None) => return Err(Error::invalid(format!("column {name:?} has no type"))),
             };
-            columns.push(Column { name, kind, digits: kind.declared_digits(Some(6)), fill: Fill::Null });
+            columns.push(Column { name, column_type: kind, digits: kind.declared_digits(Some(6)), fill: Fill::Null });
         }
         let mut key = Vec::new();
         for name in &self.key {
@@ -176,7 +176,12 @@ impl Declared {
         }
         if key.is_empty() {
             key.push(ROW_NUMBER.to_owned());
-            columns.push(Column { name: ROW_NUMBER.to_owned(), kind: Kind::Int64, digits: None, fill: Fill::Null });
+            columns.push(Column {
+                name: ROW_NUMBER.to_owned(),
+                column_type: ColumnType::Int64,
+                digits: None,
+                fill: Fill::Null,
+            });
         }
         Ok(Definition { columns, key, renamed: Vec::new(), dropped: Vec::new() })
     }

@@ -111,7 +111,8 @@ async fn looked_up(
         Err(error) if error.kind == ErrorKind::Invalid => return Ok(None),
         keys => keys?,
     };
-    let kind_of = |name: &String| target.columns.iter().find(|column| column.name == *name).map(|column| column.kind);
+    let kind_of =
+        |name: &String| target.columns.iter().find(|column| column.name == *name).map(|column| column.column_type);
     let kinds: Vec<_> = target.key.iter().filter_map(kind_of).collect();
     if !keys
         .schema

@@ -109,7 +109,7 @@ impl Target {
 
     fn typed(&self, place: usize, values: &ArrayRef) -> Result<ArrayRef> {
         let column = &self.columns[place];
-        let typed = convert(values, column.kind, &self.zone).and_then(|typed| match typed.null_count() {
+        let typed = convert(values, column.column_type, &self.zone).and_then(|typed| match typed.null_count() {
             1.. if self.rules.required.contains(&column.name) => {
                 Err(Error::invalid("it is NOT NULL, and a value is null"))
             }
@@ -130,7 +130,7 @@ impl Target {
                 Ok(Arc::new(Int64Array::from_iter_values((0..rows as i64).map(|row| first + row * *step))))
             }
             (None, Some(formula)) => formula.values(rows),
-            (None, None) => Ok(new_null_array(&column.kind.data_type(), rows)),
+            (None, None) => Ok(new_null_array(&column.column_type.data_type(), rows)),
         }
     }
 

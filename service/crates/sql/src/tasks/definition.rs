@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use serde::{Deserialize, Serialize};
 use snapflight_core::name::unknown;
 use snapflight_core::{Error, ErrorKind, Result};
-use snapflight_engine::managed::Stored;
+use snapflight_engine::managed::Document;
 
 use super::Task;
 use super::graph::Tasks;
@@ -22,7 +22,7 @@ use crate::work::{Change, Work, status};
 #[derive(Serialize, Deserialize)]
 struct Edited(i64);
 
-impl Stored for Edited {
+impl Document for Edited {
     const KIND: &'static str = "definition of";
 }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use snapflight_core::{Instant, Result, TableName};
-use snapflight_engine::managed::{Stored, Transaction};
+use snapflight_engine::managed::{Document, Transaction};
 use snapflight_engine::read::Session;
 
 use super::task::{Rules, Task};
@@ -66,7 +66,7 @@ pub struct Runs {
     pub failures: u32,
 }
 
-impl Stored for Runs {
+impl Document for Runs {
     const KIND: &'static str = "runs of graph";
 }
 
@@ -101,7 +101,7 @@ pub struct Run {
     pub peak_bytes: u64,
 }
 
-impl Stored for Run {
+impl Document for Run {
     const KIND: &'static str = "run of task";
 }
 

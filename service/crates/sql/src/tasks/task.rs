@@ -7,7 +7,7 @@ use snapflight_core::instant::{DAY, HOUR, SECOND};
 use snapflight_core::literal::Literal;
 use snapflight_core::schedule::Schedule;
 use snapflight_core::{Error, Instant, Result, TableName};
-use snapflight_engine::managed::Stored;
+use snapflight_engine::managed::Document;
 use snapflight_engine::read::{Session, When};
 
 use crate::Sql;
@@ -40,7 +40,7 @@ pub struct Task {
     pub created: Instant,
 }
 
-impl Stored for Task {
+impl Document for Task {
     const KIND: &'static str = "task";
 }
 

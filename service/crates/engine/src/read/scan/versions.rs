@@ -9,7 +9,7 @@ use async_stream::try_stream;
 use futures::{StreamExt, TryStreamExt, stream};
 use snapflight_core::Instant;
 
-use super::{Batches, Scan, StepScan, batch, filtered, join_small};
+use super::{Batches, EpochScan, Scan, batch, filtered, join_small};
 
 /// The range of the plan's instants at which a row is visible: the index of the first in the upper 32 bits, and the
 /// index after the last in the lower.
@@ -23,8 +23,8 @@ const MOST_COMBINATIONS: usize = 4096;
 impl Scan {
     /// Whether [`Self::versions`] applies, and beats [`Self::batches`].
     pub fn has_versions(&self) -> bool {
-        let ascending = self.steps.iter().flat_map(|step| &step.moments).is_sorted_by_key(|moment| moment.at);
-        ascending && !self.stamped && self.steps.iter().all(|step| step.keys_asked().is_none())
+        let ascending = self.epochs.iter().flat_map(|epoch| &epoch.bounds).is_sorted_by_key(|bound| bound.at);
+        ascending && !self.stamped && self.epochs.iter().all(|epoch| epoch.keys_asked().is_none())
     }
 
     pub fn versions_schema(&self) -> SchemaRef {
@@ -37,8 +37,8 @@ impl Scan {
     pub fn versions(&self, tallied: bool, share: (usize, usize)) -> Batches {
         let schema = self.versions_schema();
         join_small(
-            stream::iter(self.steps.clone())
-                .flat_map(move |step| step.versions(Arc::clone(&schema), tallied, share))
+            stream::iter(self.epochs.clone())
+                .flat_map(move |epoch| epoch.versions(Arc::clone(&schema), tallied, share))
                 .boxed(),
         )
     }
@@ -66,14 +66,14 @@ fn tally(columns: &[ArrayRef], visible: &[i64], copies: &mut [i64]) -> Option<()
     Some(())
 }
 
-impl StepScan {
+impl EpochScan {
     fn versions(self: Arc<Self>, schema: SchemaRef, tallied: bool, share: (usize, usize)) -> Batches {
         let batches = try_stream! {
-            let (hold, cuts) = self.cuts().await?;
-            let latest = self.moments.last().map_or(Instant::MAX, |moment| moment.at);
-            let mut pieces = self.pieces(&hold, &cuts, share);
+            let (hold, read_points) = self.read_points().await?;
+            let latest = self.bounds.last().map_or(Instant::MAX, |bound| bound.at);
+            let mut pieces = self.pieces(&hold, &read_points, share);
             while let Some(piece) = pieces.try_next().await? {
-                let (first, end) = piece.lives.0.spans(piece.rows.clone(), &cuts, self.step.members[0]);
+                let (first, end) = piece.ranges.0.spans(piece.rows.clone(), &read_points, self.epoch.members[0]);
                 let visible: Vec<i64> = first.iter().zip(&end).map(|(first, end)| i64::from(*first) << 32 | i64::from(*end)).collect();
                 let mut copies: Vec<i64> = first.iter().zip(&end).map(|(first, end)| i64::from(first < end)).collect();
                 if tallied {
@@ -83,7 +83,7 @@ impl StepScan {
                 let added = [visible, copies].map(|values| Arc::new(Int64Array::from(values)) as ArrayRef);
                 let (mut columns, rows) = filtered(&[&piece.columns[..], &added].concat(), shown)?;
                 let added = columns.split_off(self.fields.len());
-                let columns = self.projection.finish(&self.step, columns, rows, latest)?.into_iter().chain(added).collect();
+                let columns = self.projection.finish(&self.epoch, columns, rows, latest)?.into_iter().chain(added).collect();
                 piece.memory.iter().for_each(|memory| memory.progress());
                 yield batch(&schema, columns, rows)?;
                 tokio::task::coop::consume_budget().await;

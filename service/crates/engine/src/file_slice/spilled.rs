@@ -11,15 +11,15 @@ use bytes::{Buf, BufMut};
 use futures::{StreamExt, TryStreamExt, stream};
 use snapflight_cache::Admission;
 use snapflight_core::key::Key;
-use snapflight_core::lifetimes::{Cut, Lifetimes, NEVER};
 use snapflight_core::order::Op;
-use snapflight_core::overlay::{Entry, OverlayBuilder, Place};
-use snapflight_core::position::{Coordinate, Moment, Position};
+use snapflight_core::position::{Coordinate, Position, ReadBound};
+use snapflight_core::version_map::{Change, RowAddress, VersionMapBuilder};
+use snapflight_core::visibility::{NEVER, ReadPoint, VisibilityRanges};
 use snapflight_core::{ErrorKind, Instant, Result};
 use tokio::sync::OnceCell;
 
-use super::Window;
-use super::replay::{PartLifetimes, Share};
+use super::FileSlice;
+use super::change_index::{IndexPartition, PartVisibility};
 use crate::context::{Context, Digest, Task};
 use crate::storage::{Spill, SpillWriter};
 
@@ -27,36 +27,44 @@ use crate::storage::{Spill, SpillWriter};
 const CLOCK_PAGE: u32 = 4096;
 const CLOCK_BYTES: usize = 28;
 
-pub struct SpilledBuilder {
+pub struct SpilledIndexBuilder {
     shares: u32,
     entries: SpillWriter,
     clock: SpillWriter,
     page_starts: Vec<(Instant, Position)>,
     rank: u32,
-    export_ends: Cut,
+    export_ends: ReadPoint,
     record: Vec<u8>,
 }
 
-pub struct Spilled {
+pub struct SpilledIndex {
     /// Names its shares in the cache.
     pub id: Digest,
     pub shares: u32,
     entries: Spill,
     clock: Spill,
     page_starts: Vec<(Instant, Position)>,
-    export_ends: Cut,
+    export_ends: ReadPoint,
     /// By part: (row, first cut, last cut).
-    lives: OnceCell<Arc<Spill>>,
+    ranges: OnceCell<Arc<Spill>>,
 }
 
-impl SpilledBuilder {
+impl SpilledIndexBuilder {
     pub fn new(scratch: &Path, shares: u32) -> Result<Self> {
         let (entries, clock) = (SpillWriter::new(scratch)?, SpillWriter::new(scratch)?);
-        Ok(Self { shares, entries, clock, page_starts: Vec::new(), rank: 0, export_ends: Cut::MAX, record: Vec::new() })
+        Ok(Self {
+            shares,
+            entries,
+            clock,
+            page_starts: Vec::new(),
+            rank: 0,
+            export_ends: ReadPoint::MAX,
+            record: Vec::new(),
+        })
     }
 
-    pub fn push(&mut self, entry: Entry, key: Option<Key<'_>>) -> Result<()> {
-        if self.rank == Cut::MAX - 1 {
+    pub fn push(&mut self, entry: Change, key: Option<Key<'_>>) -> Result<()> {
+        if self.rank == ReadPoint::MAX - 1 {
             return Err(ErrorKind::TooLarge.error("over four billion changes follow one export; export more often"));
         }
         let record = &mut self.record;
@@ -83,87 +91,87 @@ impl SpilledBuilder {
         Ok(())
     }
 
-    pub fn finish(self) -> Result<Spilled> {
+    pub fn finish(self) -> Result<SpilledIndex> {
         let Self { shares, page_starts, export_ends, .. } = self;
-        Ok(Spilled {
+        Ok(SpilledIndex {
             id: Digest::of(uuid::Uuid::new_v4()),
             shares,
             entries: self.entries.finish()?,
             clock: self.clock.finish()?,
             page_starts,
             export_ends,
-            lives: OnceCell::new(),
+            ranges: OnceCell::new(),
         })
     }
 }
 
-impl Spilled {
+impl SpilledIndex {
     /// Its tables of blocks, and a charge for its disk space, so that unused indexes leave the cache in time.
     pub fn bytes(&self) -> usize {
         (self.entries.disk_bytes / 64) as usize
     }
 
-    pub fn cut(&self, moment: Moment) -> Result<Cut> {
-        let pages = self.page_starts.partition_point(|(time, position)| moment.includes(*time, *position));
+    pub fn read_point(&self, bound: ReadBound) -> Result<ReadPoint> {
+        let pages = self.page_starts.partition_point(|(time, position)| bound.includes(*time, *position));
         let Some(page) = pages.checked_sub(1) else { return Ok(0) };
         let clocks = self.clock.read(page)?;
         let included = clocks.as_chunks::<CLOCK_BYTES>().0.partition_point(|clock| {
             let (time, position) = get_clock(&mut &clock[..]);
-            moment.includes(time, position)
+            bound.includes(time, position)
         });
-        Ok(page as Cut * CLOCK_PAGE + included as Cut)
+        Ok(page as ReadPoint * CLOCK_PAGE + included as ReadPoint)
     }
 
-    fn read_share(&self, index: u32) -> Result<Share> {
+    fn read_share(&self, index: u32) -> Result<IndexPartition> {
         let bytes = self.entries.read(index as usize)?;
-        let (mut rest, mut overlay, mut ranks) =
-            (&bytes[..], OverlayBuilder::with_capacity(bytes.len() / 51), Vec::new());
+        let (mut rest, mut version_map, mut ranks) =
+            (&bytes[..], VersionMapBuilder::with_capacity(bytes.len() / 51), Vec::new());
         while !rest.is_empty() {
             let (time, position) = get_clock(&mut rest);
             ranks.push(rest.get_u32_le());
-            let place = Place { segment: rest.get_u32_le(), row: rest.get_u32_le() };
+            let place = RowAddress { segment: rest.get_u32_le(), row: rest.get_u32_le() };
             let (op, sets) = (Op::from_stored(rest.get_u8()).unwrap_or(Op::Define), rest.get_u8() == 1);
-            overlay.push(Entry { time, position, place, op, sets }, get_key(&mut rest));
+            version_map.push(Change { time, position, place, op, sets }, get_key(&mut rest));
         }
-        Ok(Share { overlay: overlay.finish(), ranks })
+        Ok(IndexPartition { version_map: version_map.finish(), ranks })
     }
 
-    pub async fn share(self: Arc<Self>, context: Context, index: u32) -> Result<Share> {
+    pub async fn share(self: Arc<Self>, context: Context, index: u32) -> Result<IndexPartition> {
         let _memory = context.resources.indexes.reserve(context.resources.memory.indexes / 2).await;
         context.compute(move || self.read_share(index)).await
     }
 
-    pub async fn joined(self: &Arc<Self>, context: &Context, window: &Arc<Window>) -> Result<Arc<Spill>> {
-        self.lives.get_or_try_init(|| self.join(context, window)).await.cloned()
+    pub async fn joined(self: &Arc<Self>, context: &Context, file_slice: &Arc<FileSlice>) -> Result<Arc<Spill>> {
+        self.ranges.get_or_try_init(|| self.join(context, file_slice)).await.cloned()
     }
 
-    async fn join(self: &Arc<Self>, context: &Context, window: &Arc<Window>) -> Result<Arc<Spill>> {
+    async fn join(self: &Arc<Self>, context: &Context, file_slice: &Arc<FileSlice>) -> Result<Arc<Spill>> {
         let _memory = context.resources.indexes.reserve(context.resources.memory.indexes).await;
-        let exported = Arc::new(self.split_export(context, window).await?);
-        let lives = Arc::new(parking_lot::Mutex::new(SpillWriter::new(&context.resources.scratch)?));
+        let exported = Arc::new(self.split_export(context, file_slice).await?);
+        let ranges = Arc::new(parking_lot::Mutex::new(SpillWriter::new(&context.resources.scratch)?));
         let join_share = |index: u32| {
-            let (spilled, window, exported, lives) =
-                (Arc::clone(self), Arc::clone(window), Arc::clone(&exported), Arc::clone(&lives));
+            let (spilled, file_slice, exported, ranges) =
+                (Arc::clone(self), Arc::clone(file_slice), Arc::clone(&exported), Arc::clone(&ranges));
             context.compute(move || {
-                let Share { overlay, ranks } = spilled.read_share(index)?;
-                let overall = |rank: Cut| ranks.get(rank as usize).copied().unwrap_or(Cut::MAX);
+                let IndexPartition { version_map, ranks } = spilled.read_share(index)?;
+                let overall = |rank: ReadPoint| ranks.get(rank as usize).copied().unwrap_or(ReadPoint::MAX);
                 let keys = exported.read(index as usize)?;
                 let mut rest = &keys[..];
                 let rows = std::iter::from_fn(|| {
                     (!rest.is_empty()).then(|| ((rest.get_u32_le(), rest.get_u32_le()), get_key(&mut rest)))
                 });
-                let superseded = overlay.superseded(rows.filter_map(|(row, key)| Some((row, key?))));
-                let (mut lives, mut outcome) = (lives.lock(), Ok(()));
+                let superseded = version_map.superseded(rows.filter_map(|(row, key)| Some((row, key?))));
+                let (mut ranges, mut outcome) = (ranges.lock(), Ok(()));
                 let mut store = |part: usize, life: [u32; 3]| {
                     outcome = std::mem::replace(&mut outcome, Ok(()))
-                        .and_then(|()| lives.append(part, &[life.map(u32::to_le_bytes).as_flattened()]));
+                        .and_then(|()| ranges.append(part, &[life.map(u32::to_le_bytes).as_flattened()]));
                 };
-                for ((group, row), rank) in superseded.ok_or_else(|| window.not_a_key())? {
+                for ((group, row), rank) in superseded.ok_or_else(|| file_slice.not_a_key())? {
                     store(group as usize, [row, 0, overall(rank)]);
                 }
-                overlay.for_each_version(|place, first, last| {
+                version_map.for_each_version(|place, first, last| {
                     store(
-                        window.row_groups() + place.segment as usize,
+                        file_slice.row_groups() + place.segment as usize,
                         [place.row, overall(first - 1) + 1, overall(last)],
                     );
                 });
@@ -171,21 +179,21 @@ impl Spilled {
             })
         };
         stream::iter(0..self.shares).map(join_share).buffer_unordered(2).boxed().try_collect::<()>().await?;
-        let lives =
-            Arc::into_inner(lives).ok_or_else(|| snapflight_core::Error::internal("a pass is still running"))?;
-        Ok(Arc::new(lives.into_inner().finish()?))
+        let ranges =
+            Arc::into_inner(ranges).ok_or_else(|| snapflight_core::Error::internal("a pass is still running"))?;
+        Ok(Arc::new(ranges.into_inner().finish()?))
     }
 
     /// The export's keys by share: (row group, row, key).
-    async fn split_export(&self, context: &Context, window: &Arc<Window>) -> Result<Spill> {
+    async fn split_export(&self, context: &Context, file_slice: &Arc<FileSlice>) -> Result<Spill> {
         let load = |group: usize| {
-            let (context, window) = (context.clone(), Arc::clone(window));
-            Task::spawn(async move { Ok((group, window.export_keys(&context, group, Admission::PassBy).await?)) })
+            let (context, file_slice) = (context.clone(), Arc::clone(file_slice));
+            Task::spawn(async move { Ok((group, file_slice.export_keys(&context, group, Admission::PassBy).await?)) })
         };
-        let mut groups = stream::iter(0..window.row_groups()).map(load).buffered(context.resources.cores).boxed();
+        let mut groups = stream::iter(0..file_slice.row_groups()).map(load).buffered(context.resources.cores).boxed();
         let (mut writer, shares) = (SpillWriter::new(&context.resources.scratch)?, self.shares);
         while let Some((group, chunks)) = groups.try_next().await? {
-            let numbered = window.chunks(group).zip(chunks);
+            let numbered = file_slice.chunks(group).zip(chunks);
             let split = move || {
                 let mut record = Vec::new();
                 for (rows, keys) in numbered {
@@ -203,24 +211,28 @@ impl Spilled {
         writer.finish()
     }
 
-    pub async fn lifetimes(
+    pub async fn visibility(
         self: Arc<Self>,
         context: Context,
-        window: Arc<Window>,
+        file_slice: Arc<FileSlice>,
         part: usize,
-    ) -> Result<PartLifetimes> {
-        let stored = self.joined(&context, &window).await?;
+    ) -> Result<PartVisibility> {
+        let stored = self.joined(&context, &file_slice).await?;
         let read = move || {
-            let unlisted = if part < window.row_groups() { (0, self.export_ends) } else { NEVER };
-            let mut lives = vec![unlisted; window.rows(part)];
+            let unlisted = if part < file_slice.row_groups() { (0, self.export_ends) } else { NEVER };
+            let mut ranges = vec![unlisted; file_slice.rows(part)];
             for mut life in stored.read(part)?.chunks_exact(12) {
                 let row = life.get_u32_le() as usize;
-                lives[row] = (
+                ranges[row] = (
                     life.get_u32_le(),
-                    life.get_u32_le().min(if part < window.row_groups() { self.export_ends } else { Cut::MAX }),
+                    life.get_u32_le().min(if part < file_slice.row_groups() {
+                        self.export_ends
+                    } else {
+                        ReadPoint::MAX
+                    }),
                 );
             }
-            Ok(PartLifetimes(Lifetimes::Dense(lives)))
+            Ok(PartVisibility(VisibilityRanges::Dense(ranges)))
         };
         context.compute(read).await
     }

@@ -5,7 +5,7 @@ use snapflight_core::Instant;
 
 /// Some instants of one table.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Seen {
+pub struct TableRead {
     pub table: String,
     pub first: Instant,
     pub last: Instant,
@@ -13,13 +13,13 @@ pub struct Seen {
 }
 
 #[derive(Debug, Default)]
-pub struct Trail(Mutex<(Vec<Seen>, Option<String>)>);
+pub struct AuditRecord(Mutex<(Vec<TableRead>, Option<String>)>);
 
-impl Trail {
+impl AuditRecord {
     pub(crate) fn note(&self, table: &str, instants: impl ExactSizeIterator<Item = Instant> + Clone) {
         let Some((first, last)) = instants.clone().min().zip(instants.clone().max()) else { return };
         let (seen, all) =
-            (Seen { table: table.to_owned(), first, last, instants: instants.len() }, &mut self.0.lock().0);
+            (TableRead { table: table.to_owned(), first, last, instants: instants.len() }, &mut self.0.lock().0);
         if !all.contains(&seen) {
             all.push(seen);
         }
@@ -31,7 +31,7 @@ impl Trail {
     }
 
     /// What has been noted since the last call of this.
-    pub fn take(&self) -> (Vec<Seen>, Option<String>) {
+    pub fn take(&self) -> (Vec<TableRead>, Option<String>) {
         std::mem::take(&mut self.0.lock())
     }
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum ColumnType {
     Int32,
     Int64,
     Unsigned,
@@ -26,13 +26,13 @@ pub enum Kind {
     Boolean,
 }
 
-pub const WIDEST_DECIMAL: Kind = Kind::Decimal(65, 30);
+pub const WIDEST_DECIMAL: ColumnType = ColumnType::Decimal(65, 30);
 
 pub fn timestamp_type() -> DataType {
     DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
 }
 
-impl Kind {
+impl ColumnType {
     /// The kind of a MySQL type such as `BIGINT UNSIGNED`, given the numbers in its parentheses.
     pub fn of_mysql(type_name: &str, length: Option<u32>, scale: Option<u32>) -> Option<Self> {
         let name = type_name.to_ascii_lowercase();
@@ -69,7 +69,7 @@ impl Kind {
         let arguments = text.split(['(', ')']).nth(1).unwrap_or("");
         let mut numbers = arguments.split(',').map(|number| number.trim().parse().ok());
         let (length, scale) = (numbers.next().flatten(), numbers.next().flatten());
-        Self::of_mysql(text.trim(), length, scale).map(|kind| (kind, kind.declared_digits(length)))
+        Self::of_mysql(text.trim(), length, scale).map(|column_type| (column_type, column_type.declared_digits(length)))
     }
 
     /// The digits after the point of a decimal, or of a time that is declared with `length`.
@@ -143,9 +143,9 @@ mod tests {
 
     #[test]
     fn widening_holds_both_ranges() {
-        assert_eq!(Kind::Int32.widen(Kind::Int64), Some(Kind::Int64));
-        assert_eq!(Kind::Int64.widen(Kind::Unsigned), Some(Kind::Decimal(20, 0)));
-        assert_eq!(Kind::Decimal(12, 2).widen(Kind::Decimal(8, 4)), Some(Kind::Decimal(14, 4)));
-        assert_eq!(Kind::Date.widen(Kind::Text), None);
+        assert_eq!(ColumnType::Int32.widen(ColumnType::Int64), Some(ColumnType::Int64));
+        assert_eq!(ColumnType::Int64.widen(ColumnType::Unsigned), Some(ColumnType::Decimal(20, 0)));
+        assert_eq!(ColumnType::Decimal(12, 2).widen(ColumnType::Decimal(8, 4)), Some(ColumnType::Decimal(14, 4)));
+        assert_eq!(ColumnType::Date.widen(ColumnType::Text), None);
     }
 }

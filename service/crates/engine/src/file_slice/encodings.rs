@@ -6,14 +6,14 @@
 use arrow::array::Array;
 use snapflight_cache::Admission;
 use snapflight_core::cell::{Cell, ColumnBuilder};
+use snapflight_core::column_type::ColumnType;
 use snapflight_core::key::Keys;
-use snapflight_core::kind::Kind;
 use snapflight_core::name::same_name;
-use snapflight_core::schema::Named;
-use snapflight_core::wire::{self, Encoding, Hint, Seen};
+use snapflight_core::schema::VersionColumn;
+use snapflight_core::wire::{self, Encoding, Hint, ValueForms};
 use snapflight_core::{ErrorKind, Result, json};
 
-use super::{Field, Window};
+use super::{FileSlice, ReadField};
 use crate::context::Context;
 use crate::log::segment;
 use crate::settings::{BinaryHandling, DecimalHandling, TimePrecision};
@@ -26,7 +26,7 @@ const SAMPLED_IMAGES: usize = 64;
 
 /// How to read a slot's values where an event's own schema does not say.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Choice {
+pub enum EncodingChoice {
     /// As Debezium does by default, given the column's declared digits.
     Declared,
     Fixed(Encoding),
@@ -34,30 +34,32 @@ pub enum Choice {
     Open(String),
 }
 
-/// The hint's encoding, if it answers the question that values of `kind` raise.
-fn hinted(kind: Kind, hint: Option<Hint>) -> Option<Encoding> {
+/// The hint's encoding, if it answers the question that values of `column_type` raise.
+fn hinted(column_type: ColumnType, hint: Option<Hint>) -> Option<Encoding> {
     let encoding = hint?.encoding;
-    let answers = match kind {
-        Kind::Timestamp | Kind::Time => matches!(encoding, Encoding::Millis | Encoding::Micros | Encoding::Nanos),
-        Kind::Binary | Kind::Geometry => encoding == Encoding::Base64,
+    let answers = match column_type {
+        ColumnType::Timestamp | ColumnType::Time => {
+            matches!(encoding, Encoding::Millis | Encoding::Micros | Encoding::Nanos)
+        }
+        ColumnType::Binary | ColumnType::Geometry => encoding == Encoding::Base64,
         _ => true,
     };
     answers.then_some(encoding)
 }
 
-fn declared(column: &Named) -> Option<Encoding> {
-    match (column.kind, column.digits) {
-        (Kind::Timestamp, Some(..=3)) => Some(Encoding::Millis),
-        (Kind::Timestamp, Some(_)) | (Kind::Time, _) => Some(Encoding::Micros),
-        (Kind::Decimal(..), Some(scale)) => Some(Encoding::DecimalBytes(scale)),
-        (Kind::Unsigned, _) => Some(Encoding::DecimalBytes(0)),
+fn declared(column: &VersionColumn) -> Option<Encoding> {
+    match (column.column_type, column.digits) {
+        (ColumnType::Timestamp, Some(..=3)) => Some(Encoding::Millis),
+        (ColumnType::Timestamp, Some(_)) | (ColumnType::Time, _) => Some(Encoding::Micros),
+        (ColumnType::Decimal(..), Some(scale)) => Some(Encoding::DecimalBytes(scale)),
+        (ColumnType::Unsigned, _) => Some(Encoding::DecimalBytes(0)),
         _ => None,
     }
 }
 
-impl Choice {
-    pub fn encoding(&self, column: &Named, hint: Option<Hint>) -> Option<Encoding> {
-        hinted(column.kind, hint).or(match self {
+impl EncodingChoice {
+    pub fn encoding(&self, column: &VersionColumn, hint: Option<Hint>) -> Option<Encoding> {
+        hinted(column.column_type, hint).or(match self {
             Self::Declared => Some(declared(column).unwrap_or(Encoding::Plain)),
             Self::Fixed(encoding) => Some(*encoding),
             Self::Open(_) => None,
@@ -72,26 +74,36 @@ impl Choice {
     }
 }
 
-pub async fn settle(context: &Context, table: &Table, base: usize, window: &Window) -> Result<Vec<Choice>> {
-    let columns = || window.schema().versions.iter().flat_map(|version| &version.columns);
-    let seen = |column: &Named| table.seen.get(&column.name.to_lowercase()).copied().unwrap_or_default();
-    let is_decimal = |column: &&Named| matches!(column.kind, Kind::Decimal(..) | Kind::Unsigned);
-    let all_decimals = columns().filter(is_decimal).map(seen).fold(Seen::default(), Seen::with);
-    let mut choices = vec![Choice::Declared; window.schema().slots.len()];
+pub async fn settle(
+    context: &Context,
+    table: &Table,
+    base: usize,
+    file_slice: &FileSlice,
+) -> Result<Vec<EncodingChoice>> {
+    let columns = || file_slice.schema().versions.iter().flat_map(|version| &version.columns);
+    let seen = |column: &VersionColumn| table.seen.get(&column.name.to_lowercase()).copied().unwrap_or_default();
+    let is_decimal =
+        |column: &&VersionColumn| matches!(column.column_type, ColumnType::Decimal(..) | ColumnType::Unsigned);
+    let all_decimals = columns().filter(is_decimal).map(seen).fold(ValueForms::default(), ValueForms::with);
+    let mut choices = vec![EncodingChoice::Declared; file_slice.schema().fields.len()];
     let mut settled = vec![false; choices.len()];
     for column in columns() {
-        let mut fields = window.extent.segments.iter().flat_map(|placed| &placed.segment.fields);
-        let unhinted =
-            fields.any(|field| same_name(&field.name, &column.name) && hinted(column.kind, field.hint).is_none());
-        if unhinted && !std::mem::replace(&mut settled[column.slot], true) {
-            let question = Question { context, table, base, window, column };
-            choices[column.slot] = match column.kind {
-                Kind::Timestamp | Kind::Time if seen(column).has(Seen::INTEGER) => question.time_unit().await?,
-                Kind::Decimal(..) | Kind::Unsigned if seen(column).has(Seen::STRING) => {
+        let mut fields = file_slice.manifest.segments.iter().flat_map(|positioned| &positioned.segment.fields);
+        let unhinted = fields
+            .any(|field| same_name(&field.name, &column.name) && hinted(column.column_type, field.hint).is_none());
+        if unhinted && !std::mem::replace(&mut settled[column.field_id], true) {
+            let question = Question { context, table, base, file_slice, column };
+            choices[column.field_id] = match column.column_type {
+                ColumnType::Timestamp | ColumnType::Time if seen(column).has(ValueForms::INTEGER) => {
+                    question.time_unit().await?
+                }
+                ColumnType::Decimal(..) | ColumnType::Unsigned if seen(column).has(ValueForms::STRING) => {
                     question.decimal_spelling([seen(column), all_decimals]).await?
                 }
-                Kind::Binary if seen(column).has(Seen::STRING) => question.byte_spelling(seen(column)).await?,
-                _ => Choice::Declared,
+                ColumnType::Binary if seen(column).has(ValueForms::STRING) => {
+                    question.byte_spelling(seen(column)).await?
+                }
+                _ => EncodingChoice::Declared,
             };
         }
     }
@@ -102,14 +114,14 @@ struct Question<'a> {
     context: &'a Context,
     table: &'a Table,
     base: usize,
-    window: &'a Window,
-    column: &'a Named,
+    file_slice: &'a FileSlice,
+    column: &'a VersionColumn,
 }
 
 impl Question<'_> {
-    fn open(&self, what: &str, setting: &str) -> Choice {
+    fn open(&self, what: &str, setting: &str) -> EncodingChoice {
         let (label, column) = (&self.table.label, &self.column.name);
-        Choice::Open(format!(
+        EncodingChoice::Open(format!(
             "{label}: nothing says {what} of column {column:?} in the change events; set {setting} in the config"
         ))
     }
@@ -118,12 +130,12 @@ impl Question<'_> {
         format!("column_type.\"{}.{}\" to its MySQL type, such as \"{example}\",", self.table.name, self.column.name)
     }
 
-    async fn time_unit(&self) -> Result<Choice> {
+    async fn time_unit(&self) -> Result<EncodingChoice> {
         let by_default = declared(self.column);
         let unit = match self.table.source.settings.modes.time_precision {
-            Some(TimePrecision::Connect) => return Ok(Choice::Fixed(Encoding::Millis)),
-            Some(TimePrecision::Microseconds) => return Ok(Choice::Fixed(Encoding::Micros)),
-            Some(TimePrecision::Nanoseconds) => return Ok(Choice::Fixed(Encoding::Nanos)),
+            Some(TimePrecision::Connect) => return Ok(EncodingChoice::Fixed(Encoding::Millis)),
+            Some(TimePrecision::Microseconds) => return Ok(EncodingChoice::Fixed(Encoding::Micros)),
+            Some(TimePrecision::Nanoseconds) => return Ok(EncodingChoice::Fixed(Encoding::Nanos)),
             Some(TimePrecision::AdaptiveTimeMicroseconds) if by_default.is_some() => by_default,
             _ => {
                 let windows = if by_default.is_some() { 1 } else { SAMPLED_WINDOWS };
@@ -132,13 +144,13 @@ impl Question<'_> {
         };
         Ok(match unit {
             None => self.open("the time unit", &self.type_setting("datetime(3)")),
-            Some(_) if unit == by_default => Choice::Declared,
-            Some(unit) => Choice::Fixed(unit),
+            Some(_) if unit == by_default => EncodingChoice::Declared,
+            Some(unit) => EncodingChoice::Fixed(unit),
         })
     }
 
-    async fn decimal_spelling(&self, forms: [Seen; 2]) -> Result<Choice> {
-        let by_form = |seen: Seen| match (seen.has(Seen::ONLY_DECIMAL), seen.has(Seen::NOT_DECIMAL)) {
+    async fn decimal_spelling(&self, forms: [ValueForms; 2]) -> Result<EncodingChoice> {
+        let by_form = |seen: ValueForms| match (seen.has(ValueForms::ONLY_DECIMAL), seen.has(ValueForms::NOT_DECIMAL)) {
             (true, _) => Some(DecimalHandling::String),
             (false, true) => Some(DecimalHandling::Precise),
             (false, false) => None,
@@ -146,24 +158,27 @@ impl Question<'_> {
         let handling =
             self.table.source.settings.modes.decimal_handling.or_else(|| forms.into_iter().find_map(by_form));
         Ok(match (handling, declared(self.column)) {
-            (Some(DecimalHandling::String | DecimalHandling::Double), _) => Choice::Fixed(Encoding::DecimalText),
+            (Some(DecimalHandling::String | DecimalHandling::Double), _) => {
+                EncodingChoice::Fixed(Encoding::DecimalText)
+            }
             (_, None) => self.open("the scale", &self.type_setting("decimal(65,30)")),
-            (Some(DecimalHandling::Precise), _) => Choice::Declared,
+            (Some(DecimalHandling::Precise), _) => EncodingChoice::Declared,
             (None, Some(bytes)) => match self.matched(&[bytes, Encoding::DecimalText], SAMPLED_WINDOWS).await? {
-                Some(encoding) => Choice::Fixed(encoding),
+                Some(encoding) => EncodingChoice::Fixed(encoding),
                 None => self.open("the spelling (text or base64)", "decimal_handling_mode"),
             },
         })
     }
 
-    async fn byte_spelling(&self, seen: Seen) -> Result<Choice> {
+    async fn byte_spelling(&self, seen: ValueForms) -> Result<EncodingChoice> {
         let encoding = match self.table.source.settings.modes.binary_handling {
             Some(BinaryHandling::Hex) => Some(Encoding::Hex),
             Some(_) => Some(Encoding::Base64),
-            None if seen.has(Seen::NOT_HEX) => Some(Encoding::Base64),
+            None if seen.has(ValueForms::NOT_HEX) => Some(Encoding::Base64),
             None => self.matched(&[Encoding::Base64, Encoding::Hex], SAMPLED_WINDOWS).await?,
         };
-        Ok(encoding.map_or_else(|| self.open("the spelling (hex or base64)", "binary_handling_mode"), Choice::Fixed))
+        Ok(encoding
+            .map_or_else(|| self.open("the spelling (hex or base64)", "binary_handling_mode"), EncodingChoice::Fixed))
     }
 
     /// The one candidate under which an image equals its exported row, in this window or in those nearest to it.
@@ -172,9 +187,9 @@ impl Question<'_> {
         nearest.sort_by_key(|base| base.abs_diff(self.base));
         for base in nearest.into_iter().take(windows) {
             let found = match base == self.base {
-                true => self.matched_in(self.window, candidates).await?,
-                false => match Window::draft(self.context, self.table, base).await {
-                    Ok(window) => self.matched_in(&window, candidates).await?,
+                true => self.matched_in(self.file_slice, candidates).await?,
+                false => match FileSlice::draft(self.context, self.table, base).await {
+                    Ok(file_slice) => self.matched_in(&file_slice, candidates).await?,
                     Err(error) if error.kind == ErrorKind::Unavailable => return Err(error),
                     Err(_) => None,
                 },
@@ -186,19 +201,21 @@ impl Question<'_> {
         Ok(None)
     }
 
-    async fn matched_in(&self, window: &Window, candidates: &[Encoding]) -> Result<Option<Encoding>> {
-        let column = window.schema().versions.iter().find_map(|version| version.find(&self.column.name));
-        let Some((index, slot)) = column.map(|column| (column.slot, &window.schema().slots[column.slot])) else {
+    async fn matched_in(&self, file_slice: &FileSlice, candidates: &[Encoding]) -> Result<Option<Encoding>> {
+        let column = file_slice.schema().versions.iter().find_map(|version| version.find(&self.column.name));
+        let Some((index, field_id)) =
+            column.map(|column| (column.field_id, &file_slice.schema().fields[column.field_id]))
+        else {
             return Ok(None);
         };
-        if slot.exported.is_none() || window.key().is_empty() {
+        if field_id.exported.is_none() || file_slice.key().is_empty() {
             return Ok(None);
         }
-        let in_key = window.key().iter().position(|key| *key == index);
-        for placed in window.extent.segments.iter().take(SAMPLED_SEGMENTS) {
-            let events = segment::read(self.context, &window.source.log, &placed.segment, Ok).await?;
+        let in_key = file_slice.key().iter().position(|key| *key == index);
+        for positioned in file_slice.manifest.segments.iter().take(SAMPLED_SEGMENTS) {
+            let events = segment::read(self.context, &file_slice.source.log, &positioned.segment, Ok).await?;
             for images in [&events.before, &events.after] {
-                let key = window.decoding.key_columns(&placed.segment, &events.heads, images)?;
+                let key = file_slice.decoding.key_columns(&positioned.segment, &events.headers, images)?;
                 let is_column =
                     |name: &str| json::unquote(name).is_some_and(|name| same_name(&name, &self.column.name));
                 let token = |(row, image): (usize, Option<_>)| {
@@ -209,13 +226,19 @@ impl Question<'_> {
                 for (row, token) in images.iter().enumerate().filter_map(token).take(SAMPLED_IMAGES) {
                     let mut agreeing = Vec::new();
                     for encoding in candidates {
-                        let cell = wire::decode(slot.kind, *encoding, token).unwrap_or(Cell::Null);
-                        let value = ColumnBuilder::collect(slot.kind, [cell])?;
+                        let cell = wire::decode(field_id.column_type, *encoding, token).unwrap_or(Cell::Null);
+                        let value = ColumnBuilder::collect(field_id.column_type, [cell])?;
                         let mut own: Vec<_> = key.iter().map(|column| column.slice(row, 1)).collect();
                         in_key.into_iter().for_each(|place| own[place] = value.clone());
                         let (keys, lead) = (Keys::new(&own)?, Keys::new(&own[..1])?);
-                        let exported = window
-                            .probe_export(self.context, (&keys, &lead), vec![0], &[Field::Slot(index)], Admission::Keep)
+                        let exported = file_slice
+                            .probe_export(
+                                self.context,
+                                (&keys, &lead),
+                                vec![0],
+                                &[ReadField::Stored(index)],
+                                Admission::Keep,
+                            )
                             .await?;
                         if value.is_valid(0) && exported.iter().any(|found| *found.columns[0] == *value) {
                             agreeing.push(*encoding);

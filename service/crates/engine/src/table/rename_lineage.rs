@@ -9,7 +9,7 @@ use super::Table;
 use crate::Engine;
 use crate::log::State;
 
-pub struct Kin {
+pub struct RenameLineage {
     /// The table's own name, and those that renames link it to.
     pub tables: Vec<TableName>,
     /// Of their columns, in lower case.
@@ -30,7 +30,7 @@ fn linked<T: Clone + PartialEq>(start: T, links: &[[T; 2]]) -> Vec<T> {
     found
 }
 
-impl Kin {
+impl RenameLineage {
     pub fn of(state: &State, name: &TableName) -> Self {
         let renamed = |ddl: &Arc<snapflight_core::ddl::Ddl>| match &ddl.action {
             Action::RenamedFrom(from, ..) => Some([from.clone(), ddl.table.clone()]),
@@ -51,8 +51,8 @@ impl Kin {
 
 impl Engine {
     /// From the latest log, whatever version the table is of.
-    pub(crate) fn kin(&self, table: &Table) -> Kin {
+    pub(crate) fn rename_lineage(&self, table: &Table) -> RenameLineage {
         let latest = self.logs().map(|log| log.catalog()).find(|catalog| Arc::ptr_eq(&catalog.source, &table.source));
-        Kin::of(latest.as_ref().map_or(&table.state, |catalog| &catalog.state), &table.name)
+        RenameLineage::of(latest.as_ref().map_or(&table.state, |catalog| &catalog.state), &table.name)
     }
 }

@@ -8,13 +8,13 @@ use arrow::buffer::ScalarBuffer;
 use arrow::compute::{interleave, take};
 use futures::future::try_join_all;
 use snapflight_cache::{Admission, Pin, Weigh};
+use snapflight_core::column_type::{ColumnType, timestamp_type};
 use snapflight_core::key::Keys;
-use snapflight_core::kind::{Kind, timestamp_type};
 use snapflight_core::{Error, Result};
 
-use super::{SegmentDetails, SegmentRows, Window};
+use super::{FileSlice, SegmentDetails, SegmentRows};
 use crate::context::{CacheKey, Context, Digest};
-use crate::export::{Bound, CHUNK_ROWS, Column, load_column, unpacked};
+use crate::export::{CHUNK_ROWS, Column, ValueRange, load_column, unpacked};
 use crate::log::segment;
 
 /// The loader of a row that comes from an export.
@@ -22,24 +22,24 @@ pub const EXPORTED: &str = "aurora_cluster_export";
 
 /// Something that every row of a part has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Field {
-    Slot(usize),
+pub enum ReadField {
+    Stored(usize),
     /// A column that does not exist at the instant.
-    Absent(Kind),
+    Absent(ColumnType),
     CapturedAt,
     Loader,
 }
 
-impl Field {
-    pub fn slot(&self) -> Option<usize> {
-        if let Self::Slot(slot) = self { Some(*slot) } else { None }
+impl ReadField {
+    pub fn field_id(&self) -> Option<usize> {
+        if let Self::Stored(field_id) = self { Some(*field_id) } else { None }
     }
 
     /// The field's values in a segment's images, which are given by slot.
     pub fn within(self, images: &[ArrayRef]) -> Values {
         match self {
-            Self::Slot(slot) => Values::Whole(Arc::clone(&images[slot])),
-            Self::Absent(kind) => Values::Constant(new_null_array(&kind.data_type(), 1)),
+            Self::Stored(field_id) => Values::Whole(Arc::clone(&images[field_id])),
+            Self::Absent(column_type) => Values::Constant(new_null_array(&column_type.data_type(), 1)),
             Self::CapturedAt => Values::Constant(new_null_array(&timestamp_type(), 1)),
             Self::Loader => text("cdc"),
         }
@@ -59,7 +59,7 @@ pub fn repeat(value: &dyn Array, rows: usize) -> Result<ArrayRef> {
 }
 
 impl Values {
-    /// `rows` is one of the part's [`Window::chunks`]. The values may be packed.
+    /// `rows` is one of the part's [`FileSlice::chunks`]. The values may be packed.
     pub fn chunk(&self, rows: &Range<usize>) -> Result<ArrayRef> {
         match self {
             Self::Chunks(chunks) => Ok(Arc::clone(&chunks[rows.start / CHUNK_ROWS])),
@@ -89,19 +89,19 @@ fn text(value: &str) -> Values {
     Values::Constant(Arc::new(StringArray::from(vec![value])))
 }
 
-impl Window {
+impl FileSlice {
     pub fn row_groups(&self) -> usize {
         self.export.as_ref().map_or(0, |export| export.groups.len())
     }
 
     pub fn parts(&self) -> usize {
-        self.row_groups() + if self.key().is_empty() { 0 } else { self.extent.segments.len() }
+        self.row_groups() + if self.key().is_empty() { 0 } else { self.manifest.segments.len() }
     }
 
     pub fn rows(&self, part: usize) -> usize {
         match self.export.as_ref().and_then(|export| export.groups.get(part)) {
             Some(group) => group.rows,
-            None => self.extent.segments[part - self.row_groups()].segment.rows as usize,
+            None => self.manifest.segments[part - self.row_groups()].segment.rows as usize,
         }
     }
 
@@ -110,37 +110,45 @@ impl Window {
         (0..rows).step_by(CHUNK_ROWS).map(move |first| first..rows.min(first + CHUNK_ROWS))
     }
 
-    pub fn bounds(&self, part: usize, slot: usize) -> Option<Bound<'_>> {
-        let slot = &self.schema().slots[slot];
-        self.export.as_ref().filter(|_| part < self.row_groups())?.bounds(part, slot.exported?, slot.kind)
+    pub fn bounds(&self, part: usize, field_id: usize) -> Option<ValueRange<'_>> {
+        let field_id = &self.schema().fields[field_id];
+        self.export.as_ref().filter(|_| part < self.row_groups())?.bounds(
+            part,
+            field_id.exported?,
+            field_id.column_type,
+        )
     }
 
-    fn column_key(&self, group: usize, slot: usize) -> CacheKey {
-        CacheKey::Column(self.columns[slot].0, group as u32)
+    fn column_key(&self, group: usize, field_id: usize) -> CacheKey {
+        CacheKey::Column(self.columns[field_id].0, group as u32)
     }
 
     fn segment_digest(&self, segment: usize) -> Digest {
-        Digest::of((self.decoding.digest, self.extent.segments[segment].segment.content()))
+        Digest::of((self.decoding.digest, self.manifest.segments[segment].segment.content()))
     }
 
     /// About how much memory the fields of a part take once they are decoded.
-    pub fn decoded_bytes(&self, part: usize, fields: &[Field]) -> u64 {
+    pub fn decoded_bytes(&self, part: usize, fields: &[ReadField]) -> u64 {
         let Some(export) = self.export.as_ref().filter(|_| part < self.row_groups()) else {
-            let segment = &self.extent.segments[part - self.row_groups()].segment;
+            let segment = &self.manifest.segments[part - self.row_groups()].segment;
             return segment.image_bytes / 3 + 80 * u64::from(segment.rows);
         };
-        let slots = fields.iter().filter_map(Field::slot).map(|slot| &self.schema().slots[slot]);
-        slots.filter_map(|slot| Some(export.decoded_bytes(part, slot.exported?, slot.kind))).sum()
+        let field_ids = fields.iter().filter_map(ReadField::field_id).map(|field_id| &self.schema().fields[field_id]);
+        field_ids
+            .filter_map(|field_id| Some(export.decoded_bytes(part, field_id.exported?, field_id.column_type)))
+            .sum()
     }
 
     /// How much to reserve for loading what the cache lacks of a part, with what decoding needs on the way.
-    pub fn bytes_to_load(&self, context: &Context, part: usize, fields: &[Field]) -> u64 {
+    pub fn bytes_to_load(&self, context: &Context, part: usize, fields: &[ReadField]) -> u64 {
         let cache = &context.resources.cache;
         if let Some(segment) = part.checked_sub(self.row_groups()) {
             let cached = cache.contains(&CacheKey::SegmentRows(self.segment_digest(segment)));
             return if cached { 0 } else { 4 * self.decoded_bytes(part, fields) };
         }
-        let missing = |field: &&Field| field.slot().is_some_and(|slot| !cache.contains(&self.column_key(part, slot)));
+        let missing = |field: &&ReadField| {
+            field.field_id().is_some_and(|field_id| !cache.contains(&self.column_key(part, field_id)))
+        };
         self.decoded_bytes(part, &fields.iter().filter(missing).copied().collect::<Vec<_>>()) * 5 / 4
     }
 
@@ -148,28 +156,30 @@ impl Window {
         &self,
         context: &Context,
         part: usize,
-        fields: &[Field],
+        fields: &[ReadField],
         admission: Admission,
     ) -> Result<Vec<Values>> {
         if let Some(segment) = part.checked_sub(self.row_groups()) {
             let rows = self.segment_rows(context, segment, admission).await?;
-            let values = |field: &Field| match field {
-                Field::CapturedAt => Values::Whole(timestamps(rows.heads.time.clone())),
+            let values = |field: &ReadField| match field {
+                ReadField::CapturedAt => Values::Whole(timestamps(rows.headers.time.clone())),
                 _ => field.within(&rows.after),
             };
             return Ok(fields.iter().map(values).collect());
         }
-        let started = self.extent.export.as_ref().map_or(0, |table| table.export.started.0);
-        let load = async |field: Field| {
+        let started = self.manifest.export.as_ref().map_or(0, |table| table.export.started.0);
+        let load = async |field: ReadField| {
             Ok::<_, Error>(match field {
-                Field::Slot(slot) => match self.column(context, part, slot, admission).await?.as_deref() {
-                    Some(Column::Whole(array)) => Values::Whole(Arc::clone(array)),
-                    Some(Column::Chunks(chunks)) => Values::Chunks(chunks.clone()),
-                    None => Values::Constant(Arc::clone(&self.columns[slot].1)),
-                },
-                Field::Absent(_) => field.within(&[]),
-                Field::CapturedAt => Values::Constant(timestamps(vec![started].into())),
-                Field::Loader => text(EXPORTED),
+                ReadField::Stored(field_id) => {
+                    match self.column(context, part, field_id, admission).await?.as_deref() {
+                        Some(Column::Whole(array)) => Values::Whole(Arc::clone(array)),
+                        Some(Column::Chunks(chunks)) => Values::Chunks(chunks.clone()),
+                        None => Values::Constant(Arc::clone(&self.columns[field_id].1)),
+                    }
+                }
+                ReadField::Absent(_) => field.within(&[]),
+                ReadField::CapturedAt => Values::Constant(timestamps(vec![started].into())),
+                ReadField::Loader => text(EXPORTED),
             })
         };
         try_join_all(fields.iter().copied().map(load).collect::<Vec<_>>()).await
@@ -180,16 +190,22 @@ impl Window {
         &self,
         context: &Context,
         group: usize,
-        slot: usize,
+        field_id: usize,
         admission: Admission,
     ) -> Result<Option<Arc<Column>>> {
-        let about = &self.schema().slots[slot];
+        let about = &self.schema().fields[field_id];
         let Some((export, column)) = self.export.as_ref().zip(about.exported) else { return Ok(None) };
-        let loaded =
-            load_column(context, export, self.column_key(group, slot), (group, column, about.kind), admission).await;
+        let loaded = load_column(
+            context,
+            export,
+            self.column_key(group, field_id),
+            (group, column, about.column_type),
+            admission,
+        )
+        .await;
         if loaded.is_err() {
             // The file may be replaced by a sound one, which the next request should find.
-            [export.key, CacheKey::Window(self.extent.with_evidence)]
+            [export.key, CacheKey::FileSlice(self.manifest.with_evidence)]
                 .iter()
                 .for_each(|key| context.resources.cache.remove(key));
         }
@@ -235,7 +251,7 @@ impl Window {
     ) -> Result<Arc<T>> {
         let load = |context: Context| {
             let (source, decoding) = (Arc::clone(&self.source), Arc::clone(&self.decoding));
-            let summary = Arc::clone(&self.extent.segments[index].segment);
+            let summary = Arc::clone(&self.manifest.segments[index].segment);
             async move {
                 segment::read(&context, &source.log, &Arc::clone(&summary), move |events| {
                     decode(&decoding, &summary, events)
@@ -253,14 +269,15 @@ impl Window {
 
     /// Loads every column of a row group and pins it. `None` if pins would take more than `limit` bytes.
     pub async fn pin_group(&self, context: &Context, group: usize, limit: u64) -> Result<Option<Vec<Pin>>> {
-        let slots = 0..self.schema().slots.len();
-        let fields: Vec<Field> = slots.clone().map(Field::Slot).collect();
+        let field_ids = 0..self.schema().fields.len();
+        let fields: Vec<ReadField> = field_ids.clone().map(ReadField::Stored).collect();
         let _memory = context.resources.loads.reserve(self.bytes_to_load(context, group, &fields)).await;
         let columns =
-            try_join_all(slots.clone().map(|slot| self.column(context, group, slot, Admission::PassBy))).await?;
-        let pin = |(slot, column): (_, Option<_>)| {
-            Some(context.resources.cache.pin(self.column_key(group, slot), column?, limit))
+            try_join_all(field_ids.clone().map(|field_id| self.column(context, group, field_id, Admission::PassBy)))
+                .await?;
+        let pin = |(field_id, column): (_, Option<_>)| {
+            Some(context.resources.cache.pin(self.column_key(group, field_id), column?, limit))
         };
-        Ok(slots.zip(columns).filter_map(pin).collect())
+        Ok(field_ids.zip(columns).filter_map(pin).collect())
     }
 }

@@ -10,11 +10,11 @@ use snapflight_cache::{Admission, Reservation, Weigh};
 use snapflight_core::Result;
 use snapflight_core::key::{Key, Keys};
 use snapflight_core::key_index::KeyIndex;
-use snapflight_core::overlay::{Found, Place};
-use snapflight_core::position::Moment;
-use snapflight_core::schema::Slot;
+use snapflight_core::position::ReadBound;
+use snapflight_core::schema::SchemaField;
+use snapflight_core::version_map::{KeyState, RowAddress};
 
-use super::{Field, Layers, Window};
+use super::{FileSlice, IndexLevels, ReadField};
 use crate::context::{CacheKey, Context, Digest, count};
 use crate::export::{CHUNK_ROWS, ExportFiles};
 
@@ -24,11 +24,11 @@ const PARTS_AT_ONCE: usize = 8;
 #[derive(Clone, Copy)]
 pub struct Probe {
     pub key: u32,
-    pub moment: Moment,
+    pub bound: ReadBound,
 }
 
 /// Rows found in one part.
-pub struct Gathered {
+pub struct FoundRows {
     /// For each row, which of the things asked for it answers.
     pub answers: Vec<u32>,
     pub columns: Vec<ArrayRef>,
@@ -80,10 +80,10 @@ pub struct GroupRanges {
 }
 
 impl GroupRanges {
-    pub fn new(export: &ExportFiles, lead: &Slot) -> Self {
+    pub fn new(export: &ExportFiles, lead: &SchemaField) -> Self {
         let mut ranges = Self::default();
         for group in 0..export.groups.len() {
-            match lead.exported.and_then(|column| export.bounds(group, column, lead.kind)) {
+            match lead.exported.and_then(|column| export.bounds(group, column, lead.column_type)) {
                 Some((lowest, highest)) => {
                     let (lowest, highest) = (Limit::of(lowest), Limit::of(highest));
                     ranges.sorted.push(GroupRange { lowest, reach: highest.clone(), highest, group });
@@ -110,7 +110,7 @@ impl GroupRanges {
 }
 
 /// For each segment: the numbers to answer, and their rows.
-fn by_segment(places: Vec<(u32, Place)>) -> BTreeMap<u32, (Vec<u32>, Vec<u32>)> {
+fn by_segment(places: Vec<(u32, RowAddress)>) -> BTreeMap<u32, (Vec<u32>, Vec<u32>)> {
     let mut segments: BTreeMap<u32, (Vec<u32>, Vec<u32>)> = BTreeMap::new();
     for (answer, place) in places {
         let (answers, rows) = segments.entry(place.segment).or_default();
@@ -120,34 +120,34 @@ fn by_segment(places: Vec<(u32, Place)>) -> BTreeMap<u32, (Vec<u32>, Vec<u32>)> 
     segments
 }
 
-impl Window {
+impl FileSlice {
     /// The rows that exist for `probes`. `key` has the kinds of the key's slots.
     pub async fn find(
         &self,
         context: &Context,
-        layers: &Layers,
+        levels: &IndexLevels,
         (key, probes): (&[ArrayRef], &[Probe]),
-        fields: &[Field],
+        fields: &[ReadField],
         admission: Admission,
-    ) -> Result<Vec<Gathered>> {
+    ) -> Result<Vec<FoundRows>> {
         let keys = Keys::new(key)?;
         let lead = if key.len() == 1 { keys.clone() } else { Keys::new(&key[..1])? };
         let (mut untouched, mut changed) = (Vec::from_iter(0..probes.len() as u32), Vec::new());
-        for layer in layers.0.iter().rev() {
+        for level in levels.0.iter().rev() {
             let mut by_share: BTreeMap<u32, Vec<u32>> = BTreeMap::new();
             for answer in untouched.drain(..) {
                 if let Some(key) = keys.get(probes[answer as usize].key as usize) {
-                    by_share.entry(key.share(layer.shares())).or_default().push(answer);
+                    by_share.entry(key.share(level.shares())).or_default().push(answer);
                 }
             }
             for (share, answers) in by_share {
-                let share = layer.share(context, share).await?;
+                let share = level.share(context, share).await?;
                 for answer in answers {
                     let probe = probes[answer as usize];
-                    match keys.get(probe.key as usize).map(|key| share.overlay.find(key, probe.moment)) {
-                        Some(Found::Untouched) => untouched.push(answer),
-                        Some(Found::At(place)) => changed.push((answer, place)),
-                        Some(Found::Absent) | None => {}
+                    match keys.get(probe.key as usize).map(|key| share.version_map.find(key, probe.bound)) {
+                        Some(KeyState::Untouched) => untouched.push(answer),
+                        Some(KeyState::At(place)) => changed.push((answer, place)),
+                        Some(KeyState::Absent) | None => {}
                     }
                 }
             }
@@ -163,9 +163,9 @@ impl Window {
     pub async fn gather_changes(
         &self,
         context: &Context,
-        places: Vec<(u32, Place)>,
-        fields: &[Field],
-    ) -> Result<Vec<Gathered>> {
+        places: Vec<(u32, RowAddress)>,
+        fields: &[ReadField],
+    ) -> Result<Vec<FoundRows>> {
         let gather = async |(segment, (answers, rows)): (u32, (Vec<u32>, Vec<u32>))| {
             let part = self.row_groups() + segment as usize;
             let _memory = self.reserve(context, part, fields).await;
@@ -178,9 +178,9 @@ impl Window {
     pub async fn gather_befores(
         &self,
         context: &Context,
-        places: Vec<(u32, Place)>,
-        fields: &[Field],
-    ) -> Result<(Vec<Gathered>, Vec<Gathered>)> {
+        places: Vec<(u32, RowAddress)>,
+        fields: &[ReadField],
+    ) -> Result<(Vec<FoundRows>, Vec<FoundRows>)> {
         let admission = self.segment_admission(context);
         let gather = async |(segment, (answers, rows)): (u32, (Vec<u32>, Vec<u32>))| {
             let (details, rows) =
@@ -188,7 +188,7 @@ impl Window {
             let columns =
                 fields.iter().map(|field| field.within(&details.before).take(&rows)).collect::<Result<_>>()?;
             let transactions = vec![take(&details.transaction, &rows, None)?, take(&details.has_before, &rows, None)?];
-            Ok((Gathered { answers: answers.clone(), columns }, Gathered { answers, columns: transactions }))
+            Ok((FoundRows { answers: answers.clone(), columns }, FoundRows { answers, columns: transactions }))
         };
         stream::iter(by_segment(places)).map(gather).buffered(2).boxed().try_collect().await
     }
@@ -199,9 +199,9 @@ impl Window {
         context: &Context,
         (keys, lead): (&Keys, &Keys),
         rows: Vec<u32>,
-        fields: &[Field],
+        fields: &[ReadField],
         admission: Admission,
-    ) -> Result<Vec<Gathered>> {
+    ) -> Result<Vec<FoundRows>> {
         let mut by_group = vec![Vec::new(); if rows.is_empty() { 0 } else { self.row_groups() }];
         for (row, answer) in rows.iter().zip(0_u32..) {
             lead.get(*row as usize)
@@ -227,7 +227,7 @@ impl Window {
         Ok(found.into_iter().flatten().collect())
     }
 
-    async fn reserve(&self, context: &Context, part: usize, fields: &[Field]) -> Option<Reservation> {
+    async fn reserve(&self, context: &Context, part: usize, fields: &[ReadField]) -> Option<Reservation> {
         match self.bytes_to_load(context, part, fields) {
             0 => None,
             bytes => Some(context.resources.loads.reserve(bytes).await),
@@ -239,15 +239,15 @@ impl Window {
         context: &Context,
         part: usize,
         (answers, rows): (Vec<u32>, Vec<u32>),
-        fields: &[Field],
+        fields: &[ReadField],
         admission: Admission,
-    ) -> Result<Gathered> {
+    ) -> Result<FoundRows> {
         let (values, rows) = (self.values(context, part, fields, admission).await?, UInt32Array::from(rows));
-        Ok(Gathered { answers, columns: values.iter().map(|values| values.take(&rows)).collect::<Result<_>>()? })
+        Ok(FoundRows { answers, columns: values.iter().map(|values| values.take(&rows)).collect::<Result<_>>()? })
     }
 
     async fn group_index(&self, context: &Context, group: usize, admission: Admission) -> Result<Arc<GroupIndex>> {
-        let columns: Vec<Digest> = self.key().iter().map(|slot| self.columns[*slot].0).collect();
+        let columns: Vec<Digest> = self.key().iter().map(|field_id| self.columns[*field_id].0).collect();
         let key = CacheKey::KeyIndex(if let [only] = columns[..] { only } else { Digest::of(columns) }, group as u32);
         let index = match context.peek::<GroupIndex>(key) {
             Some(index) => index,
