@@ -6,56 +6,71 @@ use std::time::{Duration, SystemTime};
 use snapflight_core::position::Sequence;
 use snapflight_core::{ErrorKind, Result};
 
-use super::history::{checkpoint_path, commit_path};
-use super::{LogStore, State};
+use super::state::State;
+use super::store::{Checkpoint, LogStore, NumberedFile, checkpoint_path, commit_path};
 
 /// A segment is written before its commit, by no more than this.
 const LONGEST_COMMIT: Duration = Duration::from_secs(3600);
 
-/// The newest checkpoint before which every version was superseded over `lifetime` ago, if it is above the floor.
-pub async fn next_floor(history: &LogStore, lifetime: Duration) -> Result<Option<(Sequence, SystemTime)>> {
-    let is_old = |written: &SystemTime| written.elapsed().is_ok_and(|age| age >= lifetime);
-    let (floor, checkpoints) = (history.floor().await?, history.numbered("checkpoints").await?);
-    Ok(checkpoints.into_iter().rfind(|(number, written)| *number > floor && is_old(written)))
+/// The checkpoint that is to become the log's floor.
+pub type Floor = NumberedFile;
+
+/// Finds the newest checkpoint before which every version was superseded over `lifetime` ago, if it is above the floor.
+pub async fn next_floor(store: &LogStore, lifetime: Duration) -> Result<Option<Floor>> {
+    let floor = store.floor().await?;
+    let checkpoints = store.list_checkpoints().await?;
+    Ok(checkpoints.into_iter().rfind(|checkpoint| {
+        let is_old = checkpoint.written.elapsed().is_ok_and(|age| age >= lifetime);
+        is_old && checkpoint.version > floor
+    }))
 }
 
+/// Raises the floor, and deletes the commits, checkpoints and segments that only unpinned versions below it need.
+///
 /// `present` must come from a commit made after the floor was chosen. A writer that stalled between writing its
 /// segments and committing them has then lost its number, and cannot commit what is deleted here.
 pub async fn clean(
-    history: &LogStore,
-    (floor, written): (Sequence, SystemTime),
+    store: &LogStore,
+    floor: Floor,
     present: &State,
     pinned: &[Sequence],
     lifetime: Duration,
 ) -> Result<()> {
-    let mut needed = HashSet::new();
-    let mut keep = |state: &State| {
-        needed.extend(state.tables.values().flat_map(|log| &log.segments).map(|segment| segment.path()))
-    };
-    let checkpoints: Vec<Sequence> =
-        history.numbered("checkpoints").await?.into_iter().map(|(number, _)| number).collect();
-    keep(present);
-    for version in pinned.iter().chain([&floor]) {
-        let state = match history.state_at(*version).await {
-            // A stream that went stale, and was given a longer retention too late.
-            Err(error) if error.kind == ErrorKind::NotFound && *version < floor => continue,
-            state => state?,
+    let checkpoints: Vec<Sequence> = store.list_checkpoints().await?.iter().map(|file| file.version).collect();
+    let mut needed_segments: HashSet<String> = segment_paths(present).collect();
+    for &version in pinned.iter().chain([&floor.version]) {
+        let loses_its_commits = version < floor.version;
+        let state = match store.state_at(version).await {
+            Ok(state) => state,
+            // This is the version of a stream that went stale, and was given a longer retention too late.
+            Err(error) if error.kind == ErrorKind::NotFound && loses_its_commits => continue,
+            Err(error) => return Err(error),
         };
-        keep(&state);
-        if *version < floor && !checkpoints.contains(version) {
-            history.write_checkpoint(*version, &state.summary()).await?;
+        needed_segments.extend(segment_paths(&state));
+        if loses_its_commits && !checkpoints.contains(&version) {
+            store.write_checkpoint(&Checkpoint { version, summary: state.summary() }).await?;
         }
     }
-    history.raise_floor(floor).await?;
+    store.raise_floor(floor.version).await?;
 
-    let commits = history.numbered("commits").await?.into_iter().filter(|(number, _)| *number <= floor);
-    let checkpoints = checkpoints.into_iter().filter(|number| *number < floor && !pinned.contains(number));
-    let mut doomed: Vec<String> =
-        commits.map(|(number, _)| commit_path(number)).chain(checkpoints.map(checkpoint_path)).collect();
-    // A later segment may belong to a version between the floor and the present.
-    let is_early = |at: SystemTime| at + LONGEST_COMMIT.min(lifetime) < written;
-    for file in history.0.list("segments").await?.iter().filter(|file| is_early(file.last_modified.into())) {
-        doomed.extend(Some(history.0.relative(&file.location).to_owned()).filter(|path| !needed.contains(path)));
-    }
-    history.0.delete_all(doomed).await
+    let old_commits = store.list_commits().await?.into_iter().filter(|file| file.version <= floor.version);
+    let mut obsolete: Vec<String> = old_commits.map(|file| commit_path(file.version)).collect();
+    let old_checkpoints = checkpoints.into_iter().filter(|version| *version < floor.version);
+    obsolete.extend(old_checkpoints.filter(|version| !pinned.contains(version)).map(checkpoint_path));
+    let old_segments = segments_older_than(store, floor, lifetime).await?;
+    obsolete.extend(old_segments.into_iter().filter(|path| !needed_segments.contains(path)));
+    store.folder().delete_all(obsolete).await
+}
+
+fn segment_paths(state: &State) -> impl Iterator<Item = String> {
+    state.tables.values().flat_map(|table| &table.segments).map(|segment| segment.path())
+}
+
+/// The paths of the segment files that were written well before the floor's checkpoint. A later file may belong to a
+/// version between the floor and the present.
+async fn segments_older_than(store: &LogStore, floor: Floor, lifetime: Duration) -> Result<Vec<String>> {
+    let margin = LONGEST_COMMIT.min(lifetime);
+    let files = store.folder().list("segments").await?;
+    let old_files = files.iter().filter(|file| SystemTime::from(file.last_modified) + margin < floor.written);
+    Ok(old_files.map(|file| store.folder().relative(&file.location).to_owned()).collect())
 }

@@ -1,9 +1,13 @@
-//! Bytes at rest: folders on local disk or S3, the local tier in front of S3, and scratch space.
+//! Bytes at rest: folders on local disk or S3, the disk cache in front of S3, and scratch space.
 
-mod disk;
+mod disk_cache;
 mod folder;
+mod s3;
 mod spill;
+mod traffic;
 
-pub use disk::DiskCache;
-pub use folder::{Folder, TRAFFIC, aws_credentials, file_version};
+pub use disk_cache::DiskCache;
+pub use folder::{Folder, file_version};
+pub use s3::aws_credentials;
 pub use spill::{Spill, SpillWriter};
+pub use traffic::TRAFFIC;

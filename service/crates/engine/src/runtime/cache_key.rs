@@ -1,0 +1,42 @@
+//! The keys of the engine's one in-memory cache.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+/// A 128-bit hash that names immutable content within this process. It is not stable across builds, so never store it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Digest(u64, u64);
+
+impl Digest {
+    pub fn of(content: impl Hash) -> Self {
+        let mut hasher = DefaultHasher::new();
+        content.hash(&mut hasher);
+        let first_half = hasher.finish();
+        content.hash(&mut hasher);
+        Self(first_half, hasher.finish())
+    }
+}
+
+/// The name of a cached value. Every key names its content in full, so that no entry ever needs invalidating.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum CacheKey {
+    /// The catalog of an earlier version of a source's log.
+    Catalog(Digest),
+    /// The Parquet footers of one table in one export.
+    ExportFiles(Digest),
+    FileSlice(Digest),
+    ChangeIndex(Digest),
+    /// One partition of a change index that lies on disk, by the partition's number.
+    IndexPartition(Digest, u32),
+    /// A base's column as a file slice reads it, by the number of the row group.
+    Column(Digest, u32),
+    /// The index of the keys in a base's row group, by the number of the row group.
+    KeyIndex(Digest, u32),
+    /// The visibility ranges of the rows in one part of a file slice, by the number of the part.
+    VisibilityRanges(Digest, u32),
+    /// A segment's row images, decoded into columns.
+    SegmentRows(Digest),
+    /// What a segment holds about its events beside the row images.
+    SegmentDetails(Digest),
+    /// The erased keys of a table.
+    Erased(Digest),
+}

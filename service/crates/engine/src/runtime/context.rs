@@ -1,0 +1,105 @@
+//! One request's access to the shared resources, which counts what the request costs.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use object_store::path::Path;
+use snapflight_cache::{Admission, Weigh};
+use snapflight_core::Result;
+
+use super::cache_key::CacheKey;
+use super::resources::Resources;
+use super::statistics::{Statistics, count};
+use crate::storage::Folder;
+
+/// What every piece of work is handed. Clones count into the same statistics.
+#[derive(Clone)]
+pub struct Context {
+    pub resources: Arc<Resources>,
+    pub statistics: Arc<Statistics>,
+    /// Whether this is background work, all of which together computes on half of the cores at most.
+    pub is_background: bool,
+}
+
+impl Context {
+    pub fn new(resources: &Arc<Resources>) -> Self {
+        Self { resources: Arc::clone(resources), statistics: Arc::default(), is_background: false }
+    }
+
+    pub fn background(resources: &Arc<Resources>) -> Self {
+        Self { is_background: true, ..Self::new(resources) }
+    }
+
+    /// Runs `work` off the I/O threads, on no more threads than there are cores.
+    pub async fn compute<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+        let _permit = if self.is_background { self.resources.background_cores.acquire().await.ok() } else { None };
+        self.resources.compute_pool.run(work).await
+    }
+
+    /// Returns a value if it is in the cache, and never loads it.
+    pub fn peek<T: Weigh>(&self, key: CacheKey) -> Option<Arc<T>> {
+        let value = self.resources.cache.get(&key)?;
+        count(&self.statistics.cache_hits, 1);
+        Some(value)
+    }
+
+    /// Returns a value from the cache, or else from `load`. Callers that miss at the same time share one load.
+    pub async fn cached<T: Weigh, F>(
+        &self,
+        key: CacheKey,
+        admission: Admission,
+        load: impl FnOnce(Self) -> F,
+    ) -> Result<Arc<T>>
+    where
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        if let Some(value) = self.peek(key) {
+            return Ok(value);
+        }
+        count(&self.statistics.cache_misses, 1);
+        // The load is boxed, so that a hit does not pay for the size of its future.
+        Box::pin(self.resources.cache.get_or_load(key, admission, || load(self.clone()))).await
+    }
+
+    /// Decides whether work that loads `bytes` is cached. Work that would take over half of the cache passes it by.
+    pub fn admission(&self, bytes: u64) -> Admission {
+        if bytes <= self.resources.cache.room() / 2 { Admission::Keep } else { Admission::PassBy }
+    }
+
+    /// Reads part of a file that never changes, through the disk cache unless the file is local.
+    /// With `version`, fetching from a file that has been replaced is an error.
+    pub async fn read_range(
+        &self,
+        folder: &Folder,
+        path: &Path,
+        version: Option<&str>,
+        range: Range<u64>,
+    ) -> Result<Bytes> {
+        let disk_cache = match &self.resources.disk {
+            Some(disk_cache) if !folder.is_local() => disk_cache,
+            _ => return self.fetch_range(folder, path, version, range).await,
+        };
+        let name = format!("{} {version:?} {range:?}", folder.describe(path));
+        if let Some(bytes) = disk_cache.get(&name).await {
+            count(&self.statistics.disk_cache_hits, 1);
+            return Ok(bytes);
+        }
+        let bytes = self.fetch_range(folder, path, version, range).await?;
+        disk_cache.put(name, bytes.clone()).await;
+        Ok(bytes)
+    }
+
+    async fn fetch_range(
+        &self,
+        folder: &Folder,
+        path: &Path,
+        version: Option<&str>,
+        range: Range<u64>,
+    ) -> Result<Bytes> {
+        let bytes = folder.fetch_range(path, version, range).await?;
+        count(&self.statistics.storage_requests, 1);
+        count(&self.statistics.bytes_fetched, bytes.len());
+        Ok(bytes)
+    }
+}

@@ -1,0 +1,69 @@
+//! The memory budget, and what all requests of one engine share.
+
+use std::path::PathBuf;
+
+use snapflight_cache::{Cache, Pool};
+use snapflight_core::{Error, Result};
+use tokio::sync::Semaphore;
+
+use super::cache_key::CacheKey;
+use super::threads::ComputePool;
+use crate::storage::DiskCache;
+
+/// No quota for work is smaller than this, whatever the budget.
+const MIN_QUOTA_BYTES: u64 = 32 << 20;
+
+/// The quotas into which the one memory budget is split, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Memory {
+    pub cache: u64,
+    /// The quota for parts that are being fetched, decoded or sent.
+    pub loads: u64,
+    /// The quota for change indexes that are being built. One that would take over half of it is built in passes, on
+    /// disk.
+    pub indexes: u64,
+    /// The quota for the sorts, joins and aggregates of SQL queries.
+    pub queries: u64,
+}
+
+impl Memory {
+    /// Splits a budget. A budget of zero caches nothing, and still leaves room to work.
+    pub fn from_budget(bytes: u64) -> Self {
+        let percent = |percent: u64| (bytes / 100 * percent).max(MIN_QUOTA_BYTES);
+        Self { cache: bytes / 2, loads: percent(20), indexes: percent(15), queries: percent(15) }
+    }
+}
+
+/// The caches, memory pools and threads of one engine.
+pub struct Resources {
+    pub memory: Memory,
+    pub cache: Cache<CacheKey, Error>,
+    /// Reservations within [`Memory::loads`].
+    pub loads: Pool,
+    /// Reservations within [`Memory::indexes`].
+    pub indexes: Pool,
+    pub disk: Option<DiskCache>,
+    /// The folder for indexes that do not fit in memory.
+    pub scratch: PathBuf,
+    pub cores: usize,
+    pub(super) compute_pool: ComputePool,
+    /// One permit for each core that background work may use.
+    pub(super) background_cores: Semaphore,
+}
+
+impl Resources {
+    pub fn new(memory: Memory, disk: Option<DiskCache>, scratch: PathBuf) -> Result<Self> {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Ok(Self {
+            memory,
+            cache: Cache::new(memory.cache, Error::internal),
+            loads: Pool::new(memory.loads),
+            indexes: Pool::new(memory.indexes),
+            disk,
+            scratch,
+            cores,
+            compute_pool: ComputePool::new(cores)?,
+            background_cores: Semaphore::new(cores.div_ceil(2)),
+        })
+    }
+}

@@ -1,0 +1,77 @@
+//! Threads that keep computing away from the I/O threads.
+
+use std::sync::Arc;
+
+use snapflight_core::{Error, Result};
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::sync::Semaphore;
+
+use super::task::Task;
+
+/// The stack leaves room for decoders that recurse as deep as their input nests.
+const STACK_BYTES: usize = 64 << 20;
+const MAX_BLOCKING_THREADS: usize = 8;
+
+/// A tokio runtime apart from that of the I/O threads, for async work that computes much between its waits.
+pub struct Threads {
+    /// The runtime is `None` only while it is being dropped.
+    runtime: Option<Runtime>,
+    handle: Handle,
+}
+
+impl Threads {
+    pub fn new(name: &str, count: usize) -> Result<Self> {
+        let mut builder = Builder::new_multi_thread();
+        builder.worker_threads(count).max_blocking_threads(MAX_BLOCKING_THREADS).enable_all().thread_name(name);
+        Self::start(builder)
+    }
+
+    fn start(mut builder: Builder) -> Result<Self> {
+        let runtime = builder.thread_stack_size(STACK_BYTES).build().map_err(Error::internal)?;
+        Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
+    }
+
+    pub fn spawn<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Task<T> {
+        let _entered = self.handle.enter();
+        Task::spawn(work)
+    }
+}
+
+impl Drop for Threads {
+    /// Shuts down without waiting. A runtime that is merely dropped blocks, which async code must not.
+    fn drop(&mut self) {
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+/// The threads that decode and index: one for each core, and always the same ones.
+///
+/// The allocator keeps free pages for each thread. Work that went to whichever thread was idle would leave such pages
+/// on all of them, outside the memory budget.
+pub(super) struct ComputePool {
+    /// A runtime that runs no async tasks. The work goes to its pool of blocking threads.
+    threads: Threads,
+    /// One permit for each thread. Work waits for a permit and not in the pool's queue, so that it is dropped with its
+    /// request.
+    idle_threads: Arc<Semaphore>,
+}
+
+impl ComputePool {
+    pub fn new(count: usize) -> Result<Self> {
+        let mut builder = Builder::new_current_thread();
+        builder.max_blocking_threads(count).thread_name("compute");
+        Ok(Self { threads: Threads::start(builder)?, idle_threads: Arc::new(Semaphore::new(count)) })
+    }
+
+    /// Runs `work` when a thread is idle. Once it has begun, dropping the future does not stop it.
+    pub async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+        let permit = Arc::clone(&self.idle_threads).acquire_owned().await.map_err(Error::internal)?;
+        let task = self.threads.handle.spawn_blocking(move || {
+            let _permit = permit;
+            work()
+        });
+        task.await.map_err(Error::internal)?
+    }
+}

@@ -1,0 +1,42 @@
+//! Configures the S3 client from the environment.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey, AwsCredentialProvider};
+use object_store::{ClientConfigKey, RetryConfig};
+use snapflight_core::{Error, Result};
+
+const MAX_RETRIES: usize = 6;
+const RETRY_TIMEOUT: Duration = Duration::from_secs(60);
+/// The client's timeout covers the body too, and its default is too short for a large column chunk.
+const REQUEST_TIMEOUT: &str = "300s";
+
+/// The credentials that S3 is read with, for other services of AWS.
+pub fn aws_credentials() -> Result<AwsCredentialProvider> {
+    Ok(Arc::clone(open_bucket("any")?.credentials()))
+}
+
+/// Makes a client for one bucket. It sends no request, so the bucket may not exist.
+pub(super) fn open_bucket(bucket: &str) -> Result<AmazonS3> {
+    use AmazonS3ConfigKey::{
+        AccessKeyId, Client, ContainerCredentialsFullUri, ContainerCredentialsRelativeUri, Endpoint,
+        WebIdentityTokenFile,
+    };
+    let retry = RetryConfig { max_retries: MAX_RETRIES, retry_timeout: RETRY_TIMEOUT, ..RetryConfig::default() };
+    let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
+    if std::env::var_os("AWS_TIMEOUT").is_none() {
+        builder = builder.with_config(Client(ClientConfigKey::Timeout), REQUEST_TIMEOUT);
+    }
+    let credentials = [AccessKeyId, WebIdentityTokenFile, ContainerCredentialsRelativeUri, ContainerCredentialsFullUri];
+    let no_metadata = std::env::var("AWS_EC2_METADATA_DISABLED").is_ok_and(|value| value.eq_ignore_ascii_case("true"));
+    if no_metadata && credentials.iter().all(|key| builder.get_config_value(key).is_none()) {
+        return Err(Error::invalid(
+            "AWS_EC2_METADATA_DISABLED is set and there are no other credentials; set AWS_ACCESS_KEY_ID",
+        ));
+    }
+    if builder.get_config_value(&Endpoint).is_some_and(|endpoint| endpoint.starts_with("http://")) {
+        builder = builder.with_allow_http(true);
+    }
+    builder.build().map_err(|error| Error::invalid(error.to_string()))
+}
