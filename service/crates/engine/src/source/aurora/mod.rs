@@ -1,0 +1,19 @@
+//! Aurora's exports: finding them, and reading their Parquet where it lies.
+//!
+//! `listing` finds the export tasks, and `discover` records what their `manifest`s say in the log. `base` offers each
+//! recorded table as a stored base, which opens as the `files` of that table.
+
+mod base;
+mod calendar;
+mod convert;
+mod decode;
+mod discover;
+mod files;
+mod listing;
+mod manifest;
+mod parquet_file;
+
+pub use base::LOADER;
+pub(super) use base::export_bases;
+pub use discover::{check_exports, sync_exports};
+pub use listing::{ExportListing, list_exports};

@@ -1,0 +1,334 @@
+//! Gathers the events of several inputs into segments, schema changes and rejects.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::value::RawValue;
+use snapflight_core::ddl::Ddl;
+use snapflight_core::generation::Span;
+use snapflight_core::{Instant, Result, TableName};
+
+use super::batch::{Delivery, Message};
+use super::connect::Schema;
+use super::ddl_statement::TableAction;
+use super::envelope::{BinlogPosition, Record, SourceBlock, non_empty};
+use super::input_state::{FailedEvent, InputState};
+use super::records::{Found, read_records};
+use super::schema_change::SchemaChange;
+use super::text::Corrupt;
+use super::wrappers::{Wrapping, key_columns, visit_envelope};
+use crate::log::{Commit, EncodedSegment, Event, FileRecord, Hints, Prefix, Reject, SegmentBuilder, write_versioned};
+use crate::storage::Folder;
+
+const CONCURRENT_SEGMENT_WRITES: usize = 16;
+/// The line of a reject that concerns a whole file or message.
+const FIRST_LINE: u32 = 1;
+
+/// A change file, ready to be read.
+pub struct FetchedFile {
+    pub path: String,
+    pub version: String,
+    /// The start of the file, whose events the log already has.
+    pub already_read: Prefix,
+    /// The file's bytes, or why none of them can be used.
+    pub content: Result<Bytes, String>,
+}
+
+/// All that a collector has read. None of it is stored yet.
+pub struct Collected {
+    /// The inputs' part of a commit.
+    pub commit: Commit,
+    /// The file of each of the commit's segments.
+    segment_files: Vec<Bytes>,
+    rejected: Vec<RejectedMessages>,
+}
+
+/// Messages that rejects refer to, and the path in the log's folder at which they are kept.
+struct RejectedMessages {
+    path: String,
+    delivery: Delivery,
+}
+
+impl Collected {
+    /// Writes the files that the commit refers to, and returns the commit.
+    pub async fn store(self, log_folder: &Folder) -> Result<Commit> {
+        for RejectedMessages { path, delivery } in self.rejected {
+            write_versioned(log_folder, &path, &delivery).await?;
+        }
+        let paths: Vec<String> = self.commit.segments.iter().map(|segment| segment.path()).collect();
+        let writing = stream::iter(paths.into_iter().zip(self.segment_files))
+            .map(|(path, file)| async move { log_folder.write(&path, file).await });
+        writing.buffer_unordered(CONCURRENT_SEGMENT_WRITES).boxed().try_collect::<()>().await?;
+        Ok(self.commit)
+    }
+}
+
+/// What a record's Connect schema says.
+#[derive(Default)]
+struct SchemaSummary {
+    hints: Hints,
+    /// The key's columns, if the record is a key and not an event.
+    key_columns: Option<Vec<String>>,
+}
+
+#[derive(Default)]
+pub struct Collector {
+    /// The files, schema changes and rejects so far. Segments are added at the end.
+    commit: Commit,
+    /// The segments that still take events: one for each table and Connect schema.
+    open_segments: Vec<SegmentBuilder>,
+    closed_segments: Vec<Result<EncodedSegment>>,
+    rejected: Vec<RejectedMessages>,
+    /// The summaries of the schemas met so far, by their text. Most records repeat the schema of the one before.
+    schemas: HashMap<String, Arc<SchemaSummary>, foldhash::fast::RandomState>,
+    /// The summary for every record that has no schema.
+    no_schema: Arc<SchemaSummary>,
+    /// The columns of a record key that stood on a line of its own. They belong to the next row event.
+    pending_key_columns: Option<Vec<String>>,
+    /// A buffer for the transaction id of an event that states none.
+    derived_transaction_id: String,
+    input: InputState,
+}
+
+impl Collector {
+    /// After an error, the collector holds events that cannot be trusted, and must be dropped.
+    pub fn read_file(&mut self, file: &FetchedFile) -> Result<(), Corrupt> {
+        self.input = InputState::new(&file.path);
+        let read = match &file.content {
+            Ok(bytes) => {
+                read_records(bytes, file.already_read, |found, line| self.take(found, Wrapping::default(), line))?
+            }
+            Err(reason) => {
+                // With their segments closed, the events before this file are known to precede the loss.
+                self.close_segments();
+                self.input.reject(FIRST_LINE, reason.clone(), &[]);
+                file.already_read
+            }
+        };
+        let mut input = std::mem::take(&mut self.input);
+        input.attribute_rejects_to_only_table();
+        self.commit.rejects.extend(input.rejects.into_iter().map(Arc::new));
+        self.commit.files.push(FileRecord {
+            path: input.path,
+            version: file.version.clone(),
+            read,
+            events: input.events,
+            ..FileRecord::default()
+        });
+        Ok(())
+    }
+
+    /// Starts on the messages of one origin. `safe_until` is the last instant that none of them can affect.
+    pub fn begin_delivery(&mut self, origin: &str, safe_until: Instant) {
+        self.input = InputState::new(origin);
+        self.input.last_time = Some(safe_until);
+    }
+
+    /// After an error, the collector holds events that cannot be trusted, and must be dropped.
+    pub fn read_message(&mut self, message: &Message) -> Result<(), Corrupt> {
+        let wrapping = Wrapping {
+            key: message.key.as_deref(),
+            schema: message.schema.as_deref(),
+            offset: Some(message.offset),
+            topic_table: None,
+        };
+        let mut is_all_taken = true;
+        read_records(&message.value, Prefix::default(), |found, line| {
+            is_all_taken &= self.take(found, wrapping, line);
+            is_all_taken
+        })?;
+        if !is_all_taken {
+            self.input.rejected_messages.push(message.clone());
+        }
+        Ok(())
+    }
+
+    pub fn reject_message(&mut self, message: &Message, problem: &str) {
+        self.input.reject(FIRST_LINE, problem.to_owned(), &message.value);
+        self.input.rejected_messages.push(message.clone());
+    }
+
+    /// Sets the delivery's rejected messages aside for a file of their own, from which they can be read again.
+    pub fn end_delivery(&mut self) {
+        let InputState { path: origin, rejects, rejected_messages: messages, .. } = std::mem::take(&mut self.input);
+        let Some(first) = messages.first() else { return };
+        let path = format!("rejected/{origin}+{}+{}.json", first.offset, uuid::Uuid::new_v4().simple());
+        for reject in rejects {
+            self.commit.rejects.push(Arc::new(Reject { file: path.clone(), stored: true, ..reject }));
+        }
+        self.rejected.push(RejectedMessages { path, delivery: Delivery { origin, messages } });
+    }
+
+    pub fn finish(mut self) -> Result<Collected> {
+        self.close_segments();
+        let mut commit = self.commit;
+        commit.ddl_spans = Span::merge(commit.ddl_spans);
+        let mut segment_files = Vec::new();
+        for closed in self.closed_segments {
+            let EncodedSegment { segment, file } = closed?;
+            commit.segments.push(Arc::new(segment));
+            segment_files.push(file);
+        }
+        Ok(Collected { commit, segment_files, rejected: self.rejected })
+    }
+
+    fn close_segments(&mut self) {
+        self.closed_segments.extend(self.open_segments.drain(..).map(SegmentBuilder::finish));
+    }
+
+    /// Takes a record's event, or else rejects the record. Returns whether it was taken.
+    fn take(&mut self, found: Found<'_>, outer: Wrapping<'_>, line: u32) -> bool {
+        let (outcome, text) = match found {
+            Found::Unreadable { reason, text } => (Err(reason), text),
+            Found::Json { record, text, schema } => {
+                // The name is moved out for the call, which borrows the whole collector.
+                let topic_table = self.input.topic_table.take();
+                let wrapping = Wrapping { schema: schema.or(outer.schema), topic_table: topic_table.as_ref(), ..outer };
+                let outcome = visit_envelope(record, text, wrapping, &mut |envelope, wrapping| {
+                    self.take_envelope(envelope, wrapping, line)
+                });
+                self.input.topic_table = topic_table;
+                (outcome, text)
+            }
+        };
+        if let Err(reason) = outcome {
+            self.input.reject(line, reason, text);
+            return false;
+        }
+        true
+    }
+
+    fn take_envelope(&mut self, record: &Record<'_>, wrapping: Wrapping<'_>, line: u32) -> Result<(), String> {
+        let schema = self.summarize(wrapping.schema)?;
+        if schema.key_columns.is_some() {
+            self.pending_key_columns.clone_from(&schema.key_columns);
+            return Ok(());
+        }
+        if record.ddl.is_none() && record.is_marker() {
+            return Ok(());
+        }
+        let Some(source) = &record.source else {
+            return Err("it has no source block, and so is no Debezium event".into());
+        };
+        let outcome = match &record.ddl {
+            Some(ddl) => self.take_schema_change(record, source, &ddl.0),
+            None => self.take_row(record, source, &schema.hints, wrapping, line),
+        };
+        if outcome.is_ok() {
+            self.input.events += 1;
+        } else {
+            self.input.failed_event = FailedEvent { table: source.table_name(), time: record.source_time(source).ok() };
+        }
+        outcome
+    }
+
+    fn summarize(&mut self, schema: Option<&str>) -> Result<Arc<SchemaSummary>, String> {
+        let Some(text) = schema else { return Ok(Arc::clone(&self.no_schema)) };
+        if let Some(known) = self.schemas.get(text) {
+            return Ok(Arc::clone(known));
+        }
+        let schema = Schema::parse(text)?;
+        let summary = Arc::new(SchemaSummary { hints: schema.hints(), key_columns: schema.key_columns() });
+        self.schemas.insert(text.to_owned(), Arc::clone(&summary));
+        Ok(summary)
+    }
+
+    fn take_schema_change(&mut self, record: &Record<'_>, source: &SourceBlock<'_>, ddl: &str) -> Result<(), String> {
+        let time = record.source_time(source)?;
+        let BinlogPosition { coordinate, lineage } = source.binlog_position()?;
+        let is_streamed = source.is_streamed();
+        let change = SchemaChange {
+            ddl,
+            database: non_empty(&record.database_name).or(non_empty(&source.db)).unwrap_or(""),
+            table_changes: record.table_changes.map(RawValue::get),
+            is_streamed,
+        };
+        for TableAction { table, action } in change.actions()? {
+            self.commit.ddl.push(Arc::new(Ddl { table, coordinate, time, action }));
+        }
+        self.commit.ddl_spans.push(Span::of_event(lineage, coordinate, time, record.connector_time(), is_streamed));
+        self.input.note_schema_change(time);
+        Ok(())
+    }
+
+    fn take_row(
+        &mut self,
+        record: &Record<'_>,
+        source: &SourceBlock<'_>,
+        hints: &Hints,
+        wrapping: Wrapping<'_>,
+        line: u32,
+    ) -> Result<(), String> {
+        let (Some(database), Some(table)) = (non_empty(&source.db), non_empty(&source.table)) else {
+            return Err("it has no source.db or source.table".into());
+        };
+        let op = record.operation(source)?;
+        let time = record.source_time(source)?;
+        let BinlogPosition { coordinate, lineage } = source.binlog_position()?;
+        self.input.note_row(database, table, time);
+
+        let index = self.open_segment(database, table, hints);
+        let is_streamed = !op.is_read();
+        let transaction = if is_streamed {
+            transaction_id(record, source, coordinate.pos, &mut self.derived_transaction_id)
+        } else {
+            None
+        };
+        let event = Event {
+            op,
+            coordinate,
+            time,
+            offset: wrapping.offset.unwrap_or(0),
+            line,
+            transaction,
+            before: record.before.map(RawValue::get),
+            after: record.after.map(RawValue::get),
+        };
+        let span = Span::of_event(lineage, coordinate, time, record.connector_time(), is_streamed);
+        let segment = &mut self.open_segments[index];
+        segment.push(&event, span, &self.input.path);
+
+        let pending_key_columns = self.pending_key_columns.take();
+        if segment.key.is_empty() {
+            segment.key = wrapping.key.map(key_columns).or(pending_key_columns).unwrap_or_default();
+        }
+        if source.ends_snapshot() {
+            segment.snapshot_ended = Some(time);
+        }
+        if segment.is_full() {
+            self.closed_segments.push(self.open_segments.swap_remove(index).finish());
+        }
+        Ok(())
+    }
+
+    /// The index of the open segment for a table's events with these hints. It is opened if there is none.
+    fn open_segment(&mut self, database: &str, table: &str, hints: &Hints) -> usize {
+        let found = self.open_segments.iter().rposition(|segment| {
+            segment.table.table == table && segment.table.database == database && Arc::ptr_eq(&segment.hints, hints)
+        });
+        found.unwrap_or_else(|| {
+            self.open_segments.push(SegmentBuilder::new(TableName::new(database, table), Arc::clone(hints)));
+            self.open_segments.len() - 1
+        })
+    }
+}
+
+/// The id of a streamed event's transaction: the one that the event states, or else its binlog file and position,
+/// which are written to `buffer`.
+fn transaction_id<'a>(
+    record: &'a Record<'_>,
+    source: &'a SourceBlock<'_>,
+    binlog_offset: u64,
+    buffer: &'a mut String,
+) -> Option<&'a str> {
+    if let Some(stated) = non_empty(&source.gtid).or_else(|| non_empty(&record.transaction.as_ref()?.id)) {
+        return Some(stated);
+    }
+    let file = non_empty(&source.file)?;
+    buffer.clear();
+    write!(buffer, "{file}:{binlog_offset}").ok()?;
+    Some(buffer)
+}

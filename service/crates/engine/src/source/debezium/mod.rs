@@ -1,0 +1,33 @@
+//! Reads Debezium's change events into the log.
+//!
+//! Events come from `change_files`, or in a `batch` of messages that is handed to `append`. Either way, `collect` turns
+//! the bytes into segments, schema changes and rejects:
+//!
+//! 1. `text` gives the bytes as text, out of gzip or one of the `containers`, and `records` splits it into JSON values.
+//! 2. `wrappers` finds the `envelope` in each value, and rebuilds one that was `flattened`.
+//! 3. The `collector` adds a row event to a segment, and passes a schema change to `schema_change`.
+
+mod append;
+mod arrow_json;
+mod arrow_schema;
+mod avro;
+mod batch;
+mod change_files;
+mod collect;
+mod collector;
+mod connect;
+mod containers;
+mod ddl_statement;
+mod ddl_tokens;
+mod envelope;
+mod flattened;
+mod input_state;
+mod records;
+mod schema_change;
+mod text;
+mod wrappers;
+
+pub use append::append_batch;
+pub use avro::AvroDecoder;
+pub use batch::{Batch, Delivery, Message, WatermarkClaim};
+pub use change_files::{count_events, holds_events, sync_change_files};

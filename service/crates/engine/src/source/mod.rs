@@ -1,0 +1,16 @@
+//! Sources, which turn outside formats into bases and change events.
+//!
+//! [`aurora`] finds Aurora's exports and offers each exported table as a [`StoredBase`]. [`debezium`] reads Debezium's
+//! events into the log. The layers that read tables see only the traits in `base`, and never an outside format.
+
+pub mod aurora;
+mod base;
+mod column;
+pub mod debezium;
+mod descriptor;
+mod packing;
+
+pub use base::{BaseIdentity, BaseRows, ColumnChunk, LayoutId, StoredBase, ValueRange, load_column};
+pub use column::{CHUNK_ROWS, Column};
+pub use descriptor::Source;
+pub use packing::unpacked;
