@@ -1,185 +1,334 @@
-//! The index of one window's changes: which keys changed, when, and where each version of a row is stored.
-//! It grows with churn, not with the table, and holds no row images.
+//! Indexes the changes of one file slice: which keys changed, when, and where each version of a row is stored.
+//!
+//! The index grows with churn, not with the table, and holds no row images. It leaves the question of which version is
+//! visible when to [`KeyHistory`].
 
 use crate::Instant;
 use crate::key::{BloomFilter, Key, KeySet};
 use crate::order::Op;
 use crate::position::{Position, ReadBound};
-use crate::visibility::{NEVER, ReadPoint, VisibilityRanges};
+use crate::visibility::{
+    KeyHistory, Rank, ReadPoint, SupersededRow, VisibilityRange, VisibilityRanges, Visible, next_truncate,
+};
 
+/// Stands in for the key id of a truncate.
 const NO_KEY: u32 = u32::MAX;
 
-/// A row of one of the window's segments.
+/// A row of one of the file slice's segments.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct RowAddress {
     pub segment: u32,
     pub row: u32,
 }
 
-/// One step in the history of one key, or a truncate.
+/// What one event did to one key, or a truncate. An update that changes the key makes two of these.
 #[derive(Clone, Copy, Debug)]
 pub struct Change {
+    /// The event's effective time.
     pub time: Instant,
     pub position: Position,
-    pub place: RowAddress,
+    pub address: RowAddress,
     pub op: Op,
-    /// False for a delete, a truncate, and the old key of a key change.
-    pub sets: bool,
+    /// Whether the key has a row afterwards. It has none after a delete, a truncate, or a move to another key.
+    pub sets_row: bool,
 }
 
+/// The answer to a lookup of one key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KeyState {
-    /// No change has touched the key: the export has the answer.
+    /// No change has touched the key yet, so the base has the answer.
     Untouched,
     Absent,
+    /// The row is the after image of the event at this address.
     At(RowAddress),
 }
 
 pub struct VersionMapBuilder {
     keys: KeySet,
-    entries: Vec<Change>,
-    key_of: Vec<u32>,
+    changes: Vec<Change>,
+    /// The id in `keys` of each change's key.
+    key_ids: Vec<u32>,
 }
 
 impl VersionMapBuilder {
-    pub fn with_capacity(entries: usize) -> Self {
-        Self { keys: KeySet::default(), entries: Vec::with_capacity(entries), key_of: Vec::with_capacity(entries) }
+    pub fn with_capacity(changes: usize) -> Self {
+        Self { keys: KeySet::default(), changes: Vec::with_capacity(changes), key_ids: Vec::with_capacity(changes) }
     }
 
-    /// Takes the entries in log order. A truncate has no key.
-    pub fn push(&mut self, entry: Change, key: Option<Key<'_>>) {
-        self.entries.push(entry);
-        self.key_of.push(key.map_or(NO_KEY, |key| self.keys.insert(key)));
+    /// Adds the next change in log order. A truncate has no key.
+    pub fn push(&mut self, change: Change, key: Option<Key<'_>>) {
+        self.changes.push(change);
+        self.key_ids.push(key.map_or(NO_KEY, |key| self.keys.insert(key)));
     }
 
+    /// Groups the changes by key, with a counting sort that keeps each key's changes in log order.
     pub fn finish(self) -> VersionMap {
-        let Self { keys, mut entries, key_of } = self;
-        entries.shrink_to_fit();
-        let keyed = || key_of.iter().zip(0_u32..).filter(|(key, _)| **key != NO_KEY);
+        let Self { keys, mut changes, key_ids } = self;
+        changes.shrink_to_fit();
+
+        // The counts lie two places up. Their running sum leaves the start of key `k` at `k + 1`, and filling in that
+        // key's ranks moves it on to the start of the next key, which is what belongs there.
         let mut starts = vec![0_u32; keys.count() + 2];
-        keyed().for_each(|(key, _)| starts[*key as usize + 2] += 1);
-        for key in 2..starts.len() {
-            starts[key] += starts[key - 1];
+        let mut truncates = Vec::new();
+        for (key_id, rank) in key_ids.iter().copied().zip(0..) {
+            if key_id == NO_KEY {
+                truncates.push(rank);
+            } else {
+                starts[key_id as usize + 2] += 1;
+            }
         }
-        let mut by_key = vec![0; keyed().count()];
-        for (key, rank) in keyed() {
-            let next = &mut starts[*key as usize + 1];
-            by_key[*next as usize] = rank;
-            *next += 1;
+        for index in 2..starts.len() {
+            starts[index] += starts[index - 1];
         }
-        let truncates = key_of.iter().zip(0..).filter(|(key, _)| **key == NO_KEY).map(|(_, rank)| rank).collect();
-        VersionMap { bloom_filter: keys.bloom_filter(), keys, entries, starts, by_key, truncates }
+        let mut ranks_by_key = vec![0; key_ids.len() - truncates.len()];
+        for (key_id, rank) in key_ids.iter().copied().zip(0..).filter(|(key_id, _)| *key_id != NO_KEY) {
+            let next_free = &mut starts[key_id as usize + 1];
+            ranks_by_key[*next_free as usize] = rank;
+            *next_free += 1;
+        }
+        VersionMap { bloom_filter: keys.bloom_filter(), keys, changes, starts, ranks_by_key, truncates }
     }
 }
 
 pub struct VersionMap {
-    /// Most keys that are looked for have not changed.
+    /// The filter is asked before `keys`, as most keys that are looked for have not changed.
     bloom_filter: BloomFilter,
     keys: KeySet,
-    /// In log order. An entry's index is its rank, and a cut includes the ranks below it.
-    entries: Vec<Change>,
-    /// The ranks of key `k` are `by_key[starts[k]..starts[k + 1]]`, ascending.
+    /// The changes in log order. A change's index is its rank.
+    changes: Vec<Change>,
+    /// The ranks of the key with id `k` are `ranks_by_key[starts[k]..starts[k + 1]]`, ascending.
     starts: Vec<u32>,
-    by_key: Vec<u32>,
-    truncates: Vec<u32>,
+    ranks_by_key: Vec<Rank>,
+    truncates: Vec<Rank>,
 }
 
 impl VersionMap {
+    pub fn is_empty(&self) -> bool {
+        self.changes.is_empty()
+    }
+
     pub fn read_point(&self, bound: ReadBound) -> ReadPoint {
-        self.entries.partition_point(|entry| bound.includes(entry.time, entry.position)) as ReadPoint
-    }
-
-    pub fn entries(&self) -> &[Change] {
-        &self.entries
+        self.changes.partition_point(|change| bound.includes(change.time, change.position)) as ReadPoint
     }
 
     #[inline]
-    fn ranks_of(&self, key: u32) -> &[u32] {
-        &self.by_key[self.starts[key as usize] as usize..self.starts[key as usize + 1] as usize]
+    fn history_by_id(&self, key_id: u32) -> KeyHistory<'_> {
+        let start = self.starts[key_id as usize] as usize;
+        let end = self.starts[key_id as usize + 1] as usize;
+        KeyHistory { changes: &self.ranks_by_key[start..end], truncates: &self.truncates }
     }
 
     #[inline]
-    fn ranks(&self, key: Key<'_>) -> &[u32] {
-        if self.bloom_filter.may_hold(key) { self.keys.find(key).map_or(&[], |key| self.ranks_of(key)) } else { &[] }
+    fn history(&self, key: Key<'_>) -> KeyHistory<'_> {
+        if self.bloom_filter.may_hold(key)
+            && let Some(key_id) = self.keys.find(key)
+        {
+            return self.history_by_id(key_id);
+        }
+        KeyHistory::unchanged(&self.truncates)
     }
 
-    /// The last cut before the first truncate that follows `rank`.
-    fn next_truncate(&self, rank: u32) -> ReadPoint {
-        self.truncates.get(self.truncates.partition_point(|at| *at < rank)).copied().unwrap_or(ReadPoint::MAX)
+    fn histories(&self) -> impl Iterator<Item = KeyHistory<'_>> {
+        (0..self.keys.count() as u32).map(|key_id| self.history_by_id(key_id))
     }
 
+    fn in_log_order(&self, mut ranks: Vec<Rank>) -> Vec<Change> {
+        ranks.sort_unstable();
+        ranks.into_iter().map(|rank| self.changes[rank as usize]).collect()
+    }
+
+    /// Looks up the row of `key` at `bound`.
     #[inline]
     pub fn find(&self, key: Key<'_>, bound: ReadBound) -> KeyState {
-        let last_of = |ranks: &[u32]| {
-            let happened = |rank: &u32| {
-                let entry = &self.entries[*rank as usize];
-                bound.includes(entry.time, entry.position)
-            };
-            ranks[..ranks.partition_point(happened)].last().copied()
+        let has_happened = |rank: Rank| {
+            self.changes.get(rank as usize).is_some_and(|change| bound.includes(change.time, change.position))
         };
-        match last_of(self.ranks(key)).max(last_of(&self.truncates)).map(|rank| &self.entries[rank as usize]) {
-            None => KeyState::Untouched,
-            Some(entry) if entry.sets => KeyState::At(entry.place),
-            Some(_) => KeyState::Absent,
-        }
-    }
-
-    /// The entries that bear on `key`, truncates included, in log order.
-    pub fn history(&self, key: Key<'_>) -> Vec<Change> {
-        let mut ranks = [self.ranks(key), &self.truncates].concat();
-        ranks.sort_unstable();
-        ranks.into_iter().map(|rank| self.entries[rank as usize]).collect()
-    }
-
-    /// One entry for each key that changed between two cuts, in log order. `None` if a truncate changed them all.
-    pub fn touched(&self, from: ReadPoint, to: ReadPoint) -> Option<Vec<Change>> {
-        let first_change = |key: u32| {
-            let ranks = self.ranks_of(key);
-            ranks.get(ranks.partition_point(|rank| *rank < from)).copied().filter(|rank| *rank < to)
-        };
-        let mut ranks: Vec<u32> = (0..self.keys.count() as u32).filter_map(first_change).collect();
-        ranks.sort_unstable();
-        (self.next_truncate(from) >= to).then(|| ranks.into_iter().map(|rank| self.entries[rank as usize]).collect())
-    }
-
-    /// The last cut at which the export still counts.
-    pub fn export_ends(&self) -> ReadPoint {
-        self.next_truncate(0)
-    }
-
-    /// Of some exported rows, each one that a change supersedes, with its last cut. `None` if two of them share a key,
-    /// which is then no key.
-    pub fn superseded<'a, R>(&self, rows: impl Iterator<Item = (R, Key<'a>)>) -> Option<Vec<(R, ReadPoint)>> {
-        let found: Vec<(R, ReadPoint)> = rows.filter_map(|(row, key)| Some((row, *self.ranks(key).first()?))).collect();
-        let mut ranks: Vec<ReadPoint> = found.iter().map(|(_, rank)| *rank).collect();
-        ranks.sort_unstable();
-        ranks.windows(2).all(|pair| pair[0] != pair[1]).then_some(found)
-    }
-
-    /// Calls `visit` with the place and the life of every row version.
-    pub fn for_each_version(&self, mut visit: impl FnMut(RowAddress, ReadPoint, ReadPoint)) {
-        for key in 0..self.keys.count() as u32 {
-            let ranks = self.ranks_of(key);
-            for (index, rank) in ranks.iter().enumerate() {
-                let entry = &self.entries[*rank as usize];
-                if entry.sets {
-                    let next = ranks.get(index + 1).copied().unwrap_or(ReadPoint::MAX);
-                    visit(entry.place, rank + 1, next.min(self.next_truncate(*rank)));
-                }
+        match self.history(key).visible(has_happened) {
+            Visible::BaseRow => KeyState::Untouched,
+            Visible::Truncated => KeyState::Absent,
+            Visible::Change(rank) => {
+                let change = &self.changes[rank as usize];
+                if change.sets_row { KeyState::At(change.address) } else { KeyState::Absent }
             }
         }
     }
 
-    /// The lifetimes of the rows of each segment, given how many rows each has.
-    pub fn segment_visibility(&self, rows: impl Iterator<Item = usize>) -> Vec<VisibilityRanges> {
-        let mut ranges: Vec<_> = rows.map(|rows| vec![NEVER; rows]).collect();
-        self.for_each_version(|place, first, last| ranges[place.segment as usize][place.row as usize] = (first, last));
-        ranges.into_iter().map(VisibilityRanges::Dense).collect()
+    /// The changes that bear on `key`, truncates included, in log order.
+    pub fn changes_of(&self, key: Key<'_>) -> Vec<Change> {
+        let KeyHistory { changes, truncates } = self.history(key);
+        self.in_log_order([changes, truncates].concat())
+    }
+
+    /// The first change of each key that changed between two read points, in log order. `None` if a truncate between
+    /// them changed every key.
+    pub fn first_changes_between(&self, from: ReadPoint, to: ReadPoint) -> Option<Vec<Change>> {
+        if next_truncate(&self.truncates, from).is_some_and(|truncate| truncate < to) {
+            return None;
+        }
+        let first_ranks = self
+            .histories()
+            .filter_map(|history| history.changes.get(history.changes.partition_point(|rank| *rank < from)).copied());
+        Some(self.in_log_order(first_ranks.filter(|rank| *rank < to).collect()))
+    }
+
+    /// When a row of the base is visible if no change names its key.
+    pub fn unchanged_base_row(&self) -> VisibilityRange {
+        KeyHistory::unchanged(&self.truncates).base_row()
+    }
+
+    /// Picks the rows of the base whose keys change. `None` if two of them share a key, which is then no key.
+    pub fn superseded<'a, Row>(&self, rows: impl Iterator<Item = (Row, Key<'a>)>) -> Option<Vec<SupersededRow<Row>>> {
+        let mut superseded = Vec::new();
+        let mut first_changes = Vec::new();
+        rows.for_each(|(row, key)| {
+            let history = self.history(key);
+            if let Some(first_change) = history.changes.first() {
+                superseded.push(SupersededRow { row, last: history.base_row().last });
+                first_changes.push(*first_change);
+            }
+        });
+        first_changes.sort_unstable();
+        let has_repeated_key = first_changes.windows(2).any(|pair| pair[0] == pair[1]);
+        if has_repeated_key {
+            return None;
+        }
+        Some(superseded)
+    }
+
+    /// Every version of a row that a change wrote: where it is stored, and when it is visible.
+    pub fn versions(&self) -> impl Iterator<Item = (RowAddress, VisibilityRange)> {
+        self.histories().flat_map(move |history| {
+            let changes = history.changes.iter().map(|rank| &self.changes[*rank as usize]).enumerate();
+            changes
+                .filter(|(_, change)| change.sets_row)
+                .map(move |(index, change)| (change.address, history.version(index)))
+        })
+    }
+
+    /// The visibility ranges of each segment's rows, given how many rows each segment has.
+    pub fn segment_visibility(&self, row_counts: impl Iterator<Item = usize>) -> Vec<VisibilityRanges> {
+        let mut segments: Vec<_> = row_counts.map(|rows| vec![VisibilityRange::NEVER; rows]).collect();
+        self.versions().for_each(|(address, range)| segments[address.segment as usize][address.row as usize] = range);
+        segments.into_iter().map(VisibilityRanges::Dense).collect()
     }
 
     pub fn bytes(&self) -> usize {
         self.bloom_filter.bytes()
             + self.keys.bytes()
-            + size_of_val(&self.entries[..])
-            + 4 * (self.starts.len() + self.by_key.len())
+            + size_of_val(&self.changes[..])
+            + size_of_val(&self.starts[..])
+            + size_of_val(&self.ranks_by_key[..])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+    use rand::rngs::StdRng;
+
+    use super::*;
+
+    const KEYS: usize = 8;
+    const CHANGES: usize = 40;
+
+    /// A change and its key. The change at index `i` is stored in row `i` of the only segment.
+    type Logged = (Change, Option<usize>);
+
+    fn key(number: usize) -> Key<'static> {
+        Key::Int(number as i64)
+    }
+
+    fn random_log(seed: u64) -> Vec<Logged> {
+        let mut random = StdRng::seed_from_u64(seed);
+        let mut time = Instant(0);
+        let mut log = Vec::new();
+        for row in 0..CHANGES as u32 {
+            time = time.plus(random.random_range(0..2));
+            let op = match random.random_range(0..20) {
+                0 => Op::Truncate,
+                1..6 => Op::Delete,
+                _ => Op::Update,
+            };
+            let position = Position { generation: row, ..Position::default() };
+            let address = RowAddress { segment: 0, row };
+            let key = (op != Op::Truncate).then(|| random.random_range(0..KEYS));
+            log.push((Change { time, position, address, op, sets_row: op == Op::Update }, key));
+        }
+        log
+    }
+
+    fn index<'a>(log: impl Iterator<Item = &'a Logged>) -> VersionMap {
+        let mut builder = VersionMapBuilder::with_capacity(0);
+        log.for_each(|(change, number)| builder.push(*change, number.map(key)));
+        builder.finish()
+    }
+
+    /// The state of each key, from applying the changes one by one.
+    fn replay(log: &[Logged], bound: ReadBound) -> Vec<KeyState> {
+        let mut states = vec![KeyState::Untouched; KEYS];
+        for (change, number) in log.iter().filter(|(change, _)| bound.includes(change.time, change.position)) {
+            match number {
+                None => states.fill(KeyState::Absent),
+                Some(number) if change.sets_row => states[*number] = KeyState::At(change.address),
+                Some(number) => states[*number] = KeyState::Absent,
+            }
+        }
+        states
+    }
+
+    /// The state of each key, from a scan of the segment and of a base that has a row for every key.
+    fn scan(version_map: &VersionMap, log: &[Logged], bound: ReadBound) -> Vec<KeyState> {
+        let read_point = version_map.read_point(bound);
+        let superseded = version_map.superseded((0..KEYS).map(|number| (number as u32, key(number)))).unwrap();
+        let base = VisibilityRanges::Sparse { last: version_map.unchanged_base_row().last, superseded };
+        let mut states = vec![KeyState::Untouched; KEYS];
+        if let Some(mask) = base.mask(0..KEYS, read_point) {
+            (!&mask).set_indices().for_each(|number| states[number] = KeyState::Absent);
+        }
+        for (number, range) in base.select(0..KEYS).into_iter().enumerate() {
+            assert_eq!(range.contains(read_point), states[number] == KeyState::Untouched);
+        }
+        let segment = version_map.segment_visibility([CHANGES].into_iter()).remove(0);
+        for row in segment.mask(0..CHANGES, read_point).unwrap().set_indices() {
+            let (change, number) = log[row];
+            let earlier = std::mem::replace(&mut states[number.unwrap()], KeyState::At(change.address));
+            assert_eq!(earlier, KeyState::Absent, "two versions of one key are visible");
+        }
+        states
+    }
+
+    #[test]
+    fn a_lookup_and_a_scan_both_show_what_replaying_the_changes_leaves() {
+        for seed in 0..200 {
+            let log = random_log(seed);
+            let version_map = index(log.iter());
+            let at_instants = (-1..=CHANGES as i64).map(|time| ReadBound::from(Instant(time)));
+            for bound in at_instants {
+                let replayed = replay(&log, bound);
+                let looked_up: Vec<_> = (0..KEYS).map(|number| version_map.find(key(number), bound)).collect();
+                assert_eq!(looked_up, replayed, "seed {seed}, {bound:?}");
+                assert_eq!(scan(&version_map, &log, bound), replayed, "seed {seed}, {bound:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_partition_of_the_keys_gives_the_ranges_that_the_whole_index_gives() {
+        for seed in 0..200 {
+            let log = random_log(seed);
+            let whole: Vec<_> = index(log.iter()).versions().collect();
+            let partition = || log.iter().filter(|(_, number)| number.is_none_or(|number| number % 2 == 0));
+            let ranks: Vec<Rank> = partition().map(|(change, _)| change.address.row).collect();
+            for (address, range) in index(partition()).versions() {
+                assert!(whole.contains(&(address, range.renumbered(&ranks))), "seed {seed}, {address:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn two_rows_of_the_base_with_one_changed_key_are_refused() {
+        let log = random_log(0);
+        let changed = key(log.iter().find_map(|(_, number)| *number).unwrap());
+        assert!(index(log.iter()).superseded([(0, changed), (1, changed)].into_iter()).is_none());
     }
 }

@@ -1,0 +1,250 @@
+//! Says what is known and what is assumed about a table at an instant, and why an answer may be incomplete.
+
+use std::ops::RangeInclusive;
+
+use snapflight_core::Instant;
+use snapflight_core::timeline::{Base, Provenance};
+
+use super::premises::{Assumption, Completeness, IncompletenessReason};
+use super::table::Table;
+use crate::runtime::Clock;
+
+/// What a caller may be told.
+#[derive(Clone, Copy, Debug)]
+pub struct CallerLimits {
+    /// No instant after this may be mentioned.
+    pub ceiling: Instant,
+    /// Whether the caller may see only some of the data, and so no input.
+    pub is_restricted: bool,
+}
+
+/// What opening and indexing a file slice has shown, which the log's summaries cannot.
+pub struct SliceFindings<'a> {
+    pub key: KeyBasis,
+    pub first_defect: Option<&'a DefectiveEvent>,
+    /// The columns that are read, and whose values in rows older than the column are not known.
+    pub unknown_fills: Vec<&'a str>,
+}
+
+/// How a table's key is known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyBasis {
+    Declared,
+    Guessed,
+    Missing,
+}
+
+/// An event that could not be applied in full.
+pub struct DefectiveEvent {
+    /// The event's effective time.
+    pub time: Instant,
+    /// Where the event is and what is wrong with it. The text may quote its values.
+    pub description: String,
+}
+
+/// Goes through the premises of an answer about `table` at `instants`, all of which `base` serves.
+///
+/// Without `findings` it judges by the log's summaries alone, and cannot know of defective events or unknown values.
+pub fn completeness(
+    table: &Table,
+    base: usize,
+    instants: RangeInclusive<Instant>,
+    limits: CallerLimits,
+    findings: Option<&SliceFindings<'_>>,
+) -> Completeness {
+    let (earliest, latest) = instants.into_inner();
+    let (replayed, replayed_base) = table.resolve(base);
+    let mut assessment = Assessment { table, base, replayed, replayed_base, limits, result: Completeness::default() };
+
+    // A premise that holds at both ends holds between them.
+    assessment.check_log_at(latest);
+    if earliest < latest {
+        assessment.check_log_at(earliest);
+    }
+    match findings {
+        Some(findings) => {
+            assessment.check_key(findings.key);
+            assessment.check_events_applied(findings.first_defect, latest);
+            assessment.check_column_values(&findings.unknown_fills);
+        }
+        None => assessment.check_key(key_basis_from_summaries(table, latest)),
+    }
+    assessment.result
+}
+
+fn key_basis_from_summaries(table: &Table, instant: Instant) -> KeyBasis {
+    if table.declared_key(instant).is_some() {
+        KeyBasis::Declared
+    } else if table.key_from_summaries(instant).is_empty() {
+        KeyBasis::Missing
+    } else {
+        KeyBasis::Guessed
+    }
+}
+
+struct Assessment<'a> {
+    table: &'a Table,
+    base: usize,
+    /// The table and the base whose log is replayed. They differ from those above only after a rename.
+    replayed: &'a Table,
+    replayed_base: usize,
+    limits: CallerLimits,
+    result: Completeness,
+}
+
+impl Assessment<'_> {
+    /// Checks the premises that the log's summaries decide. Reasons are listed in the order of these checks.
+    fn check_log_at(&mut self, instant: Instant) {
+        if self.table.source.is_managed {
+            // The log of a managed table is the table, so it can lack nothing but the future.
+            if instant > self.table.latest() && instant > Clock::System.now() {
+                self.result.violate(IncompletenessReason::InstantInFuture { instant });
+            }
+            return;
+        }
+        self.check_inputs_readable(instant);
+        self.check_start_of_topics();
+        self.check_arrival(instant);
+        self.check_base();
+        self.check_base_meets_changes(instant);
+        self.check_verification();
+    }
+
+    fn window(&self) -> Base {
+        self.replayed.timeline.bases()[self.replayed_base]
+    }
+
+    /// `None` for an instant that the caller may not learn of.
+    fn disclosed(&self, instant: Instant) -> Option<Instant> {
+        (instant <= self.limits.ceiling).then_some(instant)
+    }
+
+    fn check_inputs_readable(&mut self, instant: Instant) {
+        let Some(blocking) = &self.replayed.blocking_reject else { return };
+        if instant <= blocking.safe_until {
+            return;
+        }
+        if self.limits.is_restricted {
+            return self.result.violate(IncompletenessReason::UndisclosedDefect);
+        }
+        let reject = &blocking.reject;
+        self.result.violate(IncompletenessReason::RejectedInput {
+            file: self.table.source.locate(reject),
+            line: reject.line,
+            problem: reject.reason.clone(),
+            is_stored: reject.stored,
+        });
+    }
+
+    /// A gap with a known start needs no check here, as no base serves the instants that it affects.
+    fn check_start_of_topics(&mut self) {
+        let operator_vouches_for_start = self.table.source.settings.changes_since.is_some();
+        if operator_vouches_for_start {
+            return;
+        }
+        if let Some(since) = self.table.changes_since {
+            self.result.assume(Assumption::ChangesBeginAtFirstEvent { since: self.disclosed(since) });
+        }
+        let replay_from = self.window().replay_from;
+        for gap in self.replayed.gaps().filter(|gap| gap.from.is_none() && replay_from <= gap.to) {
+            self.result.violate(IncompletenessReason::UnreadStart { origin: gap.origin.clone() });
+        }
+    }
+
+    /// From when the source's changes were captured, up to its watermark. `None` until it has both.
+    fn captured_changes(&self) -> Option<RangeInclusive<Instant>> {
+        Some(self.table.changes_since?..=self.table.state.watermark?)
+    }
+
+    fn check_arrival(&mut self, instant: Instant) {
+        let Some(captured) = self.captured_changes() else {
+            return self.result.violate(self.why_no_watermark());
+        };
+        let watermark = *captured.end();
+        if instant > watermark {
+            self.result.violate(IncompletenessReason::BeyondWatermark { watermark });
+        }
+    }
+
+    fn why_no_watermark(&self) -> IncompletenessReason {
+        if self.replayed.segments.is_empty() {
+            IncompletenessReason::NoEvents
+        } else if self.table.state.newest.is_some() {
+            IncompletenessReason::NotCaughtUp
+        } else {
+            IncompletenessReason::UnfinishedSnapshot
+        }
+    }
+
+    fn check_base(&mut self) {
+        let window = self.window();
+        match window.origin {
+            Provenance::Export(_) => {
+                self.result.assume(Assumption::BaseWithinWindow { from: window.replay_from, to: window.usable_from });
+            }
+            Provenance::PresumedEmpty => self.result.assume(Assumption::StartedEmpty),
+            Provenance::Empty | Provenance::Renamed(_) => {}
+        }
+    }
+
+    /// Checks that no change can lie between the base and the first changes that were captured.
+    fn check_base_meets_changes(&mut self, instant: Instant) {
+        // Without a watermark, the check of arrival has said all that there is to say.
+        let Some(captured) = self.captured_changes() else { return };
+        let since = *captured.start();
+        let changes_begin = self.disclosed(since);
+        let window = self.window();
+
+        if let Some(stored) = self.replayed.stored_base(self.replayed_base) {
+            if window.replay_from < since {
+                let base = stored.name().to_owned();
+                self.result.violate(IncompletenessReason::BaseBeforeChanges { base, changes_begin });
+            }
+            return;
+        }
+        if window.origin != Provenance::PresumedEmpty {
+            return;
+        }
+        // A source that has stored bases had rows before its changes were captured, and so may this table.
+        if self.table.source.has_stored_bases() {
+            self.result.violate(IncompletenessReason::UnprovenEmptyStart);
+        } else if instant < since {
+            self.result.violate(IncompletenessReason::InstantBeforeChanges { changes_begin });
+        }
+    }
+
+    fn check_verification(&mut self) {
+        match self.table.verification(self.base + 1) {
+            Some(verification) if verification.differences > 0 => {
+                self.result.violate(IncompletenessReason::FailedVerification);
+            }
+            Some(_) => {}
+            None => self.result.assume(Assumption::Unverified),
+        }
+    }
+
+    fn check_key(&mut self, key: KeyBasis) {
+        match key {
+            KeyBasis::Declared => {}
+            KeyBasis::Guessed => self.result.assume(Assumption::KeyIsId),
+            KeyBasis::Missing => self.result.violate(self.table.missing_key()),
+        }
+    }
+
+    fn check_events_applied(&mut self, first_defect: Option<&DefectiveEvent>, instant: Instant) {
+        let Some(defect) = first_defect else { return };
+        if instant < defect.time {
+            return;
+        }
+        if self.limits.is_restricted {
+            return self.result.violate(IncompletenessReason::UndisclosedDefect);
+        }
+        self.result.violate(IncompletenessReason::DefectiveEvent { description: defect.description.clone() });
+    }
+
+    fn check_column_values(&mut self, unknown_fills: &[&str]) {
+        for column in unknown_fills {
+            self.result.violate(IncompletenessReason::UnknownFill { column: (*column).to_owned() });
+        }
+    }
+}

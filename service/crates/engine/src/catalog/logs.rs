@@ -1,0 +1,58 @@
+//! Holds all the logs that a server follows.
+
+use std::sync::Arc;
+
+use futures::future::select_all;
+
+use super::rename_lineage::RenameLineage;
+use super::source_log::SourceLog;
+use super::table::Table;
+use super::tables::Catalog;
+
+#[derive(Clone)]
+pub struct Logs {
+    /// The sources' logs, in the order of the settings.
+    pub sources: Vec<Arc<SourceLog>>,
+    /// The log of the tables that SQL writes.
+    pub managed: Arc<SourceLog>,
+}
+
+impl Logs {
+    /// The sources' logs, and last that of the managed tables.
+    pub fn all(&self) -> impl Iterator<Item = &Arc<SourceLog>> {
+        self.sources.iter().chain([&self.managed])
+    }
+
+    /// Finds a log by its source's exact name. The managed log has a name too.
+    pub fn named(&self, name: &str) -> Option<&Arc<SourceLog>> {
+        self.all().find(|log| log.source().settings.name == name)
+    }
+
+    /// The latest catalog of each log, in the order of [`Self::all`].
+    pub fn latest_catalogs(&self) -> Vec<Arc<Catalog>> {
+        self.all().map(|log| log.catalog()).collect()
+    }
+
+    /// Ends when any log has a commit that it did not have at this call.
+    pub fn next_commit(&self) -> impl Future<Output = ()> + Send + use<> {
+        let mut receivers: Vec<_> = self.all().map(|log| log.subscribe()).collect();
+        async move {
+            let changes = receivers.iter_mut().map(|receiver| Box::pin(receiver.changed()));
+            // An error means that the logs are gone, which ends the wait as well.
+            drop(select_all(changes).await);
+        }
+    }
+
+    /// What is wrong with the inputs that cannot be used yet.
+    pub fn problems(&self) -> Vec<String> {
+        self.sources.iter().flat_map(|log| log.problems()).collect()
+    }
+
+    /// A table's rename lineage according to the latest version of its log, whatever version the table is of.
+    pub fn rename_lineage(&self, table: &Table) -> RenameLineage {
+        match self.all().find(|log| Arc::ptr_eq(log.source(), &table.source)) {
+            Some(log) => RenameLineage::of(&log.catalog().state, &table.name),
+            None => RenameLineage::of(&table.state, &table.name),
+        }
+    }
+}

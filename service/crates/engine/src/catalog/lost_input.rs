@@ -1,0 +1,105 @@
+//! Decides which rejected inputs and Kafka gaps may have cost a table some events, and from when.
+
+use std::sync::Arc;
+
+use snapflight_core::name::natural_key;
+use snapflight_core::{Instant, TableName};
+
+use super::summaries::TableSummaries;
+use crate::log::{Gap, Reject, TableLog};
+
+/// The rejected input that holds back a table's watermark.
+#[derive(Clone)]
+pub struct BlockingReject {
+    pub reject: Arc<Reject>,
+    /// The last instant that its loss cannot affect.
+    pub safe_until: Instant,
+}
+
+/// Whose input a path or a topic is, going by the table names in it.
+#[derive(PartialEq, Eq)]
+enum Owner {
+    ThisTable,
+    AnotherTable,
+    Unknown,
+}
+
+/// The gaps in the table's own topic, and in any topic that is no table's, such as that of schema changes.
+pub fn gaps(table: TableSummaries<'_>) -> impl Iterator<Item = &Gap> {
+    table.state.gaps.iter().filter(move |gap| owner_of(&gap.origin, table) != Owner::AnotherTable)
+}
+
+/// Of the rejects that may have held events of the table, the one that affects it soonest.
+pub fn blocking_reject(table: TableSummaries<'_>) -> Option<BlockingReject> {
+    let rejects = table.state.rejects.iter().filter(|reject| may_concern(reject, table));
+    rejects
+        .map(|reject| BlockingReject { reject: Arc::clone(reject), safe_until: safe_until(reject, table) })
+        .min_by_key(|blocking| blocking.safe_until)
+}
+
+/// A reject that names no table belongs to the one that its path names, or whose files lie beside it, or to all.
+fn may_concern(reject: &Reject, table: TableSummaries<'_>) -> bool {
+    if let Some(named) = &reject.table {
+        return named == table.name;
+    }
+    let owner = owner_of(&reject.file, table);
+    if owner != Owner::Unknown {
+        return owner == Owner::ThisTable;
+    }
+    if has_input_beside(table.log, &reject.file) {
+        return true;
+    }
+    let lies_beside_another_table = table.state.tables.values().any(|log| has_input_beside(log, &reject.file));
+    !lies_beside_another_table
+}
+
+/// Where the reject itself does not say, the loss is taken to follow the files whose names sort before its own.
+fn safe_until(reject: &Reject, table: TableSummaries<'_>) -> Instant {
+    if let Some(stated) = reject.safe_until {
+        return stated;
+    }
+    let rejected_name = natural_key(&reject.file);
+    let mut end_of_earlier_files = Instant::MIN;
+    let mut start_of_other_files = Instant::MAX;
+    for positioned in table.segments {
+        if positioned.segment.origins.iter().all(|origin| natural_key(origin) < rejected_name) {
+            end_of_earlier_files = end_of_earlier_files.max(positioned.latest);
+        } else {
+            start_of_other_files = start_of_other_files.min(positioned.earliest);
+        }
+    }
+    // With files of several topics or partitions, the order of names is not that of time.
+    end_of_earlier_files.min(start_of_other_files)
+}
+
+fn owner_of(path: &str, table: TableSummaries<'_>) -> Owner {
+    if mentions(path, table.name) {
+        Owner::ThisTable
+    } else if table.state.tables.keys().any(|other| mentions(path, other)) {
+        Owner::AnotherTable
+    } else {
+        Owner::Unknown
+    }
+}
+
+/// Whether `db.table` is in a path or a topic, and not as part of a longer word.
+fn mentions(path: &str, table: &TableName) -> bool {
+    let name = table.to_string();
+    path.match_indices(&name).any(|(start, _)| {
+        !path[..start].ends_with(is_word_character) && !path[start + name.len()..].starts_with(is_word_character)
+    })
+}
+
+fn is_word_character(character: char) -> bool {
+    character.is_alphanumeric() || character == '_'
+}
+
+/// Whether any of a table's events came from the folder that holds `file`.
+fn has_input_beside(log: &TableLog, file: &str) -> bool {
+    let Some(folder) = folder_of(file) else { return false };
+    log.segments.iter().flat_map(|segment| &segment.origins).any(|origin| folder_of(origin) == Some(folder))
+}
+
+fn folder_of(path: &str) -> Option<&str> {
+    path.rsplit_once('/').map(|(folder, _)| folder)
+}

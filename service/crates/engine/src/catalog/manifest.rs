@@ -1,0 +1,114 @@
+//! Lists the segments and schema changes that a file slice needs, from their summaries alone.
+
+use std::collections::BTreeMap;
+use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
+
+use snapflight_core::Instant;
+use snapflight_core::ddl::Action;
+use snapflight_core::position::Position;
+use snapflight_core::timeline::Base;
+use snapflight_core::wire::ValueForms;
+
+use super::positioned::{PositionedDdl, PositionedSegment};
+use super::summaries::TableSummaries;
+use crate::runtime::Digest;
+use crate::source::StoredBase;
+
+/// What one file slice is made of: a base, and the part of the log that is replayed on it.
+pub struct SliceManifest {
+    /// A digest of everything that the manifest lists.
+    pub digest: Digest,
+    /// A digest that also covers what lies outside the file slice and may still settle its types or its key.
+    pub digest_with_evidence: Digest,
+    pub base: Base,
+    /// The last instant that the file slice serves.
+    pub last: Instant,
+    /// The base's rows. `None` if the base is an empty table.
+    pub stored_base: Option<Arc<dyn StoredBase>>,
+    /// The segments in log order. They may also hold events from before and after [`Self::replayed_times`].
+    pub segments: Vec<PositionedSegment>,
+    /// The schema changes that take a place in the order of events.
+    pub streamed_ddl: Vec<PositionedDdl>,
+    /// Which of the table's schema changes neither precede all of the segments nor follow them.
+    pub ddl_range: Range<usize>,
+}
+
+/// What a manifest is worked out from.
+pub(super) struct ManifestInputs<'a> {
+    pub table: TableSummaries<'a>,
+    pub label: &'a str,
+    pub value_forms: &'a BTreeMap<String, ValueForms>,
+    pub base: Base,
+    pub last: Instant,
+    pub stored_base: Option<&'a Arc<dyn StoredBase>>,
+}
+
+impl SliceManifest {
+    pub(super) fn new(inputs: &ManifestInputs<'_>) -> Self {
+        let ManifestInputs { table, label, value_forms, base, last, stored_base } = *inputs;
+
+        // Effective time is a running maximum, so the file slice starts at the first event that is late enough and ends
+        // at the last that is early enough. All between those positions counts, whatever its own time.
+        let start = first_position_from(table, base.replay_from).unwrap_or(Position::MAX);
+        let end = last_position_until(table, last);
+        let is_within_end = |position: Position| end.is_some_and(|end| position <= end);
+        let overlapping = table.segments.iter().filter(|segment| segment.last >= start && is_within_end(segment.first));
+        let segments: Vec<PositionedSegment> = overlapping.cloned().collect();
+
+        let ddl_end = table.ddl.partition_point(|change| is_within_end(change.position));
+        let ddl_so_far = &table.ddl[..ddl_end];
+        let first_loaded = segments.first().map_or(start, |segment| segment.first.min(start));
+        let ddl_range = ddl_so_far.partition_point(|change| change.position < first_loaded)..ddl_end;
+        let streamed_ddl =
+            table.ddl[ddl_range.clone()].iter().filter(|change| !matches!(change.ddl.action, Action::Found(_)));
+
+        let digest = Digest::of((
+            label,
+            (base.replay_from, base.usable_from, last),
+            stored_base.map(|stored| stored.identity()),
+            segments.iter().map(PositionedSegment::identity).collect::<Vec<_>>(),
+            ddl_so_far,
+            table.generations,
+        ));
+        let evidence = (value_forms, table.stored_bases.len(), table.ddl.len(), table.declared_key(base.usable_from));
+        Self {
+            digest,
+            digest_with_evidence: Digest::of((digest, evidence)),
+            base,
+            last,
+            stored_base: stored_base.cloned(),
+            segments,
+            streamed_ddl: streamed_ddl.cloned().collect(),
+            ddl_range,
+        }
+    }
+
+    /// The effective times of the events that are replayed on the base. They start with the base's window.
+    pub fn replayed_times(&self) -> RangeInclusive<Instant> {
+        self.base.replay_from..=self.last
+    }
+
+    /// How many events the segments hold.
+    pub fn events(&self) -> u64 {
+        self.events_in(0..self.segments.len())
+    }
+
+    pub fn events_in(&self, segments: Range<usize>) -> u64 {
+        self.segments[segments].iter().map(|positioned| u64::from(positioned.segment.rows)).sum()
+    }
+}
+
+/// The first position that may hold an event or a schema change whose source time is `instant` or later.
+fn first_position_from(table: TableSummaries<'_>, instant: Instant) -> Option<Position> {
+    let segments = table.segments.iter().filter(|segment| segment.latest >= instant).map(|segment| segment.first);
+    let changes = table.ddl.iter().filter(|change| change.ddl.time >= instant).map(|change| change.position);
+    segments.chain(changes).min()
+}
+
+/// The last position that may hold an event or a schema change whose source time is `instant` or earlier.
+fn last_position_until(table: TableSummaries<'_>, instant: Instant) -> Option<Position> {
+    let segments = table.segments.iter().filter(|segment| segment.earliest <= instant).map(|segment| segment.last);
+    let changes = table.ddl.iter().filter(|change| change.ddl.time <= instant).map(|change| change.position);
+    segments.chain(changes).max()
+}

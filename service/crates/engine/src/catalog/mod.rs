@@ -1,0 +1,31 @@
+//! Describes tables at one version of a source's log: their bases, keys and gaps, and how complete they are.
+//!
+//! All of it comes from the log's summaries, and no row or event is read. This is the last layer that asks which kind
+//! a base is.
+
+mod bases;
+mod completeness;
+mod logs;
+mod lost_input;
+mod managed_names;
+mod manifest;
+mod positioned;
+mod premises;
+mod rename_lineage;
+mod renames;
+mod source_log;
+mod summaries;
+mod table;
+mod table_builder;
+mod tables;
+
+pub use completeness::{CallerLimits, DefectiveEvent, KeyBasis, SliceFindings, completeness};
+pub use logs::Logs;
+pub use managed_names::{DEFAULT_DATABASE, MANAGED_SOURCE, ROW_NUMBER};
+pub use manifest::SliceManifest;
+pub use positioned::{PositionedDdl, PositionedSegment};
+pub use premises::{Assumption, Completeness, IncompletenessReason, Premise, PremiseStatus};
+pub use rename_lineage::RenameLineage;
+pub use source_log::SourceLog;
+pub use table::{GUESSED_KEY, Table};
+pub use tables::{Candidate, Catalog, NameMatch};

@@ -1,0 +1,227 @@
+//! Answers questions about one table at one version of the log: its bases, its key, its columns and its watermark.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use snapflight_core::ddl::Definition;
+use snapflight_core::generation::Generations;
+use snapflight_core::name::same_name;
+use snapflight_core::position::ReadBound;
+use snapflight_core::timeline::{Provenance, Timeline};
+use snapflight_core::wire::ValueForms;
+use snapflight_core::{Instant, Result, TableName};
+
+use super::lost_input::{self, BlockingReject};
+use super::manifest::{ManifestInputs, SliceManifest};
+use super::positioned::{PositionedDdl, PositionedSegment};
+use super::premises::IncompletenessReason;
+use super::summaries::TableSummaries;
+use crate::log::{Gap, State, TableLog, Verification};
+use crate::runtime::Digest;
+use crate::source::{LayoutId, Source, StoredBase};
+
+/// The column that is taken for a table's key where nothing declares one.
+pub const GUESSED_KEY: &str = "id";
+
+/// One table at one version of the log. Its methods name a base by its index in `timeline.bases()`.
+pub struct Table {
+    /// The name that answers and errors use.
+    pub label: String,
+    pub name: TableName,
+    pub(crate) source: Arc<Source>,
+    pub(crate) state: Arc<State>,
+    pub(crate) log: Arc<TableLog>,
+    pub(crate) generations: Arc<Generations>,
+    /// The segments and the schema changes are each in log order.
+    pub(crate) segments: Vec<PositionedSegment>,
+    pub(crate) ddl: Vec<PositionedDdl>,
+    pub(crate) timeline: Timeline,
+    /// From when the source's changes were captured. `None` if it has no events and no setting says.
+    pub(crate) changes_since: Option<Instant>,
+    /// The forms that the values of each field have ever taken, by the field's name in lower case.
+    pub(super) value_forms: BTreeMap<String, ValueForms>,
+    /// [`Provenance::Export`] is an index into these.
+    pub(super) stored_bases: Vec<Arc<dyn StoredBase>>,
+    pub(super) blocking_reject: Option<BlockingReject>,
+    /// The manifest of each base, made on first use.
+    pub(super) manifests: Vec<OnceLock<Arc<SliceManifest>>>,
+    /// [`Provenance::Renamed`] is an index into these.
+    pub(super) spliced: Vec<Option<Arc<Table>>>,
+}
+
+impl Table {
+    pub fn source_name(&self) -> &str {
+        &self.source.settings.name
+    }
+
+    /// The present columns and key of a managed table. `None` if it was dropped, or is a source's table.
+    pub fn managed_definition(&self) -> Option<&Definition> {
+        if !self.source.is_managed {
+            return None;
+        }
+        self.ddl.last()?.ddl.definition()
+    }
+
+    pub(super) fn summaries(&self) -> TableSummaries<'_> {
+        TableSummaries {
+            name: &self.name,
+            source: &self.source,
+            state: &self.state,
+            log: &self.log,
+            generations: &self.generations,
+            segments: &self.segments,
+            ddl: &self.ddl,
+            stored_bases: &self.stored_bases,
+        }
+    }
+
+    /// The base that serves `bound`, or why none does. The refusal mentions nothing after `ceiling`.
+    pub(crate) fn choose_base(&self, bound: ReadBound, ceiling: Instant) -> Result<usize> {
+        self.timeline.choose(bound.settled(), ceiling).map_err(|refusal| {
+            let mut message = format!("{} {refusal}", self.label);
+            if let Some(export) = self.log.unfinished.iter().rfind(|export| export.started <= ceiling) {
+                message += &format!(". Note that export {} does not list it as COMPLETE", export.task);
+            }
+            refusal.kind.error(message)
+        })
+    }
+
+    /// The table whose log is replayed on a base, with that base's index in it. After a rename it is a spliced table.
+    pub(crate) fn resolve(&self, base: usize) -> (&Self, usize) {
+        if let Provenance::Renamed(index) = self.timeline.bases()[base].origin
+            && let Some(spliced) = &self.spliced[index]
+        {
+            return (spliced, 0);
+        }
+        (self, base)
+    }
+
+    /// Every base with stored rows that the source has for the table, including those that the timeline cannot use.
+    pub(crate) fn stored_bases(&self) -> &[Arc<dyn StoredBase>] {
+        &self.stored_bases
+    }
+
+    /// The stored rows of a base. `None` if it is empty or was taken over by a rename, or if there is no such base.
+    pub(crate) fn stored_base(&self, base: usize) -> Option<&Arc<dyn StoredBase>> {
+        match self.timeline.bases().get(base)?.origin {
+            Provenance::Export(index) => self.stored_bases.get(index),
+            Provenance::Empty | Provenance::PresumedEmpty | Provenance::Renamed(_) => None,
+        }
+    }
+
+    /// What comparing a stored base with the base and the changes before it has shown.
+    pub(crate) fn verification(&self, base: usize) -> Option<&Verification> {
+        self.log.verifications.get(self.stored_base(base)?.identity().id)
+    }
+
+    pub(crate) fn manifest(&self, base: usize) -> &Arc<SliceManifest> {
+        let (table, base) = self.resolve(base);
+        table.manifests[base].get_or_init(|| {
+            Arc::new(SliceManifest::new(&ManifestInputs {
+                table: table.summaries(),
+                label: &table.label,
+                value_forms: &table.value_forms,
+                base: table.timeline.bases()[base],
+                last: table.timeline.last_instant(base),
+                stored_base: table.stored_base(base),
+            }))
+        })
+    }
+
+    /// A digest of what the snapshot at `bound` rests on, besides row events. Where two snapshots differ in it, any
+    /// row may differ. `None` if no base serves the bound.
+    pub(crate) fn snapshot_identity(&self, bound: ReadBound) -> Option<Digest> {
+        let (table, base) = self.resolve(self.timeline.base_at(bound.settled())?);
+        let window = &table.timeline.bases()[base];
+        let stored_base = table.stored_base(base).map(|stored| stored.identity());
+        let ddl: Vec<_> = table.ddl.iter().filter(|change| bound.includes(change.ddl.time, change.position)).collect();
+        Some(Digest::of((window.replay_from, window.usable_from, stored_base, ddl, &table.generations)))
+    }
+
+    /// The instant of the table's latest state.
+    pub(crate) fn latest(&self) -> Instant {
+        let newest_base = self.timeline.bases().last().map(|base| base.usable_from);
+        let changes_reach = self.state.watermark.or_else(|| self.segments.iter().map(|segment| segment.latest).max());
+        newest_base.max(changes_reach).unwrap_or(Instant::MIN)
+    }
+
+    /// The first instant at which anything was known of the table.
+    pub(crate) fn first_sign(&self) -> Instant {
+        let stored = self.stored_bases.iter().map(|stored| stored.usable_from());
+        let unfinished = self.log.unfinished.iter().map(|export| export.started);
+        let schema_changes = self.ddl.iter().map(|change| change.ddl.time);
+        let first_event = self.summaries().first_event();
+        stored.chain(unfinished).chain(schema_changes).chain(first_event).min().unwrap_or(Instant::MAX)
+    }
+
+    /// Up to when the table's changes are known to have arrived. A rejected input holds it back.
+    pub(crate) fn watermark(&self) -> Option<Instant> {
+        let of_source = self.state.watermark?;
+        match &self.blocking_reject {
+            Some(blocking) => Some(of_source.min(blocking.safe_until)),
+            None => Some(of_source),
+        }
+    }
+
+    /// The gaps in the source's topics that may have held events of the table.
+    pub(crate) fn gaps(&self) -> impl Iterator<Item = &Gap> {
+        lost_input::gaps(self.summaries())
+    }
+
+    /// The key's columns at `instant`, where anything declares them.
+    pub(crate) fn declared_key(&self, instant: Instant) -> Option<&[String]> {
+        self.summaries().declared_key(instant)
+    }
+
+    /// The key's columns at `instant`, declared or guessed, with no read of any data. Empty if there is no key.
+    pub(crate) fn key_from_summaries(&self, instant: Instant) -> Vec<String> {
+        if let Some(declared) = self.declared_key(instant) {
+            return declared.to_vec();
+        }
+        let stored = self.stored_bases.iter().flat_map(|stored| stored.column_names());
+        let mut names = stored.chain(self.value_forms.keys().map(String::as_str));
+        names.find(|name| same_name(name, GUESSED_KEY)).map(str::to_owned).into_iter().collect()
+    }
+
+    /// What to say if the table has no key.
+    pub(crate) fn missing_key(&self) -> IncompletenessReason {
+        IncompletenessReason::NoKey { table: self.name.clone() }
+    }
+
+    /// The forms that the values of a field have taken in any of the table's events.
+    pub(crate) fn value_forms(&self, field: &str) -> ValueForms {
+        self.value_forms.get(&field.to_lowercase()).copied().unwrap_or_default()
+    }
+
+    /// The columns that the newest stored base, any schema change or any event names. One may come more than once.
+    pub(crate) fn known_column_names(&self) -> impl Iterator<Item = &str> {
+        let stored = self.stored_bases.last().into_iter().flat_map(|stored| stored.column_names());
+        let definitions = self.ddl.iter().filter_map(|change| change.ddl.definition());
+        let defined = definitions.flat_map(|definition| &definition.columns).map(|column| column.name.as_str());
+        stored.chain(defined).chain(self.value_forms.keys().map(String::as_str))
+    }
+
+    /// Instants in `from..=to` that can be served, and that between them show every column that the table has in that
+    /// range. They lie only where the columns may change, so that few file slices need opening. They are in no order.
+    pub(crate) fn instants_showing_every_column(&self, from: Instant, to: Instant) -> Vec<Instant> {
+        let timeline = &self.timeline;
+        let mut instants = vec![from, to];
+        for (index, base) in timeline.bases().iter().enumerate() {
+            if index == 0 || self.layout_of(index) != self.layout_of(index - 1) {
+                instants.extend([base.usable_from.plus(-1), base.usable_from]);
+            }
+        }
+        for ddl in self.ddl.iter().map(|change| &change.ddl).filter(|ddl| ddl.definition().is_some()) {
+            instants.extend([ddl.time.plus(-1), ddl.time]);
+            // A change can take effect later than its source time, but always by the end of its file slice.
+            instants.extend(timeline.base_at(ddl.time).map(|base| timeline.last_instant(base).min(to)));
+        }
+        instants.extend(timeline.ranges(to).last().map(|(_, end)| *end));
+        instants.retain(|instant| (from..=to).contains(instant) && timeline.base_at(*instant).is_some());
+        instants
+    }
+
+    fn layout_of(&self, base: usize) -> Option<LayoutId> {
+        self.stored_base(base).map(|stored| stored.layout_id())
+    }
+}

@@ -1,0 +1,150 @@
+//! Lists the keys whose rows may differ between two snapshots of one file slice, so that only those are compared.
+
+use std::sync::Arc;
+
+use async_stream::try_stream;
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use snapflight_core::Result;
+use snapflight_core::key::{Key, KeySet};
+use snapflight_core::order::Op;
+use snapflight_core::position::ReadBound;
+use snapflight_core::version_map::RowAddress;
+
+use super::change_index::ChangeIndex;
+use super::effect::KeyWrites;
+use super::file_slice::FileSlice;
+use super::gather::{FoundRows, WantedEvents, gather_after_images, gather_details};
+use super::handle::IndexHandle;
+use super::parts::{load_segment_rows, segment_admission};
+use crate::catalog::PositionedSegment;
+use crate::runtime::Context;
+
+/// A key, given by where its value can be read: in one image of an event that changed it.
+#[derive(Clone, Copy, Debug)]
+pub struct ChangedKey {
+    address: RowAddress,
+    image: Image,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Image {
+    Before,
+    After,
+}
+
+/// Streams the keys that changed after `from` and up to `to`, each once, one partition of the index at a time. `None`
+/// if a truncate changed every key.
+pub async fn keys_changed_between(
+    context: &Context,
+    file_slice: &Arc<FileSlice>,
+    from: ReadBound,
+    to: ReadBound,
+) -> Result<Option<BoxStream<'static, Result<Vec<ChangedKey>>>>> {
+    let change_index = ChangeIndex::of(context, file_slice).await?;
+    // A truncate is in every partition, so the first one tells.
+    let Some(first) = keys_changed_in_partition(context, &change_index, 0, from, to).await? else { return Ok(None) };
+    let partitions = change_index.partitions();
+    let mut handle = IndexHandle::new(context, file_slice, change_index);
+    let context = context.clone();
+    let keys = try_stream! {
+        yield first;
+        for partition in 1..partitions {
+            let change_index = handle.get_or_build(&context).await?;
+            let keys = keys_changed_in_partition(&context, &change_index, partition, from, to).await?;
+            drop(change_index);
+            yield keys.unwrap_or_default();
+        }
+    };
+    Ok(Some(keys.boxed()))
+}
+
+async fn keys_changed_in_partition(
+    context: &Context,
+    change_index: &ChangeIndex,
+    partition: u32,
+    from: ReadBound,
+    to: ReadBound,
+) -> Result<Option<Vec<ChangedKey>>> {
+    let version_map = &change_index.partition(context, partition).await?.version_map;
+    let Some(changes) = version_map.first_changes_between(version_map.read_point(from), version_map.read_point(to))
+    else {
+        return Ok(None);
+    };
+    let keys = changes.iter().map(|change| ChangedKey {
+        address: change.address,
+        image: if change.sets_row { Image::After } else { Image::Before },
+    });
+    Ok(Some(keys.collect()))
+}
+
+/// Lists each key that the new segments may have changed, once. `None` if a truncate may have changed every key.
+///
+/// It needs no index. It takes every event for applied, so it can list keys that have not changed.
+pub async fn keys_changed_since(
+    context: &Context,
+    file_slice: &FileSlice,
+    is_new: impl Fn(&PositionedSegment) -> bool,
+) -> Result<Option<Vec<ChangedKey>>> {
+    let segments = &file_slice.manifest.segments;
+    let Some(first_new) = segments.iter().filter(|segment| is_new(segment)).map(|segment| segment.first).min() else {
+        return Ok(Some(Vec::new()));
+    };
+    let admission = segment_admission(context, file_slice);
+    let mut distinct = DistinctKeys::default();
+    for (index, segment) in segments.iter().enumerate() {
+        // A new event can delay those behind it, so all that follow the first one count.
+        if segment.last < first_new {
+            continue;
+        }
+        let rows = load_segment_rows(context, file_slice, index, admission).await?;
+        if rows.headers.op.contains(&Op::Truncate) {
+            return Ok(None);
+        }
+        for row in 0..rows.headers.op.len() {
+            let address = RowAddress { segment: index as u32, row: row as u32 };
+            let writes = KeyWrites::of(&rows, row);
+            distinct.add(writes.removes, ChangedKey { address, image: Image::Before });
+            distinct.add(writes.sets, ChangedKey { address, image: Image::After });
+        }
+    }
+    Ok(Some(distinct.listed))
+}
+
+/// Lists each key at its first appearance.
+#[derive(Default)]
+struct DistinctKeys {
+    seen: KeySet,
+    listed: Vec<ChangedKey>,
+}
+
+impl DistinctKeys {
+    fn add(&mut self, key: Option<Key<'_>>, changed: ChangedKey) {
+        let Some(key) = key else { return };
+        self.seen.insert(key);
+        if self.seen.count() > self.listed.len() {
+            self.listed.push(changed);
+        }
+    }
+}
+
+/// Loads the key columns of some changed keys. The answers are indexes into `keys`.
+pub async fn load_changed_keys(
+    context: &Context,
+    file_slice: &FileSlice,
+    keys: &[ChangedKey],
+) -> Result<Vec<FoundRows>> {
+    let mut in_before = WantedEvents::default();
+    let mut in_after = WantedEvents::default();
+    for (key, answer) in keys.iter().zip(0..) {
+        match key.image {
+            Image::Before => in_before.push(answer, key.address),
+            Image::After => in_after.push(answer, key.address),
+        }
+    }
+    let fields = file_slice.key_fields();
+    let mut found = gather_after_images(context, file_slice, in_after, &fields).await?;
+    let details = gather_details(context, file_slice, in_before, &fields).await?;
+    found.extend(details.into_iter().map(|details| details.before));
+    Ok(found)
+}

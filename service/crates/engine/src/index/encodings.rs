@@ -1,0 +1,251 @@
+//! Settles what events without a schema leave open: the unit of a time, and the spelling of a decimal or of bytes.
+//!
+//! The evidence is the settings, the forms that the values take, row images that match rows of a base, and declared
+//! precision. The size of a value is never evidence.
+
+use arrow::array::{Array, ArrayRef};
+use snapflight_core::cell::{Cell, ColumnBuilder};
+use snapflight_core::column_type::ColumnType;
+use snapflight_core::name::same_name;
+use snapflight_core::schema::VersionColumn;
+use snapflight_core::wire::{self, Encoding, ValueForms};
+use snapflight_core::{ErrorKind, Result, json};
+
+use super::encoding_choice::{EncodingChoice, default_encoding, hinted_encoding};
+use super::file_slice::FileSlice;
+use super::lookup::find_in_base;
+use super::slice_schema::find_column;
+use super::values::ReadField;
+use crate::catalog::Table;
+use crate::log::read_segment;
+use crate::runtime::Context;
+use crate::settings::{BinaryHandling, DecimalHandling, TimePrecision};
+
+/// How many file slices, segments of each, and images of each are searched for one that matches a row of the base.
+const SAMPLED_SLICES: usize = 8;
+const SAMPLED_SEGMENTS: usize = 4;
+const SAMPLED_IMAGES: usize = 64;
+
+/// Chooses an encoding for each field of `draft`, which is the file slice of `table` on `base`.
+pub async fn settle_encodings(
+    context: &Context,
+    table: &Table,
+    base: usize,
+    draft: &FileSlice,
+) -> Result<Vec<EncodingChoice>> {
+    let columns: Vec<&VersionColumn> = draft.schema().versions.iter().flat_map(|version| &version.columns).collect();
+    let decimals = columns.iter().filter(|column| is_decimal(column.column_type));
+    let forms_of_all_decimals =
+        decimals.fold(ValueForms::default(), |forms, column| forms.with(table.value_forms(&column.name)));
+
+    let mut choices = vec![None; draft.schema().fields.len()];
+    for column in columns {
+        if choices[column.field_id].is_none() && lacks_hint_somewhere(draft, column) {
+            let question = Question { context, table, base, draft, column, forms_of_all_decimals };
+            choices[column.field_id] = Some(question.settle().await?);
+        }
+    }
+    Ok(choices.into_iter().map(|choice| choice.unwrap_or(EncodingChoice::Declared)).collect())
+}
+
+fn is_decimal(column_type: ColumnType) -> bool {
+    matches!(column_type, ColumnType::Decimal(..) | ColumnType::Unsigned)
+}
+
+/// Whether any segment has values of the column with no schema that says how they are spelled.
+fn lacks_hint_somewhere(file_slice: &FileSlice, column: &VersionColumn) -> bool {
+    let mut fields = file_slice.manifest.segments.iter().flat_map(|positioned| &positioned.segment.fields);
+    fields
+        .any(|field| same_name(&field.name, &column.name) && hinted_encoding(column.column_type, field.hint).is_none())
+}
+
+/// The connector's mode for decimals, where the forms of some values allow only one.
+fn decimal_handling_shown_by(forms: ValueForms) -> Option<DecimalHandling> {
+    if forms.has(ValueForms::ONLY_DECIMAL) {
+        Some(DecimalHandling::String)
+    } else if forms.has(ValueForms::NOT_DECIMAL) {
+        Some(DecimalHandling::Precise)
+    } else {
+        None
+    }
+}
+
+/// The question of how one column's values are spelled.
+struct Question<'a> {
+    context: &'a Context,
+    table: &'a Table,
+    base: usize,
+    draft: &'a FileSlice,
+    column: &'a VersionColumn,
+    /// A connector has one mode for all decimals, so the other columns' values are evidence too.
+    forms_of_all_decimals: ValueForms,
+}
+
+impl Question<'_> {
+    async fn settle(&self) -> Result<EncodingChoice> {
+        let forms = self.table.value_forms(&self.column.name);
+        match self.column.column_type {
+            ColumnType::Timestamp | ColumnType::Time if forms.has(ValueForms::INTEGER) => self.time_unit().await,
+            ColumnType::Binary if forms.has(ValueForms::STRING) => self.byte_spelling(forms).await,
+            column_type if is_decimal(column_type) && forms.has(ValueForms::STRING) => {
+                self.decimal_spelling(forms).await
+            }
+            _ => Ok(EncodingChoice::Declared),
+        }
+    }
+
+    async fn time_unit(&self) -> Result<EncodingChoice> {
+        let by_default = default_encoding(self.column);
+        match self.table.source.settings.modes.time_precision {
+            Some(TimePrecision::Connect) => return Ok(EncodingChoice::Fixed(Encoding::Millis)),
+            Some(TimePrecision::Microseconds) => return Ok(EncodingChoice::Fixed(Encoding::Micros)),
+            Some(TimePrecision::Nanoseconds) => return Ok(EncodingChoice::Fixed(Encoding::Nanos)),
+            Some(TimePrecision::AdaptiveTimeMicroseconds) if by_default.is_some() => {
+                return Ok(EncodingChoice::Declared);
+            }
+            _ => {}
+        }
+        // With a default to fall back on, no other file slice is worth opening.
+        let slices = if by_default.is_some() { 1 } else { SAMPLED_SLICES };
+        let matched = self.match_with_bases(&[Encoding::Millis, Encoding::Micros, Encoding::Nanos], slices).await?;
+        Ok(match matched {
+            Some(unit) if matched != by_default => EncodingChoice::Fixed(unit),
+            _ if by_default.is_some() => EncodingChoice::Declared,
+            _ => self.unsettled("the time unit", &self.type_setting("datetime(3)")),
+        })
+    }
+
+    async fn decimal_spelling(&self, forms: ValueForms) -> Result<EncodingChoice> {
+        let handling = (self.table.source.settings.modes.decimal_handling)
+            .or_else(|| decimal_handling_shown_by(forms))
+            .or_else(|| decimal_handling_shown_by(self.forms_of_all_decimals));
+        if matches!(handling, Some(DecimalHandling::String | DecimalHandling::Double)) {
+            return Ok(EncodingChoice::Fixed(Encoding::DecimalText));
+        }
+        let Some(as_bytes) = default_encoding(self.column) else {
+            return Ok(self.unsettled("the scale", &self.type_setting("decimal(65,30)")));
+        };
+        if matches!(handling, Some(DecimalHandling::Precise)) {
+            return Ok(EncodingChoice::Declared);
+        }
+        Ok(match self.match_with_bases(&[as_bytes, Encoding::DecimalText], SAMPLED_SLICES).await? {
+            Some(encoding) => EncodingChoice::Fixed(encoding),
+            None => self.unsettled("the spelling (text or base64)", "decimal_handling_mode"),
+        })
+    }
+
+    async fn byte_spelling(&self, forms: ValueForms) -> Result<EncodingChoice> {
+        let encoding = match self.table.source.settings.modes.binary_handling {
+            Some(BinaryHandling::Hex) => Some(Encoding::Hex),
+            Some(_) => Some(Encoding::Base64),
+            None if forms.has(ValueForms::NOT_HEX) => Some(Encoding::Base64),
+            None => self.match_with_bases(&[Encoding::Base64, Encoding::Hex], SAMPLED_SLICES).await?,
+        };
+        Ok(match encoding {
+            Some(encoding) => EncodingChoice::Fixed(encoding),
+            None => self.unsettled("the spelling (hex or base64)", "binary_handling_mode"),
+        })
+    }
+
+    fn unsettled(&self, unknown: &str, setting: &str) -> EncodingChoice {
+        EncodingChoice::Unsettled(format!(
+            "{}: nothing says {unknown} of column {:?} in the change events; set {setting} in the config",
+            self.table.label, self.column.name
+        ))
+    }
+
+    fn type_setting(&self, example: &str) -> String {
+        format!("column_type.\"{}.{}\" to its MySQL type, such as \"{example}\",", self.table.name, self.column.name)
+    }
+
+    /// The one candidate under which an image equals its row in the base. Up to `slices` file slices are searched,
+    /// starting with this one and going on to the nearest.
+    async fn match_with_bases(&self, candidates: &[Encoding], slices: usize) -> Result<Option<Encoding>> {
+        let mut nearest: Vec<usize> = (0..self.table.timeline.bases().len()).collect();
+        nearest.sort_by_key(|base| base.abs_diff(self.base));
+        for base in nearest.into_iter().take(slices) {
+            let other;
+            let file_slice = if base == self.base {
+                self.draft
+            } else {
+                other = match FileSlice::draft(self.context, self.table, base).await {
+                    Ok(other) => other,
+                    Err(error) if error.kind == ErrorKind::Unavailable => return Err(error),
+                    // A lasting fault of another file slice must not keep this one from being read.
+                    Err(_) => continue,
+                };
+                &other
+            };
+            let Some(sampler) = Sampler::new(self.context, file_slice, &self.column.name) else { continue };
+            if let Some(encoding) = sampler.only_match(candidates).await? {
+                return Ok(Some(encoding));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Compares one column's values in a file slice's first events with the same rows in its base.
+struct Sampler<'a> {
+    context: &'a Context,
+    file_slice: &'a FileSlice,
+    name: &'a str,
+    field_id: usize,
+}
+
+impl<'a> Sampler<'a> {
+    /// `None` if the base does not have the column, or there is no key to find its rows by.
+    fn new(context: &'a Context, file_slice: &'a FileSlice, name: &'a str) -> Option<Self> {
+        let field_id = find_column(file_slice.schema(), name)?.field_id;
+        if file_slice.schema().fields[field_id].exported.is_none() || file_slice.key().is_empty() {
+            return None;
+        }
+        Some(Self { context, file_slice, name, field_id })
+    }
+
+    /// Searches for an image that equals its row in the base under exactly one of the candidates.
+    async fn only_match(&self, candidates: &[Encoding]) -> Result<Option<Encoding>> {
+        let file_slice = self.file_slice;
+        for segment in file_slice.manifest.segments.iter().take(SAMPLED_SEGMENTS) {
+            let events = read_segment(self.context, &file_slice.source.log, &segment.segment, Ok).await?;
+            for images in [&events.before, &events.after] {
+                let keys = file_slice.decode(&segment.segment, &events.headers, images, file_slice.key())?;
+                let tokens = images.iter().enumerate().filter_map(|(row, image)| Some((row, self.token_in(image?)?)));
+                for (row, token) in tokens.take(SAMPLED_IMAGES).collect::<Vec<_>>() {
+                    let key: Vec<ArrayRef> = keys.iter().map(|column| column.slice(row, 1)).collect();
+                    let mut matching = Vec::new();
+                    for encoding in candidates.iter().copied() {
+                        if self.equals_base_row(key.clone(), token, encoding).await? {
+                            matching.push(encoding);
+                        }
+                    }
+                    if let [only] = matching[..] {
+                        return Ok(Some(only));
+                    }
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// The column's value in an image, as JSON text. `None` if it is missing or null.
+    fn token_in<'image>(&self, image: &'image str) -> Option<&'image str> {
+        json::members(image).find_map(|(name, token)| {
+            let is_column = json::unquote(name).is_some_and(|name| same_name(&name, self.name));
+            (is_column && token != "null").then_some(token)
+        })
+    }
+
+    /// Whether `token`, read under `encoding`, is the value that the base has for `key`.
+    async fn equals_base_row(&self, mut key: Vec<ArrayRef>, token: &str, encoding: Encoding) -> Result<bool> {
+        let column_type = self.file_slice.schema().fields[self.field_id].column_type;
+        let cell = wire::decode(column_type, encoding, token).unwrap_or(Cell::Null);
+        let value = ColumnBuilder::collect(column_type, [cell])?;
+        // Where the column is part of the key, the key itself depends on the encoding.
+        if let Some(index) = self.file_slice.key().iter().position(|field_id| *field_id == self.field_id) {
+            key[index] = value.clone();
+        }
+        let found = find_in_base(self.context, self.file_slice, &key, ReadField::Stored(self.field_id)).await?;
+        Ok(value.is_valid(0) && found.iter().any(|row| *row.columns[0] == *value))
+    }
+}

@@ -1,0 +1,168 @@
+//! Indexes a file slice for reads by key, in levels if it is still growing.
+//!
+//! Every commit makes a growing file slice a new one. Its log is therefore divided into ranges at points that later
+//! events do not move, and each range is indexed by itself, so that a commit costs only the last one.
+
+use std::ops::RangeBounds;
+use std::sync::Arc;
+
+use snapflight_cache::Admission;
+use snapflight_core::ddl::Fill;
+use snapflight_core::key::Key;
+use snapflight_core::position::{Position, ReadBound};
+use snapflight_core::schema::{SchemaField, SchemaVersion, VersionColumn};
+use snapflight_core::{Instant, Result};
+
+use super::change_index::ChangeIndex;
+use super::effect::SliceEvent;
+use super::file_slice::FileSlice;
+use super::index_builder::events_that_fit_in_memory;
+use super::ordered::LogRange;
+use crate::catalog::{PositionedSegment, SliceFindings, SliceManifest};
+use crate::runtime::{CacheKey, Context, Digest};
+
+/// A full level has about this many events, or fewer where the memory for indexes is short.
+const FULL_LEVEL_EVENTS: u64 = 1 << 17;
+/// The events after the last full level go into small levels, this many of which make a full one.
+const SMALL_LEVELS_PER_FULL: u64 = 8;
+
+/// The indexes of consecutive ranges of a file slice's log, oldest first. A log that is not divided has one.
+pub struct IndexLevels(Vec<Arc<ChangeIndex>>);
+
+/// What one event did to one key.
+pub struct KeyChange {
+    pub event: SliceEvent,
+    /// Whether the event's after image is the key's row. Otherwise the key has no row afterwards.
+    pub sets_row: bool,
+}
+
+impl IndexLevels {
+    /// Takes each level from the cache, or builds it.
+    pub async fn of(context: &Context, file_slice: &Arc<FileSlice>) -> Result<Self> {
+        let manifest = &file_slice.manifest;
+        let starts = if should_divide(context, file_slice) {
+            level_starts(manifest, events_that_fit_in_memory(context).clamp(1, FULL_LEVEL_EVENTS))
+        } else {
+            Vec::new()
+        };
+        if starts.is_empty() {
+            return Ok(Self(vec![ChangeIndex::of(context, file_slice).await?]));
+        }
+        let mut levels = Vec::new();
+        let mut range = LogRange { segments: 0..0, ddl: 0..0, clock: Instant::MIN };
+        for end in starts.into_iter().chain([manifest.segments.len()]) {
+            let next_start = manifest.segments.get(end).map_or(Position::MAX, |segment| segment.first);
+            range.segments = range.segments.end..end;
+            range.ddl = range.ddl.end..manifest.streamed_ddl.partition_point(|change| change.position < next_start);
+            let build = |context| ChangeIndex::build_level(context, Arc::clone(file_slice), range.clone());
+            let level = context.cached(level_key(file_slice, &range), Admission::Keep, build).await?;
+            range.clock = level.notes.clock;
+            levels.push(level);
+        }
+        Ok(Self(levels))
+    }
+
+    /// A lookup goes in this order, as the newest level that has touched a key has the answer for it.
+    pub(super) fn newest_first(&self) -> impl Iterator<Item = &Arc<ChangeIndex>> {
+        self.0.iter().rev()
+    }
+
+    /// The version of the file slice's schema that is in force at `bound`.
+    pub fn version_at(&self, file_slice: &FileSlice, bound: ReadBound) -> usize {
+        file_slice.schema().versions[1..].iter().take_while(|version| self.has_begun(version, bound)).count()
+    }
+
+    fn has_begun(&self, version: &SchemaVersion, bound: ReadBound) -> bool {
+        let Some((position, source_time)) = version.begins else { return false };
+        let mut replayed = self.0.iter().flat_map(|level| &level.notes.schema_changes);
+        let effective_time = replayed.find(|change| change.position == position).map(|change| change.time);
+        bound.includes(effective_time.unwrap_or(source_time), position)
+    }
+
+    /// What the file slice and its index show of how complete a read of `columns` is.
+    pub fn findings<'a>(
+        &'a self,
+        file_slice: &FileSlice,
+        columns: impl Iterator<Item = &'a VersionColumn>,
+    ) -> SliceFindings<'a> {
+        let unknown = columns.filter(|column| has_unknown_values(&file_slice.schema().fields[column.field_id]));
+        SliceFindings {
+            key: file_slice.key_basis,
+            first_defect: self.0.iter().find_map(|level| level.notes.first_defect.as_ref()),
+            unknown_fills: unknown.map(|column| column.name.as_str()).collect(),
+        }
+    }
+
+    /// The changes of one key whose effective times are within `times`, truncates included, in log order.
+    pub async fn changes_of_key(
+        &self,
+        context: &Context,
+        key: Key<'_>,
+        times: impl RangeBounds<Instant>,
+    ) -> Result<Vec<KeyChange>> {
+        let mut changes = Vec::new();
+        for level in &self.0 {
+            let partition = level.partition(context, level.partition_of(key)).await?;
+            for change in partition.version_map.changes_of(key).iter().filter(|change| times.contains(&change.time)) {
+                changes.push(KeyChange { event: change.into(), sets_row: change.sets_row });
+            }
+        }
+        Ok(changes)
+    }
+}
+
+/// Whether the rows of the base are older than a field, with nothing to say what it holds in them.
+fn has_unknown_values(field: &SchemaField) -> bool {
+    field.fill == Fill::Unknown && field.exported.is_none()
+}
+
+/// Levels pay off where small commits keep arriving, unless a scan has had the whole index built anyway.
+fn should_divide(context: &Context, file_slice: &FileSlice) -> bool {
+    let settings = &file_slice.source.settings;
+    let is_growing = file_slice.manifest.last == Instant::MAX && (settings.push || settings.streamed);
+    is_growing && !file_slice.key().is_empty() && !context.resources.cache.contains(&ChangeIndex::cache_key(file_slice))
+}
+
+/// The segments with which the levels after the first begin.
+fn level_starts(manifest: &SliceManifest, full_level: u64) -> Vec<usize> {
+    let full_levels = manifest.events() / full_level;
+    let mut starts = Vec::new();
+    let mut events = 0;
+    let mut events_before_level = 0;
+    let mut earlier_reach = Position::default();
+    for (index, pair) in manifest.segments.windows(2).enumerate() {
+        let (segment, next) = (&pair[0], &pair[1]);
+        events += u64::from(segment.segment.rows);
+        let is_in_full_level = events_before_level / full_level < full_levels;
+        let level_size = if is_in_full_level { full_level } else { full_level.div_ceil(SMALL_LEVELS_PER_FULL) };
+        let is_level_filled = events / level_size > events_before_level / level_size;
+        if is_level_filled && can_end_level(segment, earlier_reach, next) {
+            starts.push(index + 1);
+            events_before_level = events;
+        }
+        earlier_reach = earlier_reach.max(segment.last);
+    }
+    starts
+}
+
+/// Whether a level can end with `segment`. `earlier_reach` is the last position in any segment before it.
+fn can_end_level(segment: &PositionedSegment, earlier_reach: Position, next: &PositionedSegment) -> bool {
+    let has_last_event_so_far = earlier_reach < segment.last;
+    // The time of a snapshot's rows hangs on the event after them, so a level ends with a streamed one.
+    let is_streamed = segment.segment.spans.iter().all(|span| span.streamed);
+    has_last_event_so_far && segment.last < next.first && is_streamed
+}
+
+/// Names a level by all that it depends on, and by nothing that a later commit changes.
+fn level_key(file_slice: &FileSlice, range: &LogRange) -> CacheKey {
+    let manifest = &file_slice.manifest;
+    let segments: Vec<_> = manifest.segments[range.segments.clone()].iter().map(PositionedSegment::identity).collect();
+    CacheKey::ChangeIndex(Digest::of((
+        segments,
+        range.segments.start,
+        &manifest.streamed_ddl[range.ddl.clone()],
+        range.clock,
+        file_slice.decoder.digest,
+        manifest.base.replay_from,
+    )))
+}

@@ -1,0 +1,45 @@
+//! Opens and indexes file slices, and tells the reads above which rows and events they see.
+//!
+//! A *file slice* is one base of a table, with the events that are replayed on it until the next base takes over. Its
+//! rows lie in *parts*: first the base's row groups, then the log's segments. Reads treat both alike.
+//!
+//! [`effect`] decides whether an event counts and what it does. From those effects, [`snapflight_core::visibility`]
+//! decides which version of a row is visible when. Nothing here asks which kind a base is.
+
+mod change_index;
+mod changed_keys;
+mod decoded;
+mod decoding;
+mod effect;
+mod encoding_choice;
+mod encodings;
+mod events;
+mod file_slice;
+mod gather;
+mod group_ranges;
+mod handle;
+mod index_builder;
+mod levels;
+mod lookup;
+mod open;
+mod ordered;
+mod partition;
+mod parts;
+mod slice_schema;
+mod spill_records;
+mod spilled;
+mod values;
+
+pub use change_index::ChangeIndex;
+pub use changed_keys::{ChangedKey, keys_changed_between, keys_changed_since, load_changed_keys};
+pub use effect::SliceEvent;
+pub use events::{EventBatch, EventKinds, EventRange, Insert, InsertBatch, events_between, inserts_up_to};
+pub use file_slice::FileSlice;
+pub use gather::{EventImages, FoundRows, load_event_images};
+pub use handle::IndexHandle;
+pub use levels::{IndexLevels, KeyChange};
+pub use lookup::{Probe, find_rows};
+pub use open::open_file_slice;
+pub use partition::PartVisibility;
+pub use parts::{bytes_to_load, load_values, pin_row_group};
+pub use values::{CDC_LOADER, ReadField, Values, repeat};

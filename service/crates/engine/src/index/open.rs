@@ -1,0 +1,27 @@
+//! Opens a file slice through the cache, with its encodings settled.
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use snapflight_cache::Admission;
+use snapflight_core::Result;
+
+use super::encodings::settle_encodings;
+use super::file_slice::FileSlice;
+use crate::catalog::Table;
+use crate::runtime::{CacheKey, Context};
+
+/// Opens the file slice of one of a table's bases. It reads the base's metadata, and indexes no event.
+pub async fn open_file_slice(context: &Context, table: &Arc<Table>, base: usize) -> Result<Arc<FileSlice>> {
+    let key = CacheKey::FileSlice(table.manifest(base).digest_with_evidence);
+    context.cached(key, Admission::Keep, |context| open_uncached(context, Arc::clone(table), base)).await
+}
+
+fn open_uncached(context: Context, table: Arc<Table>, base: usize) -> BoxFuture<'static, Result<FileSlice>> {
+    Box::pin(async move {
+        let (table, base) = table.resolve(base);
+        let draft = FileSlice::draft(&context, table, base).await?;
+        let choices = settle_encodings(&context, table, base, &draft).await?;
+        Ok(draft.with_encodings(choices))
+    })
+}
