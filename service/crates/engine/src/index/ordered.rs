@@ -75,7 +75,8 @@ pub fn ordered_events(
             sequencer.drain_before(horizon, &mut |event| events.push(SliceEvent::from(&event)));
             if let Some(reached) = events.last().map(|event| event.position) {
                 yield OrderedEvents { events, segments: held.clone() };
-                held.retain(|index, _| segments[*index as usize].last > reached);
+                // A snapshot row waits in the sequencer for the next streamed event, even at the position reached.
+                held.retain(|index, _| segments[*index as usize].last >= reached);
             }
         }
         let mut events = Vec::new();
