@@ -1,5 +1,6 @@
 //! Bytes at rest: folders on local disk or S3, the disk cache in front of S3, and scratch space.
 
+mod credentials;
 mod disk_cache;
 mod folder;
 mod s3;

@@ -7,6 +7,8 @@ use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey, AwsCredent
 use object_store::{ClientConfigKey, RetryConfig};
 use snapflight_core::{Error, Result};
 
+use super::credentials::with_credentials;
+
 const MAX_RETRIES: usize = 6;
 const RETRY_TIMEOUT: Duration = Duration::from_secs(60);
 /// The client's timeout covers the body too, and its default is too short for a large column chunk.
@@ -19,24 +21,13 @@ pub fn aws_credentials() -> Result<AwsCredentialProvider> {
 
 /// Makes a client for one bucket. It sends no request, so the bucket may not exist.
 pub(super) fn open_bucket(bucket: &str) -> Result<AmazonS3> {
-    use AmazonS3ConfigKey::{
-        AccessKeyId, Client, ContainerCredentialsFullUri, ContainerCredentialsRelativeUri, Endpoint,
-        WebIdentityTokenFile,
-    };
     let retry = RetryConfig { max_retries: MAX_RETRIES, retry_timeout: RETRY_TIMEOUT, ..RetryConfig::default() };
     let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
     if std::env::var_os("AWS_TIMEOUT").is_none() {
-        builder = builder.with_config(Client(ClientConfigKey::Timeout), REQUEST_TIMEOUT);
+        builder = builder.with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), REQUEST_TIMEOUT);
     }
-    let credentials = [AccessKeyId, WebIdentityTokenFile, ContainerCredentialsRelativeUri, ContainerCredentialsFullUri];
-    let no_metadata = std::env::var("AWS_EC2_METADATA_DISABLED").is_ok_and(|value| value.eq_ignore_ascii_case("true"));
-    if no_metadata && credentials.iter().all(|key| builder.get_config_value(key).is_none()) {
-        return Err(Error::invalid(
-            "AWS_EC2_METADATA_DISABLED is set and there are no other credentials; set AWS_ACCESS_KEY_ID",
-        ));
-    }
-    if builder.get_config_value(&Endpoint).is_some_and(|endpoint| endpoint.starts_with("http://")) {
+    if builder.get_config_value(&AmazonS3ConfigKey::Endpoint).is_some_and(|endpoint| endpoint.starts_with("http://")) {
         builder = builder.with_allow_http(true);
     }
-    builder.build().map_err(|error| Error::invalid(error.to_string()))
+    with_credentials(builder)?.build().map_err(|error| Error::invalid(error.to_string()))
 }
