@@ -67,8 +67,8 @@ impl FetchedColumn {
             && pages.encodings().all(|encoding| is_dictionary_code(encoding) || encoding == Encoding::RLE)
     }
 
-    /// Converts each distinct value only once. Returns `None` if the column is not dictionary-encoded, or if its values,
-    /// written out, might not fit in one array.
+    /// Converts each distinct value only once. Returns `None` if the column is not dictionary-encoded, or if its
+    /// values, written out, might not fit in one array.
     fn decode_as_dictionary(&self, column_type: ColumnType) -> DecodeResult<Option<ArrayRef>> {
         if !self.is_dictionary_encoded() {
             return Ok(None);

@@ -11,6 +11,8 @@ const TIME_FIELDS: [&str; 2] = ["ts_ms", "ts_us"];
 const ADDED_NAME_START: &str = "\"__";
 const DELETE_OP: &str = "\"d\"";
 const UPDATE_OP: &str = "\"u\"";
+const NO_TABLE_OR_TIME: &str =
+    "it is flattened, and lacks its table or its time; set add.fields=op,db,table,source.ts_ms,file,pos,row";
 
 /// Whether a member's name shows that its object is a flattened event.
 pub fn marks_flattened_event(name: &str) -> bool {
@@ -56,9 +58,7 @@ impl<'a> FlattenedEvent<'a> {
     /// The envelope that the event was flattened from, as JSON. `implied_table` is its table unless it names one.
     pub fn to_envelope(&self, implied_table: Option<&TableName>) -> Result<String, &'static str> {
         let Some(source) = self.source_members(implied_table) else {
-            return Err(
-                "it is flattened, and lacks its table or its time; set add.fields=op,db,table,source.ts_ms,file,pos,row",
-            );
+            return Err(NO_TABLE_OR_TIME);
         };
         let is_deleted = self.added("deleted").is_some_and(|deleted| deleted.trim_matches('"') == "true");
         // An update sets a row whether or not it was there, so it stands in for an unknown op.
