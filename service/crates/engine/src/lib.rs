@@ -1,38 +1,28 @@
 //! The engine: it discovers exports, ingests change events into a durable log, and merges the two on request.
 //! It knows neither gRPC nor SQL.
+//!
+//! The modules are layers, and each imports only those before it in this order: `storage`, `runtime`, `settings`,
+//! `log`, `source`, `catalog`, `index`, `request`, `read`, `intake`, `managed`, `maintenance`, `engine`.
 
 mod catalog;
-mod clock;
-mod context;
-mod cores;
 mod engine;
-mod erasure;
-mod export;
-mod file_slice;
-mod followed;
-pub mod health;
-mod hot;
-mod ingest;
+mod index;
 mod intake;
 mod log;
+mod maintenance;
 pub mod managed;
-mod pins;
 pub mod read;
 pub mod request;
+mod runtime;
 pub mod settings;
+mod source;
 mod storage;
-mod table;
 
-pub use clock::Clock;
-pub use context::{Statistics, Task};
-pub use cores::Threads;
-pub use engine::{Engine, Progress};
-pub use export::guarded;
-pub use hot::{Held, HotChange, HotRules, HotStatus};
-pub use ingest::avro::AvroDecoder;
-pub use ingest::count_events;
-pub use ingest::live::{Batch, Delivery, Message, WatermarkClaim};
-pub use intake::ConsumerPosition;
-pub use log::format::Gap;
-pub use pins::Pin;
+pub use engine::{Engine, health};
+pub use intake::{ConsumerPosition, Intake, RejectAction};
+pub use log::{Gap, Pin};
+pub use maintenance::{Held, HotChange, HotStatus, HotTier, PinRegistry, erase};
+pub use runtime::{Clock, Progress, Statistics, Task, Threads, catch_decoder_panic};
+pub use settings::HotRules;
+pub use source::debezium::{AvroDecoder, Batch, Delivery, Message, WatermarkClaim, count_events};
 pub use storage::aws_credentials;

@@ -4,20 +4,26 @@ use std::sync::Arc;
 
 use futures::future::select_all;
 
+use super::managed_numbers::ManagedNumbers;
 use super::rename_lineage::RenameLineage;
 use super::source_log::SourceLog;
 use super::table::Table;
 use super::tables::Catalog;
 
-#[derive(Clone)]
 pub struct Logs {
     /// The sources' logs, in the order of the settings.
     pub sources: Vec<Arc<SourceLog>>,
     /// The log of the tables that SQL writes.
     pub managed: Arc<SourceLog>,
+    pub managed_numbers: ManagedNumbers,
 }
 
 impl Logs {
+    pub fn new(sources: Vec<Arc<SourceLog>>, managed: Arc<SourceLog>) -> Self {
+        let managed_numbers = ManagedNumbers::after(managed.catalog().state.watermark.unwrap_or_default());
+        Self { sources, managed, managed_numbers }
+    }
+
     /// The sources' logs, and last that of the managed tables.
     pub fn all(&self) -> impl Iterator<Item = &Arc<SourceLog>> {
         self.sources.iter().chain([&self.managed])

@@ -8,6 +8,7 @@ mod completeness;
 mod logs;
 mod lost_input;
 mod managed_names;
+mod managed_numbers;
 mod manifest;
 mod positioned;
 mod premises;

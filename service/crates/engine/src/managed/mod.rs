@@ -1,74 +1,26 @@
-//! What SQL writes: managed tables, and the definitions and offsets around them.
+//! What SQL writes: managed tables, the transactions that change them, streams' offsets, and the files of stages.
 //!
-//! They share one log, which is read as any source's is. A write and the stream offsets that it consumed are therefore
-//! one commit.
+//! Tables and offsets share one log, which is read as any source's is. A write and the stream offsets that it consumed
+//! are therefore one commit.
 
+mod conversion;
+mod event_queue;
 mod formats;
 mod images;
-mod objects;
 mod stages;
 mod streams;
+mod table_writer;
 mod transaction;
 mod unload;
-mod writer;
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
+pub use conversion::convert;
+pub use formats::{CsvFormat, Format, ParquetRows};
+pub use stages::{Location, StagedFile, StagedRows, Stages};
+pub(crate) use streams::versions_held_by_streams;
+pub use streams::{MovedBy, Retention, Stream, StreamMode, check_offset_kept};
+pub use table_writer::{Counts, RepeatedRows, StatementReads, Writer};
+pub use transaction::Transaction;
+pub use unload::ParquetFile;
 
-use snapflight_core::{Instant, Result};
-
-pub use self::formats::{CsvFormat, Format};
-pub use self::images::convert;
-pub use self::objects::Document;
-pub use self::stages::{Location, StagedFile};
-pub use self::streams::{Retention, Stream, StreamMode};
-pub use self::transaction::Transaction;
-pub use self::writer::{Counts, Writer};
-use crate::catalog::Source;
-use crate::followed::SourceLog;
-use crate::log::Log;
-use crate::settings::{Settings, SourceSettings};
-use crate::storage::Folder;
-
-/// The log's name among the sources'. No source can be given it.
-pub const SOURCE: &str = "$managed";
-const FOLDER: &str = "managed";
-/// Of a bare name, where the session has none.
-pub const DEFAULT_DATABASE: &str = "public";
-/// The key of a table that declares none.
-pub const ROW_NUMBER: &str = "METADATA$ROW_NUMBER";
-
-pub(crate) struct Managed {
-    pub log: Arc<SourceLog>,
-    stages: stages::Allowed,
-    next_number: AtomicI64,
-}
-
-impl Managed {
-    pub async fn open(state: &Folder, settings: &Settings, sources: &[Arc<SourceLog>]) -> Result<Self> {
-        let log = Log::open(state.child(FOLDER)?).await?;
-        let source = Source {
-            settings: SourceSettings { name: SOURCE.into(), streamed: true, ..SourceSettings::new(None, None) },
-            exports: None,
-            changes: None,
-            log: log.folder().clone(),
-            one_of_many: false,
-            is_managed: true,
-        };
-        let next_number = AtomicI64::new(number_at(log.state.watermark.unwrap_or_default().plus(1)));
-        let stages = stages::Allowed::open(&settings.stage_locations, state, sources)?;
-        Ok(Self { log: Arc::new(SourceLog::new(source, log)), stages, next_number })
-    }
-
-    /// The first of `count` numbers that no row or transaction has had. They follow the clock, so that writers need
-    /// not agree on them.
-    fn numbers(&self, now: Instant, count: usize) -> i64 {
-        self.next_number.fetch_max(number_at(now), Ordering::Relaxed);
-        self.next_number.fetch_add(count as i64, Ordering::Relaxed)
-    }
-}
-
-/// Leaves room for more rows in a microsecond than can be written in one.
-fn number_at(instant: Instant) -> i64 {
-    instant.0.saturating_mul(1000)
-}
+pub use crate::catalog::{DEFAULT_DATABASE, MANAGED_SOURCE, ROW_NUMBER};
+pub use crate::log::{Document, Documents};

@@ -2,112 +2,169 @@
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use async_stream::try_stream;
 use bytes::Bytes;
+use futures::StreamExt;
+use futures::stream::BoxStream;
 use snapflight_core::error::quoted;
 use snapflight_core::name::natural_key;
 use snapflight_core::{Error, ErrorKind, Result};
 
-use super::Format;
-use crate::followed::SourceLog;
-use crate::read::{Batches, Session};
+use super::formats::{FileDecoder, Format, ParquetRows};
+use super::unload::{ParquetFile, parquet_files};
+use crate::catalog::Logs;
+use crate::read::{Answer, Batches, Session};
+use crate::runtime::{Context, catch_decoder_panic};
+use crate::source::debezium::holds_events;
 use crate::storage::{Folder, file_version};
 
-pub struct Allowed {
-    /// Each as the config spells it, and opened.
-    roots: Vec<(String, Folder)>,
-    /// The sources' exports and changes. They can be read through a stage, and never written.
-    inputs: Vec<String>,
+/// One of the server's `stage_locations`.
+struct StageRoot {
+    /// The location as the config spells it.
+    configured: String,
+    folder: Folder,
 }
 
-fn lies_in(url: &str, folder: &str) -> bool {
-    url.strip_prefix(folder.trim_end_matches('/')).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-}
-
-impl Allowed {
-    pub fn open(locations: &[String], state: &Folder, sources: &[Arc<SourceLog>]) -> Result<Self> {
-        let mut roots = Vec::new();
-        for location in locations {
-            let root = Folder::open(location, false).map_err(|error| error.within("stage_locations"))?;
-            if lies_in(&root.url(), &state.url()) || lies_in(&state.url(), &root.url()) {
-                return Err(Error::invalid(format!("stage location {} overlaps --state; narrow it", root.url())));
-            }
-            roots.push((location.clone(), root));
-        }
-        let sources = sources.iter().map(|source| Arc::clone(&source.catalog().source));
-        let inputs = sources.flat_map(|source| [source.exports.clone(), source.changes.clone()]);
-        Ok(Self { roots, inputs: inputs.flatten().map(|folder| folder.url()).collect() })
+impl StageRoot {
+    /// Gives the path from this root to `url`, if that lies within it under either spelling of the root.
+    fn path_to<'a>(&self, url: &'a str) -> Option<&'a str> {
+        let url = without_file_scheme(url);
+        path_within(url, without_file_scheme(&self.configured)).or_else(|| path_within(url, &self.folder.url()))
     }
 }
 
-/// A stage's folder, and what the paths of the files that are meant start with.
-pub struct Location {
-    pub(super) session: Session,
-    folder: Folder,
-    prefix: String,
+fn without_file_scheme(url: &str) -> &str {
+    url.strip_prefix("file://").unwrap_or(url)
+}
+
+fn path_within<'a>(url: &'a str, folder: &str) -> Option<&'a str> {
+    let rest = url.strip_prefix(folder.trim_end_matches('/'))?;
+    (rest.is_empty() || rest.starts_with('/')).then(|| rest.trim_matches('/'))
+}
+
+fn lies_in(url: &str, folder: &str) -> bool {
+    path_within(url, folder).is_some()
+}
+
+/// The folders that SQL may reach. This is the only way from SQL to a file.
+pub struct Stages {
+    roots: Vec<StageRoot>,
+    /// The URLs of the sources' exports and changes. They can be read through a stage, and never written.
+    input_urls: Arc<[String]>,
+}
+
+impl Stages {
+    pub(crate) fn open(locations: &[String], state: &Folder, logs: &Logs) -> Result<Self> {
+        let mut roots = Vec::new();
+        for location in locations {
+            let folder = Folder::open(location).map_err(|error| error.within("stage_locations"))?;
+            if lies_in(&folder.url(), &state.url()) || lies_in(&state.url(), &folder.url()) {
+                return Err(Error::invalid(format!("stage location {} overlaps --state; narrow it", folder.url())));
+            }
+            roots.push(StageRoot { configured: location.clone(), folder });
+        }
+        let inputs = logs.sources.iter().flat_map(|log| log.source().exports.iter().chain(&log.source().changes));
+        Ok(Self { roots, input_urls: inputs.map(Folder::url).collect() })
+    }
+
+    /// A stage's URL is checked at each use, as the config may have changed since the stage was created.
+    pub fn location(&self, session: &Session, url: &str, prefix: &str) -> Result<Location> {
+        for root in &self.roots {
+            let Some(path) = root.path_to(url) else { continue };
+            let folder = root.folder.child(path)?;
+            // This refuses a prefix that would lead out of the folder.
+            folder.path(prefix)?;
+            return Ok(Location {
+                context: session.context().clone(),
+                input_urls: Arc::clone(&self.input_urls),
+                folder,
+                prefix: prefix.to_owned(),
+            });
+        }
+        Err(ErrorKind::Denied.error(format!("{} is not under any of the server's stage_locations", quoted(url))))
+    }
 }
 
 pub struct StagedFile {
-    /// From the stage's folder.
+    /// The path from the stage's folder.
     pub path: String,
     pub url: String,
+    /// A text that changes when the file's content does.
     pub version: String,
     pub bytes: u64,
 }
 
-impl Session {
-    /// This is the only way from SQL to a file. It is checked at each use, as the config may have changed.
-    pub fn location(&self, url: &str, prefix: &str) -> Result<Location> {
-        let plain = url.strip_prefix("file://").unwrap_or(url);
-        let within = |(given, root): &(String, Folder)| {
-            let spellings = [given.strip_prefix("file://").unwrap_or(given).to_owned(), root.url()];
-            let spelling = spellings.into_iter().find(|spelling| lies_in(plain, spelling))?;
-            Some(root.child(plain[spelling.trim_end_matches('/').len()..].trim_matches('/')))
-        };
-        let refusal =
-            || ErrorKind::Denied.error(format!("{} is not under any of the server's stage_locations", quoted(url)));
-        let folder = self.engine().managed.stages.roots.iter().find_map(within).ok_or_else(refusal)??;
-        folder.path(prefix)?;
-        Ok(Location { session: self.clone(), folder, prefix: prefix.to_owned() })
-    }
+pub struct StagedRows {
+    pub schema: SchemaRef,
+    pub batches: Batches,
+}
+
+/// The files of a stage whose paths start with a prefix.
+pub struct Location {
+    context: Context,
+    input_urls: Arc<[String]>,
+    folder: Folder,
+    prefix: String,
 }
 
 impl Location {
-    /// In the order of their names, without hidden files and those that tools leave beside data.
+    /// Lists the files in the order of their names, without hidden ones and those that tools leave beside data.
     pub async fn files(&self) -> Result<Vec<StagedFile>> {
-        let listed = self.folder.list(self.prefix.rsplit_once('/').map_or("", |(folder, _)| folder)).await?;
+        let folder_of_prefix = self.prefix.rsplit_once('/').map_or("", |(folder, _)| folder);
         let mut files = Vec::new();
-        for file in listed {
+        for file in self.folder.list(folder_of_prefix).await? {
             let path = self.folder.relative(&file.location);
-            if path.starts_with(&self.prefix) && crate::ingest::holds_events(path) {
-                let (url, version) = (self.folder.describe(&file.location), file_version(&file));
-                files.push(StagedFile { path: path.to_owned(), url, version, bytes: file.size });
+            if path.starts_with(&self.prefix) && holds_events(path) {
+                let url = self.folder.describe(&file.location);
+                files.push(StagedFile { path: path.to_owned(), url, version: file_version(&file), bytes: file.size });
             }
         }
         files.sort_by_cached_key(|file| natural_key(&file.path));
         Ok(files)
     }
 
-    /// A file's column names, and its rows. With `as_json`, each row of Parquet or JSON is one text, `$1`.
-    pub async fn read(
-        &self,
-        file: &StagedFile,
-        format: &Format,
-        as_json: bool,
-    ) -> Result<(arrow::datatypes::SchemaRef, Batches)> {
-        let context = self.session.context();
+    /// The file is held in memory, under the budget, until its last batch has been read.
+    pub async fn read(&self, file: &StagedFile, format: &Format, parquet_rows: ParquetRows) -> Result<StagedRows> {
+        let context = self.context.clone();
         let memory = context.resources.loads.reserve(file.bytes).await;
         let bytes = self.folder.read(&self.folder.path(&file.path)?).await?;
-        format.read(context, bytes, as_json, memory).await
+        let format = format.clone();
+        let open =
+            move || catch_decoder_panic(|| FileDecoder::open(bytes, format, parquet_rows)).map_err(Error::invalid);
+        let FileDecoder { schema, batches: mut decoder } = context.compute(open).await?;
+        let schema = Arc::new(schema);
+        let batch_schema = Arc::clone(&schema);
+        let batches = try_stream! {
+            loop {
+                // The decoder goes to a compute thread for each batch, and comes back with it.
+                let decode_next = move || {
+                    let columns = catch_decoder_panic(|| decoder.next().transpose()).map_err(Error::invalid)?;
+                    Ok((columns, decoder))
+                };
+                let (Some(columns), returned) = context.compute(decode_next).await? else { break };
+                decoder = returned;
+                memory.progress();
+                yield RecordBatch::try_new(Arc::clone(&batch_schema), columns)?;
+            }
+        };
+        Ok(StagedRows { schema, batches: batches.boxed() })
     }
 
-    /// From the stage's folder, for a name within the prefix taken as a folder.
+    /// Encodes an answer's rows as files of about `file_bytes` each. It writes none of them.
+    pub fn parquet_files(&self, answer: Answer, file_bytes: usize) -> BoxStream<'static, Result<ParquetFile>> {
+        parquet_files(self.context.clone(), answer.batches, file_bytes)
+    }
+
+    /// Gives the path from the stage's folder of a file within the prefix, which is here taken as a folder.
     pub fn path(&self, name: &str) -> String {
         if self.prefix.is_empty() { name.to_owned() } else { format!("{}/{name}", self.prefix.trim_end_matches('/')) }
     }
 
     fn check_writable(&self, path: &str) -> Result<()> {
         let url = self.folder.describe(&self.folder.path(path)?);
-        match self.session.engine().managed.stages.inputs.iter().find(|input| lies_in(&url, input)) {
+        match self.input_urls.iter().find(|input| lies_in(&url, input)) {
             Some(input) => Err(ErrorKind::Denied.error(format!("{input} holds a source's inputs; unload elsewhere"))),
             None => Ok(()),
         }

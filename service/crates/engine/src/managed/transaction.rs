@@ -1,8 +1,8 @@
 //! Writes that commit together or not at all.
 //!
 //! A transaction reads one version of every log, and takes no lock. It commits only if the documents that it relied on
-//! are still as it found them. Each table has one for its definition and one for its rows, so of two transactions that
-//! rewrite a table, or consume a stream, the first to commit wins.
+//! are still as it found them. Each table has one document for its definition and one for its rows, so of two
+//! transactions that rewrite a table, or consume a stream, the first to commit wins.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -11,41 +11,54 @@ use serde::{Deserialize, Serialize};
 use snapflight_core::access::Right;
 use snapflight_core::ddl::{Action, Ddl, Definition};
 use snapflight_core::generation::Span;
-use snapflight_core::position::Coordinate;
+use snapflight_core::position::{Coordinate, Sequence};
 use snapflight_core::{Error, ErrorKind, Instant, Result, TableName};
 
-use super::objects::{Document, decode};
 use crate::catalog::Catalog;
-use crate::log::State;
-use crate::log::format::{Commit, Segment};
+use crate::log::{Commit, Document, Documents, Log, RawDocument, Segment, State, decode_document};
 use crate::read::Session;
 use crate::request::to_json;
 
-/// The last transaction that created or dropped a table, and the last that may have changed rows that were there.
+/// The id of the last transaction that created or dropped a table.
 #[derive(Serialize, Deserialize)]
-struct Defined(i64);
-#[derive(Serialize, Deserialize)]
-struct Rewritten(i64);
+struct LastDefined(i64);
 
-impl Document for Defined {
+impl Document for LastDefined {
     const KIND: &'static str = "definition of table";
 }
 
-impl Document for Rewritten {
+/// The id of the last transaction whose changes to a table depended on the rows that it had.
+#[derive(Serialize, Deserialize)]
+struct LastRewritten(i64);
+
+impl Document for LastRewritten {
     const KIND: &'static str = "content of table";
 }
 
-/// A clone is a savepoint.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct DocumentId {
+    kind: &'static str,
+    name: String,
+}
+
+/// Whether some events would be the same whatever rows their table has.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum WriteKind {
+    /// They would, so they conflict with no other write of rows.
+    Append,
+    Rewrite,
+}
+
+/// A clone of a transaction is a savepoint.
 #[derive(Clone)]
 pub struct Transaction {
     base: Session,
     id: i64,
     began: Instant,
-    /// Nothing in it has its place or its time yet.
+    /// The writes so far. Their events get positions and a time only when they are committed.
     pending: Commit,
-    /// Documents by kind and name.
-    relied_on: BTreeSet<(&'static str, String)>,
-    /// The base, with the pending rows and tables.
+    relied_on: BTreeSet<DocumentId>,
+    /// The base session with the pending rows and tables, if that has been made since the last write.
     view: Option<Session>,
 }
 
@@ -55,72 +68,78 @@ impl Transaction {
         Self::open(base)
     }
 
-    /// One that is to move a stream, and no more.
+    /// Begins a transaction that is to move one stream and no more, which needs fewer rights.
     pub fn consuming(base: Session, stream: &str) -> Result<Self> {
         let access = &base.scope().access;
-        if !(access.consumes.has_name(stream) && access.sees_name(stream)) {
+        let may_consume = access.consumes.has_name(stream) && access.sees_name(stream);
+        if !may_consume {
             access.require(Right::Admin, "commit a stream that its consumes does not name")?;
         }
         Self::open(base)
     }
 
     fn open(base: Session) -> Result<Self> {
-        let (scope, engine) = (base.scope(), base.engine());
-        engine.check_writer()?;
+        let scope = base.scope();
+        base.require_writer()?;
         scope.check_no_ceiling("change anything")?;
         if scope.pin.is_some() || scope.as_of.is_some() {
             return Err(ErrorKind::Denied.error("nothing can be changed under a pin or as_of; read the past with AT"));
         }
-        let began = engine.clock().now();
-        let (id, (pending, relied_on, view)) = (engine.managed.numbers(began, 1), Default::default());
-        Ok(Self { base, id, began, pending, relied_on, view })
+        let began = base.clock().now();
+        let id = base.live_logs().managed_numbers.take(began, 1);
+        Ok(Self { base, id, began, pending: Commit::default(), relied_on: BTreeSet::new(), view: None })
     }
 
-    /// Later transactions have higher ones.
+    /// Later transactions have higher ids.
     pub fn id(&self) -> i64 {
         self.id
     }
 
-    /// The logs as they were when it began.
+    /// The logs as they were when the transaction began.
     pub fn base(&self) -> &Session {
         &self.base
     }
 
-    /// The same, with the rows and tables that it has written.
+    /// Gives the base session with the rows and tables that the transaction has written.
     pub fn view(&mut self) -> Result<Session> {
-        if self.view.is_none() && !(self.pending.segments.is_empty() && self.pending.ddl.is_empty()) {
-            let managed = self.base.managed();
-            let rows = Commit { objects: Default::default(), ..self.positioned(&managed.state, self.began)? };
-            let state = managed.state.after(&[rows]).ok_or_else(|| Error::internal("a write has an export"))?;
-            let catalog = Arc::new(Catalog::new(Arc::clone(&managed.source), Arc::new(state)));
-            self.view = Some(self.base.derived(|_, catalogs| {
-                catalogs.pop();
-                catalogs.push(catalog);
-            }));
+        if !self.has_events() {
+            return Ok(self.base.clone());
         }
-        Ok(self.view.as_ref().unwrap_or(&self.base).clone())
+        if let Some(view) = &self.view {
+            return Ok(view.clone());
+        }
+        let managed = self.base.managed_catalog();
+        let events = Commit { documents: Default::default(), ..self.commit_after(&managed.state, self.began)? };
+        let state = managed.state.after(&[events]).ok_or_else(|| Error::internal("a write has an export"))?;
+        let catalog = Arc::new(Catalog::new(Arc::clone(&managed.source), Arc::new(state)));
+        Ok(self.view.insert(self.base.with_managed_catalog(catalog)).clone())
+    }
+
+    fn has_events(&self) -> bool {
+        !self.pending.segments.is_empty() || !self.pending.ddl.is_empty()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.pending.segments.is_empty() && self.pending.objects.is_empty()
+        self.pending.segments.is_empty() && self.pending.documents.is_empty()
     }
 
-    /// A document with this transaction's changes. The commit relies on it.
+    /// Reads a document with this transaction's changes. The commit fails if another transaction changes it first.
     pub fn get<T: Document>(&mut self, name: &str) -> Result<Option<T>> {
-        self.relied_on.insert((T::KIND, name.to_owned()));
+        self.rely_on::<T>(name);
         self.peek(name)
     }
 
-    /// The same, where a later change to it is of no account.
+    /// Reads a document as [`Self::get`] does, where another transaction's change to it is of no account.
     pub fn peek<T: Document>(&self, name: &str) -> Result<Option<T>> {
-        match self.pending.objects.get(T::KIND).and_then(|changed| changed.get(name)) {
-            Some(object) => object.as_ref().map(|object| decode(name, object)).transpose(),
-            None => self.base.object(name),
+        match self.pending.documents.get(T::KIND).and_then(|changed| changed.get(name)) {
+            Some(Some(written)) => decode_document(name, written).map(Some),
+            Some(None) => Ok(None),
+            None => self.base.documents().get(name),
         }
     }
 
-    pub fn put<T: Document>(&mut self, name: &str, object: &T) -> Result<()> {
-        self.set::<T>(name, Some(to_json(object)?.into()));
+    pub fn put<T: Document>(&mut self, name: &str, document: &T) -> Result<()> {
+        self.set::<T>(name, Some(to_json(document)?.into()));
         Ok(())
     }
 
@@ -128,77 +147,85 @@ impl Transaction {
         self.set::<T>(name, None);
     }
 
-    /// Removes all whose names start with `prefix`.
+    /// Removes the documents whose names start with `prefix`.
     pub fn remove_all<T: Document>(&mut self, prefix: &str) {
-        let pending =
-            self.pending.objects.get(T::KIND).into_iter().flat_map(|changed| changed.keys()).map(|name| &**name);
-        let names = self.base.object_names::<T>(prefix).chain(pending.filter(|name| name.starts_with(prefix)));
-        names.map(str::to_owned).collect::<Vec<_>>().iter().for_each(|name| self.remove::<T>(name));
+        let mut names: Vec<String> = self.base.documents().names::<T>(prefix).map(str::to_owned).collect();
+        if let Some(changed) = self.pending.documents.get(T::KIND) {
+            names.extend(changed.keys().filter(|name| name.starts_with(prefix)).map(ToString::to_string));
+        }
+        for name in names {
+            self.remove::<T>(&name);
+        }
     }
 
-    fn set<T: Document>(&mut self, name: &str, object: Option<crate::log::format::RawDocument>) {
-        self.relied_on.insert((T::KIND, name.to_owned()));
-        self.pending.objects.entry(T::KIND.to_owned()).or_default().insert(name.into(), object);
+    fn rely_on<T: Document>(&mut self, name: &str) {
+        self.relied_on.insert(DocumentId { kind: T::KIND, name: name.to_owned() });
     }
 
-    /// With a definition, makes an empty table. With none, drops it. Rows must be written after this.
+    fn set<T: Document>(&mut self, name: &str, document: Option<RawDocument>) {
+        self.rely_on::<T>(name);
+        self.pending.documents.entry(T::KIND.to_owned()).or_default().insert(name.into(), document);
+    }
+
+    /// With a definition, creates an empty table. With none, drops the table. Its rows must be written after this.
     pub fn define(&mut self, table: &TableName, definition: Option<Definition>) -> Result<()> {
-        let (action, (coordinate, time)) = (definition.map_or(Action::Drop, Action::Create), Default::default());
-        self.pending.ddl.push(Arc::new(Ddl { table: table.clone(), coordinate, time, action }));
+        self.pending.ddl.push(Arc::new(Ddl {
+            table: table.clone(),
+            coordinate: Coordinate::default(),
+            time: Instant::default(),
+            action: definition.map_or(Action::Drop, Action::Create),
+        }));
         self.view = None;
-        self.put(&table.to_string().to_lowercase(), &Defined(self.id))
+        self.put(&document_name(table), &LastDefined(self.id))
     }
 
-    /// `rewrites` says that the events hang on which rows the table has.
-    pub(super) fn add(&mut self, table: &TableName, segments: Vec<Segment>, rewrites: bool) -> Result<()> {
-        let name = table.to_string().to_lowercase();
-        self.get::<Defined>(&name)?;
+    pub(super) fn add_segments(&mut self, table: &TableName, segments: Vec<Segment>, kind: WriteKind) -> Result<()> {
+        let name = document_name(table);
+        self.rely_on::<LastDefined>(&name);
         if segments.is_empty() {
             return Ok(());
         }
         self.pending.segments.extend(segments.into_iter().map(Arc::new));
         self.view = None;
-        if rewrites { self.put(&name, &Rewritten(self.id)) } else { Ok(()) }
+        if kind == WriteKind::Rewrite {
+            self.put(&name, &LastRewritten(self.id))?;
+        }
+        Ok(())
     }
 
-    /// The commit that follows `state`. All of its events have one time, later than any before.
-    fn positioned(&self, state: &State, now: Instant) -> Result<Commit> {
+    /// Gives the commit that would follow `state`. All of its rows have one time, later than any before.
+    fn commit_after(&self, state: &State, now: Instant) -> Result<Commit> {
         let mut commit = self.pending.clone();
-        if commit.segments.is_empty() && commit.ddl.is_empty() {
+        if !self.has_events() {
             return Ok(commit);
         }
-        let (time, mut used) = (now.max(state.watermark.unwrap_or(Instant::MIN).plus(2)), 0_u32);
-        let mut place = |events: u32, time: Instant| -> Result<Span> {
-            let at = |row| Coordinate { file: 1, pos: state.sequence.next().0, row };
-            let (first, too_many) =
-                (at(used), || ErrorKind::TooLarge.error("a transaction may change four billion rows"));
-            used = used.checked_add(events).ok_or_else(too_many)?;
-            Ok(Span { last: at(used - 1), ..Span::of_event(0, first, time, None, true) })
-        };
+        // A table that is replaced ends one microsecond before the new one begins, and that must be a new time too.
+        let time = now.max(state.watermark.unwrap_or(Instant::MIN).plus(2));
+        let mut positions = EventPositions { version: state.sequence.next(), used: 0 };
         for ddl in commit.ddl.iter_mut().map(Arc::make_mut) {
-            // A table that is replaced ends just before the new one begins.
-            let span = place(1, time.plus(-i64::from(ddl.action == Action::Drop)))?;
-            (ddl.coordinate, ddl.time) = (span.first, span.earliest);
+            let span = positions.take(1, if ddl.action == Action::Drop { time.plus(-1) } else { time })?;
+            ddl.coordinate = span.first;
+            ddl.time = span.earliest;
             commit.ddl_spans.push(span);
         }
         for segment in commit.segments.iter_mut().map(Arc::make_mut) {
-            (segment.spans, segment.dated_by_span) = (vec![place(segment.rows, time)?], true);
+            segment.spans = vec![positions.take(segment.rows, time)?];
+            segment.dated_by_span = true;
         }
-        Ok(Commit { watermark: Some(time), ..commit })
+        commit.watermark = Some(time);
+        Ok(commit)
     }
 
-    fn check(&self, state: &State) -> Result<()> {
-        let engine = self.base.engine();
-        // Cleanup may have taken its segments for those of a writer that crashed.
-        if !self.pending.segments.is_empty()
-            && engine.clock().now().0 - self.began.0 > engine.settings.ticket_lifetime.as_micros() as i64
-        {
+    fn check_can_follow(&self, state: &State) -> Result<()> {
+        // Cleanup may have taken the segments of an old transaction for those of a writer that crashed.
+        let age_micros = self.base.clock().now().0 - self.began.0;
+        if !self.pending.segments.is_empty() && age_micros > self.base.settings().ticket_lifetime.as_micros() as i64 {
             return Err(ErrorKind::TooLarge.error("the transaction is older than ticket_lifetime, and was rolled back"));
         }
-        for (kind, name) in &self.relied_on {
-            let [then, now] = [&self.base.managed().state, state]
-                .map(|state| state.raw_object(kind, name).map(|object| object.get()));
-            if then != now {
+        for DocumentId { kind, name } in &self.relied_on {
+            let as_found = self.base.documents().raw(kind, name).map(|document| document.get());
+            let as_it_is = Documents::of(state).raw(kind, name).map(|document| document.get());
+            if as_found != as_it_is {
                 let name = name.replace('\0', " ");
                 return Err(ErrorKind::Conflict.error(format!(
                     "another transaction changed the {kind} {name:?} first, so this one was rolled back; run it again"
@@ -214,21 +241,48 @@ impl Transaction {
             return Ok(());
         }
         let commit = async move {
-            let engine = self.base.engine();
-            let mut log = engine.managed.log.log.lock().await;
-            let outcome = async {
-                loop {
-                    self.check(&log.state)?;
-                    let commit = self.positioned(&log.state, engine.clock().now())?;
-                    if log.commit(commit).await? {
-                        return Ok(());
-                    }
-                }
-            };
-            let outcome = outcome.await;
-            engine.managed.log.publish(&log);
+            let managed_log = &self.base.live_logs().managed;
+            let mut log = managed_log.lock().await;
+            let outcome = self.commit_to(&mut log).await;
+            // Even a commit that fails may have caught up with another writer's.
+            managed_log.publish(&log);
             outcome
         };
         tokio::spawn(commit).await.map_err(Error::internal)?
     }
+
+    async fn commit_to(&self, log: &mut Log) -> Result<()> {
+        loop {
+            self.check_can_follow(&log.state)?;
+            let commit = self.commit_after(&log.state, self.base.clock().now())?;
+            let has_won = log.commit(commit).await?;
+            if has_won {
+                return Ok(());
+            }
+        }
+    }
+}
+
+fn document_name(table: &TableName) -> String {
+    table.to_string().to_lowercase()
+}
+
+/// Hands out the coordinates of one commit's events. The commit's version stands where a binlog position would.
+struct EventPositions {
+    version: Sequence,
+    used: u32,
+}
+
+impl EventPositions {
+    fn take(&mut self, events: u32, time: Instant) -> Result<Span> {
+        let first = Coordinate { file: 1, pos: self.version.0, row: self.used };
+        let too_many = || ErrorKind::TooLarge.error("a transaction may change four billion rows");
+        self.used = self.used.checked_add(events).ok_or_else(too_many)?;
+        Ok(Span { last: Coordinate { row: self.used - 1, ..first }, ..managed_span(first, time) })
+    }
+}
+
+/// The span of one event of a managed table, which counts as a streamed one.
+pub(super) fn managed_span(coordinate: Coordinate, time: Instant) -> Span {
+    Span::of_event(0, coordinate, time, None, true)
 }

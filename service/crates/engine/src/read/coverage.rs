@@ -1,24 +1,26 @@
-//! What can be asked: the tables, their columns, and the instants at which they are served and complete.
+//! What can be asked: a table's summary and columns, and the instants at which it is served and complete.
 
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
-use snapflight_core::name::same_name;
-use snapflight_core::position::ReadBound;
-use snapflight_core::{ErrorKind, Instant, Result};
+use snapflight_core::{Error, ErrorKind, Instant, Result};
 
 use super::projection::Projection;
-use super::{Receipt, Session};
-use crate::file_slice::no_key;
-use crate::table::Table;
+use super::receipt::Receipt;
+use super::resolve::{epochs_with_receipt, output_schema_between};
+use super::session::Session;
+use super::when::When;
+use crate::catalog::{Table, completeness};
+use crate::index::ReadField;
+use crate::request::Instants;
 
 #[derive(Clone, Debug)]
 pub struct TableSummary {
     pub table: String,
-    /// Empty for a table that is served at its exports only.
+    /// A table with no key is served at its exports only.
     pub key: Vec<String>,
     pub exports: usize,
-    /// `None` for a table that cannot be served at all.
+    /// A table that cannot be served at all has no first and no latest instant.
     pub first: Option<Instant>,
     pub latest: Option<Instant>,
     pub watermark: Option<Instant>,
@@ -28,143 +30,180 @@ pub struct TableSummary {
     pub problems: Vec<String>,
 }
 
+impl TableSummary {
+    /// Reads only the log's summaries.
+    pub fn of(session: &Session, table: &Table) -> Self {
+        let latest = session.latest(table);
+        let served = table.timeline.ranges(latest);
+        let ceiling = session.scope().ceiling;
+        Self {
+            table: table.label.clone(),
+            key: table.key_from_summaries(latest),
+            exports: table.stored_bases().iter().filter(|base| base.usable_from() <= ceiling).count(),
+            first: served.first().map(|(first, _)| if *first == Instant::MIN { table.first_sign() } else { *first }),
+            latest: served.last().map(|(_, last)| *last),
+            watermark: session.watermark(table),
+            whole_seconds: table.state.watermark.is_some() && !table.state.has_fractions && !table.source.is_managed,
+            problems: problems_at(session, table, latest),
+        }
+    }
+}
+
+/// Says why a read at `instant` would be refused or incomplete, as far as the log's summaries tell.
+fn problems_at(session: &Session, table: &Table, instant: Instant) -> Vec<String> {
+    match session.choose_base(table, instant.into()) {
+        Ok(base) => completeness(table, base, instant..=instant, session.scope().caller_limits(), None).reason_texts(),
+        Err(refusal) => vec![refusal.message],
+    }
+}
+
 pub struct Description {
     pub summary: TableSummary,
     pub schema: Schema,
 }
 
-/// Instants that are alike in whether they can be trusted. Both ends are inclusive.
+impl Description {
+    /// With no instant here or in the session, it describes the table as it was last.
+    pub async fn of(session: &Session, table: &Arc<Table>, at: Option<Instant>) -> Result<Self> {
+        let summary = TableSummary::of(session, table);
+        let at = at.or(session.scope().as_of).or(summary.latest).unwrap_or_else(|| session.latest(table));
+        session.choose_base(table, at.into())?;
+        let output_schema = output_schema_between(session, table, at, at).await?;
+        let schema = Projection::default_of(&output_schema).arrow_schema();
+        Ok(Self { summary: TableSummary { key: output_schema.key, ..summary }, schema })
+    }
+}
+
+/// Instants that are alike in whether they can be trusted. Both ends are included.
 #[derive(Clone, Debug)]
 pub struct CoverageRange {
     pub table: String,
     pub from: Instant,
     pub to: Instant,
     pub servable: bool,
-    /// Empty if the stretch is complete.
+    /// A complete range has no reasons.
     pub reasons: Vec<String>,
 }
 
+/// Lists the ranges from the first instant that can be served up to the latest state, with the gaps among them.
+pub fn coverage(session: &Session, table: &Table) -> Vec<CoverageRange> {
+    let turning_points = turning_points(table);
+    let latest = session.latest(table);
+    let mut coverage = Coverage { session, table, ranges: Vec::new() };
+    for (first, last) in table.timeline.ranges(latest) {
+        let mut from = if first == Instant::MIN { table.first_sign().min(last) } else { first };
+        coverage.add_gap_until(from.plus(-1));
+        for turning_point in &turning_points {
+            if from < *turning_point && *turning_point <= last {
+                coverage.add_served(from, turning_point.plus(-1));
+                from = *turning_point;
+            }
+        }
+        coverage.add_served(from, last);
+    }
+    coverage.add_gap_until(latest);
+    coverage.ranges
+}
+
+/// Lists, in order, the instants at which the reasons for an incomplete answer may change.
+fn turning_points(table: &Table) -> Vec<Instant> {
+    let base_starts = table.timeline.bases().iter().map(|base| base.usable_from);
+    let watermarks = [table.watermark(), table.state.watermark].into_iter().flatten();
+    let mut instants: Vec<Instant> =
+        base_starts.chain(watermarks.map(|watermark| watermark.plus(1))).chain(table.changes_since).collect();
+    instants.sort_unstable();
+    instants
+}
+
+struct Coverage<'a> {
+    session: &'a Session,
+    table: &'a Table,
+    ranges: Vec<CoverageRange>,
+}
+
+impl Coverage<'_> {
+    /// A range that follows one with the same reasons extends it.
+    fn add_served(&mut self, from: Instant, to: Instant) {
+        let reasons = problems_at(self.session, self.table, from);
+        match self.ranges.last_mut() {
+            Some(previous) if previous.to.plus(1) == from && previous.reasons == reasons => previous.to = to,
+            _ => self.ranges.push(CoverageRange { table: self.table.label.clone(), from, to, servable: true, reasons }),
+        }
+    }
+
+    /// Adds the instants between the last range and `to`, if there are any, with the reason why they are refused.
+    fn add_gap_until(&mut self, to: Instant) {
+        let Some(previous) = self.ranges.last() else { return };
+        let from = previous.to.plus(1);
+        if from <= to
+            && let Err(refusal) = self.session.choose_base(self.table, from.into())
+        {
+            let table = self.table.label.clone();
+            self.ranges.push(CoverageRange { table, from, to, servable: false, reasons: vec![refusal.message] });
+        }
+    }
+}
+
+/// What a read of one table at one instant would say.
 #[derive(Clone, Debug)]
 pub struct Checked {
     pub table: String,
     pub instant: Instant,
     pub servable: bool,
-    /// Empty if the answer would be complete.
+    /// An answer that would be complete has no reasons.
     pub reasons: Vec<String>,
 }
 
-impl Session {
-    fn latest(&self, table: &Table) -> Instant {
-        table.latest().min(self.scope().ceiling)
+/// Checks the instants in each of some tables, or in all for `*`. Unlike [`coverage`], it decodes the events.
+pub async fn check(session: &Session, table_names: &[String], instants: &Instants) -> Result<Vec<Checked>> {
+    let tables = session.tables_named(table_names)?;
+    let when = When::resolve(session, instants).await?;
+    let mut checked = Vec::new();
+    for table in &tables {
+        let instants = match &when {
+            When::Now => &[session.now(table)][..],
+            When::One(bound) => &[bound.at],
+            When::Several(instants) => instants,
+        };
+        checked.extend(check_table(session, table, instants).await?);
     }
+    Ok(checked)
+}
 
-    /// From the log's summaries, with no read of any data.
-    fn key(&self, table: &Table, instant: Instant) -> Vec<String> {
-        let exported = table.exports().iter().flat_map(|export| &export.layout.columns).map(|column| &column.name);
-        let id = || exported.chain(table.seen.keys()).find(|name| same_name(name, "id")).cloned();
-        table.declared_key(instant).unwrap_or_else(|| id().into_iter().collect())
+async fn check_table(session: &Session, table: &Arc<Table>, instants: &[Instant]) -> Result<Vec<Checked>> {
+    // Going in the order of time indexes each file slice once, however small the cache is.
+    let mut in_order_of_time: Vec<usize> = (0..instants.len()).collect();
+    in_order_of_time.sort_by_key(|index| instants[*index]);
+    let mut checked = vec![None; instants.len()];
+    for index in in_order_of_time {
+        let instant = instants[index];
+        let label = table.label.clone();
+        checked[index] = Some(match receipt_of_read(session, table, instant).await {
+            Ok(receipt) => Checked { table: label, instant, servable: true, reasons: receipt.reasons },
+            Err(error) if fails_whole_check(session, &error) => return Err(error),
+            Err(refusal) => Checked { table: label, instant, servable: false, reasons: vec![refusal.message] },
+        });
+        tokio::task::coop::consume_budget().await;
     }
+    Ok(checked.into_iter().flatten().collect())
+}
 
-    fn doubts(&self, table: &Table, instant: Instant) -> Result<Vec<String>> {
-        let base = self.base(table, instant.into())?;
-        let mut doubts = table.doubts(base, instant, self.scope());
-        doubts.extend(self.key(table, instant).is_empty().then(|| no_key(table)));
-        Ok(doubts)
+/// Gives the receipt or the error that a read of every column would get.
+async fn receipt_of_read(session: &Session, table: &Arc<Table>, instant: Instant) -> Result<Receipt> {
+    let mut receipt = Receipt::new(session);
+    for epoch in epochs_with_receipt(session, table, &[instant.into()], &mut receipt).await? {
+        let fields: Vec<ReadField> = epoch.columns.iter().map(|column| ReadField::Stored(column.field_id)).collect();
+        epoch.file_slice.check_settled(&fields)?;
     }
+    Ok(receipt)
+}
 
-    pub fn summary(&self, table: &Table) -> TableSummary {
-        let (latest, ceiling) = (self.latest(table), self.scope().ceiling);
-        let ranges = table.timeline.ranges(latest);
-        TableSummary {
-            table: table.label.clone(),
-            key: self.key(table, latest),
-            exports: table.exports().iter().filter(|export| export.usable_from <= ceiling).count(),
-            first: ranges.first().map(|(first, _)| if *first == Instant::MIN { table.first_sign() } else { *first }),
-            latest: ranges.last().map(|(_, last)| *last),
-            watermark: self.watermark(table),
-            whole_seconds: table.state.watermark.is_some() && !table.state.has_fractions && !table.source.is_managed,
-            problems: self.doubts(table, latest).unwrap_or_else(|refusal| vec![refusal.message]),
-        }
-    }
-
-    /// With no instant, the table as it was last.
-    pub async fn describe(&self, table: &Arc<Table>, at: Option<Instant>) -> Result<Description> {
-        let summary = self.summary(table);
-        let at = at.or(self.scope().as_of).or(summary.latest).unwrap_or_else(|| self.latest(table));
-        self.base(table, at.into())?;
-        let output_schema = self.output_schema(table, at, at).await?;
-        let schema = Schema::new(Projection::shown(&output_schema).arrow_fields().collect::<Vec<_>>());
-        Ok(Description { summary: TableSummary { key: output_schema.key, ..summary }, schema })
-    }
-
-    /// The stretches from the first instant that can be served up to the latest state, with the gaps among them.
-    pub fn coverage(&self, table: &Table) -> Vec<CoverageRange> {
-        let bases = table.timeline.bases().iter().map(|base| base.usable_from);
-        let watermarks =
-            [table.watermark(), table.state.watermark].into_iter().flatten().map(|watermark| watermark.plus(1));
-        let mut turns: Vec<Instant> = bases.chain(watermarks).chain(table.changes_since).collect();
-        turns.sort_unstable();
-        turns.dedup();
-        let mut stretches: Vec<CoverageRange> = Vec::new();
-        for (first, last) in table.timeline.ranges(self.latest(table)) {
-            let first = if first == Instant::MIN { table.first_sign().min(last) } else { first };
-            stretches.extend(self.gap(table, stretches.last(), first.plus(-1)));
-            let starts: Vec<Instant> = [first]
-                .into_iter()
-                .chain(turns.iter().copied().filter(|turn| first < *turn && *turn <= last))
-                .collect();
-            for (index, from) in starts.iter().copied().enumerate() {
-                let to = starts.get(index + 1).map_or(last, |next| next.plus(-1));
-                let reasons = self.doubts(table, from).unwrap_or_else(|refusal| vec![refusal.message]);
-                match stretches.last_mut() {
-                    Some(previous) if previous.to.plus(1) == from && previous.reasons == reasons => previous.to = to,
-                    _ => {
-                        stretches.push(CoverageRange { table: table.label.clone(), from, to, servable: true, reasons })
-                    }
-                }
-            }
-        }
-        stretches.extend(self.gap(table, stretches.last(), self.latest(table)));
-        stretches
-    }
-
-    fn gap(&self, table: &Table, previous: Option<&CoverageRange>, to: Instant) -> Option<CoverageRange> {
-        let from = Some(previous?.to.plus(1)).filter(|from| *from <= to)?;
-        let reasons = vec![self.base(table, from.into()).err()?.message];
-        Some(CoverageRange { table: table.label.clone(), from, to, servable: false, reasons })
-    }
-
-    /// Says of each instant what a read would say. Unlike [`Self::coverage`], it decodes the events that are needed.
-    pub async fn check(&self, table: &Arc<Table>, instants: &[Instant]) -> Result<Vec<Checked>> {
-        let mut order: Vec<usize> = (0..instants.len()).collect();
-        order.sort_by_key(|index| instants[*index]);
-        let mut checked = Vec::with_capacity(instants.len());
-        for index in order {
-            let (instant, mut receipt) = (instants[index], Receipt::new(self));
-            let epochs = self.epochs(table, &[ReadBound::from(instant)], Some(&mut receipt)).await;
-            let readable = epochs.and_then(|epochs| {
-                let fields = |epoch: &super::plan::SchemaEpoch| {
-                    epoch
-                        .columns
-                        .iter()
-                        .map(|column| crate::file_slice::ReadField::Stored(column.field_id))
-                        .collect::<Vec<_>>()
-                };
-                epochs.iter().try_for_each(|epoch| epoch.file_slice.check_settled(&fields(epoch)))
-            });
-            let (servable, reasons) = match readable {
-                Ok(()) => (true, receipt.reasons),
-                Err(error) if matches!(error.kind, ErrorKind::Unavailable | ErrorKind::Internal) => return Err(error),
-                // It may quote a value.
-                Err(error) if error.kind == ErrorKind::Damaged && self.scope().access.is_restricted() => {
-                    return Err(error);
-                }
-                Err(refusal) => (false, vec![refusal.message]),
-            };
-            checked.push((index, Checked { table: table.label.clone(), instant, servable, reasons }));
-            tokio::task::coop::consume_budget().await;
-        }
-        checked.sort_by_key(|(index, _)| *index);
-        Ok(checked.into_iter().map(|(_, checked)| checked).collect())
+fn fails_whole_check(session: &Session, error: &Error) -> bool {
+    match error.kind {
+        // Such an error says nothing of the instant.
+        ErrorKind::Unavailable | ErrorKind::Internal => true,
+        // The message may quote a value, which a restricted caller must not get in a row of the answer.
+        ErrorKind::Damaged => session.scope().access.is_restricted(),
+        _ => false,
     }
 }

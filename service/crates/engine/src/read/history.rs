@@ -1,235 +1,247 @@
 //! The versions of one row over time.
 
+use std::ops::{Bound, RangeInclusive};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListBuilder, StringArray, StringBuilder};
-use arrow::datatypes::{DataType, Field as ArrowField, Schema};
+use arrow::array::{Array, ArrayRef, AsArray, ListBuilder, RecordBatch, StringArray, StringBuilder};
+use arrow::datatypes::{DataType, Field, Schema};
 use snapflight_core::cell::{Cell, ColumnBuilder};
 use snapflight_core::column_type::timestamp_type;
 use snapflight_core::key::Keys;
-use snapflight_core::literal::{Literal, coerce};
-use snapflight_core::name::same_name;
+use snapflight_core::literal::coerce;
 use snapflight_core::order::Op;
-use snapflight_core::position::ReadBound;
-use snapflight_core::{Error, Instant, Result, json};
+use snapflight_core::{Error, Instant, Result};
 
-use super::events::Shown;
-use super::lookup::{Rows, assemble};
-use super::plan::OutputSchema;
-use super::projection::{Projection, batch, timestamps};
-use super::{Answer, Receipt, Session};
-use crate::file_slice::FoundRows;
-use crate::table::Table;
+use super::answer::Answer;
+use super::batches::{Columns, timestamps};
+use super::changes::Pairs;
+use super::epoch::SchemaEpoch;
+use super::output_schema::OutputSchema;
+use super::projection::Projection;
+use super::receipt::Receipt;
+use super::resolve::{epochs, epochs_with_receipt, file_slice_edges, output_schema_between};
+use super::rows::{Rows, rows_by_key};
+use super::session::Session;
+use crate::catalog::Table;
+use crate::index::{FileSlice, FoundRows, IndexLevels, KeyChange, SliceEvent};
+use crate::request::GivenKey;
 
-/// A key as a caller gives it.
 #[derive(Clone, Debug)]
-pub enum GivenKey {
-    InOrder(Vec<Literal>),
-    ByName(Vec<(String, Literal)>),
+pub struct HistoryQuery {
+    pub key: GivenKey,
+    /// With no `from`, the history starts as early as the table is served without a break.
+    pub from: Option<Instant>,
+    pub to: Option<Instant>,
+    pub columns: Option<Vec<String>>,
 }
 
-impl GivenKey {
-    /// From a JSON value, list or object.
-    pub fn of(value: &serde_json::value::RawValue) -> Self {
-        let named = |(name, value)| (json::unquote(name).unwrap_or_default().into_owned(), Literal::from_json(value));
-        match value.get() {
-            object if object.starts_with('{') => Self::ByName(json::members(object).map(named).collect()),
-            _ => Self::InOrder(crate::request::literals(value)),
+/// Gives the row at `from`, if it exists then, and each change up to `to`. The last version's end is always null.
+pub async fn history(session: &Session, table: &Arc<Table>, query: HistoryQuery) -> Result<Answer> {
+    let to = query.to.unwrap_or_else(|| session.now(table));
+    let last_base = session.choose_base(table, to.into())?;
+    let unbroken_since = || table.timeline.ranges(to).last().map_or(to, |(start, _)| *start);
+    let from = query.from.unwrap_or_else(unbroken_since);
+    if to < from {
+        return Err(Error::invalid(format!("to ({to}) is before from ({from}); swap them")));
+    }
+    let receipt = receipt_of_range(session, table, from, to).await?;
+    let output_schema = output_schema_between(session, table, from, to).await?;
+    let mut history = RowHistory::new(session, table, output_schema, &query.key)?;
+    for base in session.choose_base(table, from.into())?..=last_base {
+        let start = table.timeline.bases()[base].usable_from.max(from);
+        let end = table.timeline.last_instant(base).min(to);
+        if start <= end {
+            let opening = if start == from { Opening::StartOfRange } else { Opening::NewBase };
+            history.add_file_slice(start..=end, opening).await?;
         }
     }
-
-    /// One value for each of the key's columns.
-    pub fn in_order(&self, label: &str, key: &[String]) -> Result<Vec<Literal>> {
-        let (values, given) = match self {
-            Self::InOrder(values) => (values.clone(), values.len()),
-            Self::ByName(named) => {
-                let value = |column: &String| {
-                    named.iter().find(|(name, _)| same_name(name, column)).map(|(_, value)| value.clone())
-                };
-                (key.iter().filter_map(value).collect(), named.len())
-            }
-        };
-        if values.len() != key.len() || given != key.len() {
-            return Err(Error::invalid(format!(
-                "{label}: give one value for each column of its key ({})",
-                key.join(", ")
-            )));
-        }
-        Ok(values)
-    }
+    Ok(Answer::of_batch(history.batch(query.columns.as_deref())?, receipt))
 }
 
-struct Version {
+async fn receipt_of_range(session: &Session, table: &Arc<Table>, from: Instant, to: Instant) -> Result<Receipt> {
+    // A log with no stored base is served from the beginning of time, and only its own instants can be complete.
+    let from = if from == Instant::MIN { table.first_sign().min(to) } else { from };
+    let mut receipt = Receipt::of_table(session, table);
+    epochs_with_receipt(session, table, &file_slice_edges(table, from, to), &mut receipt).await?;
+    receipt.enforce(session)?;
+    Ok(receipt)
+}
+
+/// Why the history starts on a file slice where it does.
+#[derive(Clone, Copy, PartialEq)]
+enum Opening {
+    StartOfRange,
+    NewBase,
+}
+
+/// One array of length one for each column.
+type Row = Vec<ArrayRef>;
+
+struct RowVersion {
     since: Instant,
     operation: &'static str,
     transaction: Option<String>,
-    /// One value for each column, or none for a row that does not exist.
-    row: Option<Vec<ArrayRef>>,
+    /// A version that deletes the row has none.
+    row: Option<Row>,
 }
 
-fn row_of(rows: &Rows, index: usize) -> Option<Vec<ArrayRef>> {
-    rows.exists.value(index).then(|| rows.columns.iter().map(|column| column.slice(index, 1)).collect())
+struct RowHistory<'a> {
+    session: &'a Session,
+    table: &'a Arc<Table>,
+    output_schema: OutputSchema,
+    projection: Projection,
+    key: Row,
+    versions: Vec<RowVersion>,
 }
 
-impl Session {
-    /// The row at `from`, if it exists then, and each change up to `to`. The last version's end is always null.
-    pub async fn history(
-        &self,
-        table: &Arc<Table>,
-        key: &GivenKey,
-        from: Option<Instant>,
-        to: Option<Instant>,
-        columns: Option<&[String]>,
-    ) -> Result<Answer> {
-        let to = to.unwrap_or_else(|| self.now(table));
-        self.base(table, to.into())?;
-        let from = from.or_else(|| table.timeline.ranges(to).last().map(|(start, _)| *start)).unwrap_or(to);
-        if to < from {
-            return Err(Error::invalid(format!("to ({to}) is before from ({from}); swap them")));
-        }
-        let mut receipt = Receipt::of_table(self, table);
-        // A log with no export starts before any instant that could be complete.
-        let judged = self.landmarks(table, if from == Instant::MIN { table.first_sign().min(to) } else { from }, to);
-        self.epochs(table, &judged, Some(&mut receipt)).await?;
-        receipt.enforce(self)?;
-        let output_schema = self.output_schema(table, from, to).await?;
+impl<'a> RowHistory<'a> {
+    fn new(session: &'a Session, table: &'a Arc<Table>, output_schema: OutputSchema, given: &GivenKey) -> Result<Self> {
         output_schema.require_key(table)?;
-        let typed = |(name, value): (&String, Literal)| {
-            let column_type = output_schema.columns[output_schema.require(table, name)?].1;
-            let cell = value
-                .cell(column_type, &self.scope().zone)
-                .map_err(|error| error.within(format_args!("key column {name:?}")))?;
-            ColumnBuilder::collect(column_type, [cell.unwrap_or(Cell::Null)])
-        };
-        let key = output_schema
-            .key
-            .iter()
-            .zip(key.in_order(&table.label, &output_schema.key)?)
-            .map(typed)
-            .collect::<Result<Vec<_>>>()?;
-        let mut versions = Vec::new();
-        for base in self.base(table, from.into())?..=self.base(table, to.into())? {
-            let (start, end) =
-                (table.timeline.bases()[base].usable_from.max(from), table.timeline.last_instant(base).min(to));
-            if start <= end {
-                self.follow(table, &output_schema, &key, (start, end), start == from, &mut versions).await?;
-            }
+        let values = given.in_order(&table.label, &output_schema.key)?;
+        let mut key = Vec::new();
+        for ((name, column_type), value) in output_schema.key.iter().zip(output_schema.key_types(table)?).zip(values) {
+            let cell = value.cell(column_type, &session.scope().zone);
+            let cell = cell.map_err(|error| error.within(format_args!("key column {name:?}")))?;
+            key.push(ColumnBuilder::collect(column_type, [cell.unwrap_or(Cell::Null)])?);
         }
-        write(table, &output_schema, &key, &versions, columns).map(|batch| Answer::of_batch(batch, receipt))
+        let projection = Projection::all(&output_schema);
+        Ok(Self { session, table, output_schema, projection, key, versions: Vec::new() })
     }
 
-    /// Adds the versions within one window.
-    async fn follow(
-        &self,
-        table: &Arc<Table>,
-        output_schema: &OutputSchema,
-        key: &[ArrayRef],
-        (start, end): (Instant, Instant),
-        opens: bool,
-        versions: &mut Vec<Version>,
-    ) -> Result<()> {
-        let (context, projection) = (self.context(), Projection::all(output_schema));
-        let epochs = self.epochs(table, &[start.into()], None).await?;
-        let (file_slice, levels) = (&epochs[0].file_slice, epochs[0].file_slice.levels(context).await?);
-        let typed = key.iter().zip(file_slice.key()).map(|(column, field_id)| {
-            coerce(column, file_slice.schema().fields[*field_id].column_type, &self.scope().zone)
-        });
-        let keys = Keys::new(&typed.collect::<Result<Vec<_>>>()?)?;
-        let Some(own) = keys.get(0) else { return Ok(()) };
-        let mut entries = Vec::new();
-        for level in &levels.0 {
-            entries.extend(level.share(context, own.share(level.shares())).await?.version_map.history(own));
-        }
-        entries.retain(|entry| (if opens { entry.time > start } else { entry.time >= start }) && entry.time <= end);
+    fn last_row(&self) -> Option<&Row> {
+        self.versions.last()?.row.as_ref()
+    }
 
-        // A new export can differ from what the events left, as after a cascade that the binlog does not show.
-        if opens || entries.first().is_none_or(|entry| entry.time > start) {
-            let row = row_of(&self.rows_by_key(&epochs, key, &[ReadBound::from(start)], &projection).await?, 0);
-            if row.as_ref() != versions.last().and_then(|version| version.row.as_ref()) {
-                versions.push(Version {
-                    since: start,
-                    operation: if opens { "initial" } else { "export" },
-                    transaction: None,
-                    row,
-                });
+    /// Adds the versions at `instants`, all of which one file slice serves.
+    async fn add_file_slice(&mut self, instants: RangeInclusive<Instant>, opening: Opening) -> Result<()> {
+        let (start, end) = instants.into_inner();
+        let context = self.session.context();
+        let first_epoch = epochs(self.session, self.table, &[start.into()]).await?;
+        let file_slice = &first_epoch[0].file_slice;
+        let levels = IndexLevels::of(context, file_slice).await?;
+        let keys = self.stored_key(file_slice)?;
+        let Some(key) = keys.get(0) else { return Ok(()) };
+        // The changes at the very start of the range are part of the initial row.
+        let first_time = if opening == Opening::StartOfRange { Bound::Excluded(start) } else { Bound::Included(start) };
+        let changes = levels.changes_of_key(context, key, (first_time, Bound::Included(end))).await?;
+
+        // A new base can differ from what the events left, as after a cascade that the binlog does not show.
+        let changes_at_start = changes.first().is_some_and(|change| change.event.time <= start);
+        if !changes_at_start {
+            let row =
+                rows_by_key(self.session, &first_epoch, &self.key, &[start.into()], &self.projection).await?.row(0);
+            if row.as_ref() != self.last_row() {
+                let operation = if opening == Opening::StartOfRange { "initial" } else { "export" };
+                self.versions.push(RowVersion { since: start, operation, transaction: None, row });
             }
         }
-        let version_of = |position| file_slice.schema().version_at(position);
-        let runs: Vec<_> = entries.chunk_by(|a, b| version_of(a.position) == version_of(b.position)).collect();
-        for run in runs {
-            let columns = file_slice.schema().columns_at(version_of(run[0].position), end).cloned().collect();
-            let epoch = self.epoch(table, file_slice, columns, Vec::new()).await?;
-            let shown: Vec<Shown> =
-                run.iter().map(|entry| Shown { place: entry.place, op: entry.op, time: entry.time }).collect();
-            let pairs = self.images(&epoch, &projection, &shown).await?;
-            for (index, (entry, transaction)) in run.iter().zip(pairs.about[1].as_string::<i32>()).enumerate() {
-                let (row, previous) = (
-                    row_of(&pairs.after, index).filter(|_| entry.sets),
-                    versions.last().and_then(|version| version.row.as_ref()),
-                );
-                let operation = match entry.op {
-                    _ if (entry.op.is_read() || row.is_none()) && row.as_ref() == previous => continue,
-                    op if row.is_none() && op != Op::Truncate => Op::Delete,
-                    Op::Update if previous.is_none() => Op::Create,
-                    op => op,
-                };
-                versions.push(Version {
-                    since: entry.time,
-                    operation: operation.name(),
-                    transaction: transaction.map(str::to_owned),
-                    row,
-                });
-            }
+        let schema_version = |change: &KeyChange| file_slice.schema().version_at(change.event.position);
+        let groups: Vec<&[KeyChange]> = changes.chunk_by(|a, b| schema_version(a) == schema_version(b)).collect();
+        for group in groups {
+            let epoch = SchemaEpoch::new(self.session, self.table, file_slice, schema_version(&group[0]), end).await?;
+            self.add_changes(&epoch, group).await?;
         }
         Ok(())
     }
+
+    fn stored_key(&self, file_slice: &FileSlice) -> Result<Keys> {
+        let mut columns = Vec::new();
+        for (column, field_id) in self.key.iter().zip(file_slice.key()) {
+            columns.push(coerce(
+                column,
+                file_slice.schema().fields[*field_id].column_type,
+                &self.session.scope().zone,
+            )?);
+        }
+        Keys::new(&columns)
+    }
+
+    async fn add_changes(&mut self, epoch: &SchemaEpoch, changes: &[KeyChange]) -> Result<()> {
+        let events: Vec<SliceEvent> = changes.iter().map(|change| change.event).collect();
+        let pairs = Pairs::of_events(self.session.context(), epoch, &self.projection, &events).await?;
+        let transactions = pairs.details.iter().flat_map(|details| details.transactions.as_string::<i32>());
+        for (index, (change, transaction)) in changes.iter().zip(transactions).enumerate() {
+            let row = if change.sets_row { pairs.after.row(index) } else { None };
+            let Some(operation) = operation_as_seen(change.event.op, self.last_row(), row.as_ref()) else { continue };
+            self.versions.push(RowVersion {
+                since: change.event.time,
+                operation: operation.name(),
+                transaction: transaction.map(str::to_owned),
+                row,
+            });
+        }
+        Ok(())
+    }
+
+    fn batch(&self, names: Option<&[String]>) -> Result<RecordBatch> {
+        let versions = &self.versions;
+        let selected = self.output_schema.select(self.table, names)?;
+        let changed_columns = self.changed_columns();
+        let table_fields: Vec<Field> = self.projection.arrow_fields().collect();
+        let mut fields: Vec<Field> = selected.iter().map(|position| table_fields[*position].clone()).collect();
+        fields.extend([
+            Field::new("_valid_from", timestamp_type(), false),
+            Field::new("_valid_to", timestamp_type(), true),
+            Field::new("_operation", DataType::Utf8, false),
+            Field::new("_transaction", DataType::Utf8, true),
+            Field::new("_changed_columns", changed_columns.data_type().clone(), false),
+        ]);
+        let mut arrays = self.rows()?.columns_at(&selected);
+        arrays.extend([
+            timestamps(versions.iter().map(|version| Some(version.since))),
+            timestamps((1..=versions.len()).map(|next| versions.get(next).map(|version| version.since))),
+            Arc::new(StringArray::from_iter_values(versions.iter().map(|version| version.operation))),
+            Arc::new(versions.iter().map(|version| version.transaction.as_deref()).collect::<StringArray>()),
+            changed_columns,
+        ]);
+        Columns { arrays, rows: versions.len() }.into_batch(&Arc::new(Schema::new(fields)))
+    }
+
+    /// Gives one row for each version. That of a delete has the key, and is null elsewhere.
+    fn rows(&self) -> Result<Rows> {
+        let mut deleted = Rows::absent(&self.projection, 1).columns;
+        for (name, value) in self.output_schema.key.iter().zip(&self.key) {
+            deleted[self.output_schema.require(self.table, name)?] = Arc::clone(value);
+        }
+        let found = self.versions.iter().zip(0..).map(|(version, index)| FoundRows {
+            answers: vec![index],
+            columns: version.row.clone().unwrap_or_else(|| deleted.clone()),
+        });
+        Rows::of(&self.projection, self.versions.len(), found.collect())
+    }
+
+    /// Lists for each version the columns in which it differs from the one before. An insert or a delete lists none.
+    fn changed_columns(&self) -> ArrayRef {
+        let mut lists = ListBuilder::new(StringBuilder::new());
+        let mut previous: Option<&Row> = None;
+        for version in &self.versions {
+            if let (Some(old), Some(new)) = (previous, &version.row) {
+                for (position, column) in self.output_schema.columns.iter().enumerate() {
+                    if *old[position] != *new[position] {
+                        lists.values().append_value(&column.name);
+                    }
+                }
+            }
+            lists.append(true);
+            previous = version.row.as_ref();
+        }
+        Arc::new(lists.finish())
+    }
 }
 
-fn write(
-    table: &Table,
-    output_schema: &OutputSchema,
-    key: &[ArrayRef],
-    versions: &[Version],
-    columns: Option<&[String]>,
-) -> Result<arrow::array::RecordBatch> {
-    let projection = Projection::all(output_schema);
-    let mut gone = Rows::none(&projection, 1).columns;
-    for (name, value) in output_schema.key.iter().zip(key) {
-        gone[output_schema.require(table, name)?] = Arc::clone(value);
+/// Names a change by what it does to the row that the caller sees, or gives `None` if it does nothing to it. A row
+/// that an update moves to another key, or out of the caller's row scope, is deleted, and one that moves in is created.
+fn operation_as_seen(op: Op, previous: Option<&Row>, row: Option<&Row>) -> Option<Op> {
+    let stays_absent = previous.is_none() && row.is_none();
+    let is_read_again = op.is_read() && row == previous;
+    if stays_absent || is_read_again {
+        return None;
     }
-    let parts = versions.iter().zip(0..).map(|(version, row)| FoundRows {
-        answers: vec![row],
-        columns: version.row.clone().unwrap_or_else(|| gone.clone()),
-    });
-    let all = assemble(versions.len(), parts.collect())?
-        .map_or_else(|| Rows::none(&projection, 0).columns, |(columns, _)| columns);
-    let shown: Vec<usize> = match columns {
-        Some(names) => names.iter().map(|name| output_schema.require(table, name)).collect::<Result<_>>()?,
-        None => output_schema.shown().collect(),
-    };
-    let mut changed = ListBuilder::new(StringBuilder::new());
-    for (index, version) in versions.iter().enumerate() {
-        let previous = index.checked_sub(1).and_then(|previous| versions[previous].row.as_ref());
-        let pairs = previous.zip(version.row.as_ref()).into_iter().flat_map(|(old, new)| old.iter().zip(new));
-        changed.append_value(
-            pairs.zip(&output_schema.columns).filter(|((old, new), _)| old != new).map(|(_, (name, _))| Some(name)),
-        );
+    if row.is_none() && op != Op::Truncate {
+        return Some(Op::Delete);
     }
-    let changed: ArrayRef = Arc::new(changed.finish());
-    let own: Vec<ArrowField> = projection.arrow_fields().collect();
-    let fields = shown.iter().map(|index| own[*index].clone()).chain([
-        ArrowField::new("_valid_from", timestamp_type(), false),
-        ArrowField::new("_valid_to", timestamp_type(), true),
-        ArrowField::new("_operation", DataType::Utf8, false),
-        ArrowField::new("_transaction", DataType::Utf8, true),
-        ArrowField::new("_changed_columns", changed.data_type().clone(), false),
-    ]);
-    let columns = shown.iter().map(|index| Arc::clone(&all[*index])).chain([
-        timestamps(versions.iter().map(|version| Some(version.since))),
-        timestamps((1..=versions.len()).map(|next| versions.get(next).map(|version| version.since))),
-        Arc::new(StringArray::from_iter_values(versions.iter().map(|version| version.operation))),
-        Arc::new(versions.iter().map(|version| version.transaction.as_deref()).collect::<StringArray>()),
-        changed,
-    ]);
-    batch(&Arc::new(Schema::new(fields.collect::<Vec<_>>())), columns.collect(), versions.len())
+    if previous.is_none() && op == Op::Update {
+        return Some(Op::Create);
+    }
+    Some(op)
 }

@@ -1,13 +1,9 @@
-//! Rows by key, each at its own instant.
+//! Reads rows by key, each at its own instant.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, new_null_array};
-use arrow::buffer::BooleanBuffer;
-use arrow::compute::interleave;
-use arrow::datatypes::{DataType, Field as ArrowField, Schema, SchemaRef};
-use futures::{StreamExt, TryStreamExt, stream};
-use snapflight_cache::Admission;
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use snapflight_core::cell::{Cell, ColumnBuilder};
 use snapflight_core::column_type::ColumnType;
 use snapflight_core::literal::Literal;
@@ -15,142 +11,30 @@ use snapflight_core::name::position_of;
 use snapflight_core::position::ReadBound;
 use snapflight_core::{Error, Instant, Result, literal};
 
-use super::plan::{OutputSchema, SchemaEpoch};
-use super::projection::{Projection, batch, stamp_field, timestamps};
-use super::{GivenKey, Receipt, Session};
-use crate::context::count;
-use crate::file_slice::{FoundRows, Probe};
-use crate::table::Table;
+use super::batches::{Columns, timestamps};
+use super::output_schema::OutputSchema;
+use super::projection::{Projection, snapshot_timestamp_field};
+use super::receipt::Receipt;
+use super::resolve::{epochs_with_receipt, output_schema_ever, output_schema_now};
+use super::rows::rows_by_key;
+use super::session::Session;
+use crate::catalog::Table;
+use crate::request::{GivenKey, LookupRequest};
+use crate::runtime::count;
 
 const AS_OF: &str = "as_of";
 const BEFORE: &str = "before";
+const FOUND: &str = "_found";
 
-/// Puts found rows in the order asked for, with nulls for the others, and says which were found. `None` if none were.
-pub(crate) fn assemble(asked: usize, mut found: Vec<FoundRows>) -> Result<Option<(Vec<ArrayRef>, BooleanBuffer)>> {
-    match &mut found[..] {
-        [] => return Ok(None),
-        [only] if only.answers.iter().copied().eq(0..asked as u32) => {
-            return Ok(Some((std::mem::take(&mut only.columns), BooleanBuffer::new_set(asked))));
-        }
-        _ => {}
-    }
-    let mut places = vec![(found.len(), 0); asked];
-    for (part, gathered) in found.iter().enumerate() {
-        gathered.answers.iter().enumerate().for_each(|(row, answer)| places[*answer as usize] = (part, row));
-    }
-    let column = |index: usize| {
-        let null = new_null_array(found[0].columns[index].data_type(), 1);
-        let parts: Vec<&dyn Array> =
-            found.iter().map(|part| part.columns[index].as_ref()).chain([null.as_ref()]).collect();
-        interleave(&parts, &places)
-    };
-    let columns = (0..found[0].columns.len()).map(column).collect::<Result<_, _>>()?;
-    Ok(Some((columns, BooleanBuffer::collect_bool(asked, |row| places[row].0 < found.len()))))
+/// The answer to one batch of probes: a row for each, in their order.
+pub struct LookupRows {
+    pub batch: RecordBatch,
+    pub receipt: Receipt,
 }
 
-/// Some keys' rows in the columns of a projection.
-pub(crate) struct Rows {
-    pub columns: Vec<ArrayRef>,
-    pub exists: BooleanBuffer,
-}
-
-impl Rows {
-    pub fn none(projection: &Projection, rows: usize) -> Self {
-        let columns = projection.arrow_fields().map(|field| new_null_array(field.data_type(), rows)).collect();
-        Self { columns, exists: BooleanBuffer::new_unset(rows) }
-    }
-
-    pub fn of(projection: &Projection, rows: usize, found: Vec<FoundRows>) -> Result<Self> {
-        Ok(assemble(rows, found)?
-            .map_or_else(|| Self::none(projection, rows), |(columns, exists)| Self { columns, exists }))
-    }
-}
-
-impl Session {
-    /// The row of each key at its moment. The steps' members are indexes into both.
-    pub(crate) async fn rows_by_key(
-        &self,
-        epochs: &[SchemaEpoch],
-        key: &[ArrayRef],
-        bounds: &[ReadBound],
-        projection: &Projection,
-    ) -> Result<Rows> {
-        let in_epoch = async |epoch: &SchemaEpoch| -> Result<Vec<FoundRows>> {
-            let (file_slice, context, fields) =
-                (&epoch.file_slice, self.context(), [projection.fields(epoch)?, epoch.policy.fields.clone()].concat());
-            if file_slice.key().len() != key.len() {
-                return Err(Error::invalid(format!(
-                    "{}: its primary key was another at some of the instants",
-                    file_slice.label
-                )));
-            }
-            let typed = |(column, field_id): (&ArrayRef, &usize)| {
-                let field_id = &file_slice.schema().fields[*field_id];
-                literal::coerce(column, field_id.column_type, &self.scope().zone)
-                    .map_err(|error| error.within(format_args!("key column {:?}", field_id.name)))
-            };
-            let key = key.iter().zip(file_slice.key()).map(typed).collect::<Result<Vec<_>>>()?;
-            let probes: Vec<Probe> =
-                epoch.members.iter().map(|member| Probe { key: *member, bound: bounds[*member as usize] }).collect();
-            let latest = probes.iter().map(|probe| probe.bound.at).max().unwrap_or(Instant::MAX);
-            let levels = file_slice.levels(context).await?;
-            let found = file_slice.find(context, &levels, (&key, &probes), &fields, Admission::Keep).await?;
-            let finish = |part: FoundRows| {
-                let part = epoch.policy.narrow(part)?;
-                let columns = projection.finish(epoch, part.columns, part.answers.len(), latest)?;
-                Ok(FoundRows {
-                    answers: part.answers.iter().map(|probe| epoch.members[*probe as usize]).collect(),
-                    columns,
-                })
-            };
-            found.into_iter().map(finish).collect()
-        };
-        let found = stream::iter(0..epochs.len())
-            .map(|index| in_epoch(&epochs[index]))
-            .buffered(2)
-            .boxed()
-            .try_concat()
-            .await?;
-        Rows::of(projection, bounds.len(), found)
-    }
-
-    /// Prepares lookups. Their columns are all that the table has ever had, up to the ceiling.
-    pub async fn lookup(&self, table: &Arc<Table>, columns: Option<&[String]>, provenance: bool) -> Result<Lookup> {
-        self.lookup_in(table, self.output_schema_ever(table).await?, columns, provenance)
-    }
-
-    /// Prepares lookups in the columns that the table has now.
-    pub async fn present_lookup(&self, table: &Arc<Table>, columns: Option<&[String]>) -> Result<Lookup> {
-        self.lookup_in(table, self.output_schema(table, self.now(table), self.now(table)).await?, columns, false)
-    }
-
-    fn lookup_in(
-        &self,
-        table: &Arc<Table>,
-        output_schema: OutputSchema,
-        columns: Option<&[String]>,
-        provenance: bool,
-    ) -> Result<Lookup> {
-        output_schema.require_key(table)?;
-        let projection = Projection::new(table, &output_schema, columns, provenance)?;
-        let found = ArrowField::new("_found", DataType::Boolean, false);
-        let fields: Vec<_> = [stamp_field()].into_iter().chain(projection.arrow_fields()).chain([found]).collect();
-        Ok(Lookup {
-            schema: Arc::new(Schema::new(fields)),
-            key_types: output_schema
-                .key
-                .iter()
-                .map(|name| Ok(output_schema.columns[output_schema.require(table, name)?].1))
-                .collect::<Result<_>>()?,
-            key: output_schema.key,
-            session: self.clone(),
-            table: Arc::clone(table),
-            projection,
-        })
-    }
-}
-
+/// Lookups in one table, prepared for any number of probes.
 pub struct Lookup {
+    /// The instant of each probe comes first, then the selected columns, and last whether the row was found.
     pub schema: SchemaRef,
     /// The names of the key's columns.
     pub key: Vec<String>,
@@ -161,70 +45,122 @@ pub struct Lookup {
 }
 
 impl Lookup {
-    /// One row for each probe, in order. `probes` has the key's columns, and `as_of` or `before` unless the session has one.
-    pub async fn answer(&self, probes: &RecordBatch) -> Result<(RecordBatch, Receipt)> {
-        let (session, rows) = (&self.session, probes.num_rows());
-        let names = || probes.schema_ref().fields().iter().map(|field| field.name().as_str());
-        let column = |name: &str| position_of(name, names()).map(|index| probes.column(index));
-        let missing = |name: &str| {
-            let (label, given, key) = (&self.table.label, names().collect::<Vec<_>>().join(", "), self.key.join(", "));
-            Error::invalid(format!(
-                "{label}: the probes ({given}) lack column {name:?}; send the key ({key}) and {AS_OF}"
-            ))
-        };
-        let key = self
-            .key
-            .iter()
-            .map(|name| column(name).cloned().ok_or_else(|| missing(name)))
-            .collect::<Result<Vec<_>>>()?;
-        let read = |column: &ArrayRef, name: &str| {
-            literal::instants(column, &session.scope().zone).map_err(|error| error.within(name))
-        };
-        let before = column(BEFORE).filter(|_| position_of(BEFORE, self.key.iter().map(String::as_str)).is_none());
-        let instants = match (column(AS_OF), before, session.scope().as_of) {
-            (Some(_), Some(_), _) => {
-                return Err(Error::invalid(format!("the probes have both {AS_OF} and {BEFORE}; send one")));
-            }
-            (None, Some(column), _) => read(column, BEFORE)?.into_iter().map(|instant| instant.plus(-1)).collect(),
-            (Some(column), ..) => read(column, AS_OF)?,
-            (.., Some(instant)) => vec![instant; rows],
-            (.., None) => return Err(missing(AS_OF)),
-        };
-        self.answer_at(&key, &instants).await
+    /// The probes may be at any instant, so the columns are all that the table has had up to the ceiling.
+    pub async fn new(session: &Session, request: &LookupRequest) -> Result<Self> {
+        let table = session.table(&request.table)?;
+        let output_schema = output_schema_ever(session, &table).await?;
+        output_schema.require_key(&table)?;
+        let mut projection = Projection::new(&table, &output_schema, request.columns.as_deref())?;
+        if request.provenance {
+            projection.add_provenance(&table, &output_schema)?;
+        }
+        Self::with_projection(session, table, output_schema, projection)
     }
 
-    pub async fn answer_at(&self, key: &[ArrayRef], instants: &[Instant]) -> Result<(RecordBatch, Receipt)> {
+    /// Prepares lookups in the columns that the table has at the session's instant.
+    pub async fn in_present_columns(session: &Session, table: &Arc<Table>, columns: &[String]) -> Result<Self> {
+        let output_schema = output_schema_now(session, table).await?;
+        output_schema.require_key(table)?;
+        let projection = Projection::new(table, &output_schema, Some(columns))?;
+        Self::with_projection(session, Arc::clone(table), output_schema, projection)
+    }
+
+    fn with_projection(
+        session: &Session,
+        table: Arc<Table>,
+        output_schema: OutputSchema,
+        projection: Projection,
+    ) -> Result<Self> {
+        let mut fields = vec![snapshot_timestamp_field()];
+        fields.extend(projection.arrow_fields());
+        fields.push(Field::new(FOUND, DataType::Boolean, false));
+        Ok(Self {
+            schema: Arc::new(Schema::new(fields)),
+            key_types: output_schema.key_types(&table)?,
+            key: output_schema.key,
+            session: session.clone(),
+            table,
+            projection,
+        })
+    }
+
+    /// `probes` has the key's columns, and a column `as_of` or `before` unless the session has an instant.
+    pub async fn answer(&self, probes: &RecordBatch) -> Result<LookupRows> {
+        let mut key = Vec::with_capacity(self.key.len());
+        for name in &self.key {
+            key.push(Arc::clone(column_named(probes, name).ok_or_else(|| self.missing_column(probes, name))?));
+        }
+        self.answer_at(&key, &self.instants_of(probes)?).await
+    }
+
+    fn instants_of(&self, probes: &RecordBatch) -> Result<Vec<Instant>> {
+        let scope = self.session.scope();
+        let parse = |column, name: &str| literal::instants(column, &scope.zone).map_err(|error| error.within(name));
+        let is_before_a_key_column = position_of(BEFORE, self.key.iter().map(String::as_str)).is_some();
+        let before = if is_before_a_key_column { None } else { column_named(probes, BEFORE) };
+        match (column_named(probes, AS_OF), before) {
+            (Some(_), Some(_)) => Err(Error::invalid(format!("the probes have both {AS_OF} and {BEFORE}; send one"))),
+            (Some(as_of), None) => parse(as_of, AS_OF),
+            (None, Some(before)) => Ok(parse(before, BEFORE)?.into_iter().map(|instant| instant.plus(-1)).collect()),
+            (None, None) => match scope.as_of {
+                Some(instant) => Ok(vec![instant; probes.num_rows()]),
+                None => Err(self.missing_column(probes, AS_OF)),
+            },
+        }
+    }
+
+    fn missing_column(&self, probes: &RecordBatch, name: &str) -> Error {
+        let given = column_names(probes).collect::<Vec<_>>().join(", ");
+        let remedy = format!("send the key ({}) and {AS_OF}", self.key.join(", "));
+        Error::invalid(format!("{}: the probes ({given}) lack column {name:?}; {remedy}", self.table.label))
+    }
+
+    /// Finds the row of each key at its own instant. `key` has one array for each of the key's columns.
+    pub async fn answer_at(&self, key: &[ArrayRef], instants: &[Instant]) -> Result<LookupRows> {
         let session = &self.session;
         let bounds: Vec<ReadBound> = instants.iter().copied().map(ReadBound::from).collect();
         let mut receipt = Receipt::of_table(session, &self.table);
-        let epochs = session.epochs(&self.table, &bounds, Some(&mut receipt)).await?;
+        let epochs = epochs_with_receipt(session, &self.table, &bounds, &mut receipt).await?;
         receipt.enforce(session)?;
-        let Rows { columns, exists } = session.rows_by_key(&epochs, key, &bounds, &self.projection).await?;
+        let rows = rows_by_key(session, &epochs, key, &bounds, &self.projection).await?;
         count(&session.statistics().rows_returned, bounds.len());
-        let (stamps, found) =
-            (timestamps(instants.iter().copied().map(Some)), Arc::new(BooleanArray::new(exists, None)) as ArrayRef);
-        Ok((batch(&self.schema, [stamps].into_iter().chain(columns).chain([found]).collect(), bounds.len())?, receipt))
+
+        let mut arrays = Vec::with_capacity(self.schema.fields().len());
+        arrays.push(timestamps(instants.iter().copied().map(Some)));
+        arrays.extend(rows.columns);
+        arrays.push(Arc::new(BooleanArray::new(rows.exists, None)));
+        let batch = Columns { arrays, rows: bounds.len() }.into_batch(&self.schema)?;
+        Ok(LookupRows { batch, receipt })
     }
 
-    /// Keys, each given as its values in order, as columns for [`Self::answer_at`].
+    /// Turns keys, each given as its values in order, into the columns that [`Self::answer_at`] takes.
     pub fn key_columns(&self, keys: &[Vec<Literal>]) -> Result<Vec<ArrayRef>> {
-        if let Some(key) = keys.iter().find(|key| key.len() != self.key.len()) {
-            GivenKey::InOrder(key.clone()).in_order(&self.table.label, &self.key)?;
+        if let Some(wrong_length) = keys.iter().find(|key| key.len() != self.key.len()) {
+            GivenKey::InOrder(wrong_length.clone()).in_order(&self.table.label, &self.key)?;
         }
-        let column = |(index, column_type): (usize, &ColumnType)| {
-            let cells = keys
-                .iter()
-                .map(|key| Ok(key[index].cell(*column_type, &self.session.scope().zone)?.unwrap_or(Cell::Null)));
-            let cells = cells
-                .collect::<Result<Vec<_>>>()
-                .map_err(|error| error.within(format_args!("key column {:?}", self.key[index])))?;
-            ColumnBuilder::collect(*column_type, cells)
-        };
-        self.key_types.iter().enumerate().map(column).collect()
+        let mut columns = Vec::with_capacity(self.key.len());
+        for (index, column_type) in self.key_types.iter().enumerate() {
+            let mut cells = Vec::with_capacity(keys.len());
+            for key in keys {
+                let cell = key[index].cell(*column_type, &self.session.scope().zone);
+                let cell = cell.map_err(|error| error.within(format_args!("key column {:?}", self.key[index])))?;
+                cells.push(cell.unwrap_or(Cell::Null));
+            }
+            columns.push(ColumnBuilder::collect(*column_type, cells)?);
+        }
+        Ok(columns)
     }
 
     /// The instant of a probe that names none.
     pub fn now(&self) -> Instant {
         self.session.now(&self.table)
     }
+}
+
+fn column_names(batch: &RecordBatch) -> impl Iterator<Item = &str> + Clone {
+    batch.schema_ref().fields().iter().map(|field| field.name().as_str())
+}
+
+fn column_named<'a>(batch: &'a RecordBatch, name: &str) -> Option<&'a ArrayRef> {
+    position_of(name, column_names(batch)).map(|position| batch.column(position))
 }

@@ -1,38 +1,55 @@
-//! Reads: snapshots, lookups, changes and history, all under a [`Session`].
+//! Reads: snapshots, lookups, changes, history and verification, each under a [`Session`].
+//!
+//! A read resolves its instants to schema epochs, which fixes its columns and its receipt, and only then loads rows.
 
+mod access_policy;
 mod answer;
-mod audit;
+mod batches;
+mod bound_filter;
 mod changes;
 mod coverage;
-mod events;
-mod facts;
+mod epoch;
+mod erased;
 mod filter;
 mod history;
 mod lookup;
+mod opener;
+mod output_schema;
 mod plan;
-mod policy;
 mod projection;
 mod receipt;
+mod requests;
+mod resolve;
+mod rows;
 mod scan;
+mod scope;
 mod session;
-mod split;
-mod stream;
+pub mod system_tables;
 mod transaction;
+mod value_set;
 mod verify;
+mod when;
 
-pub use answer::{Answer, Batches};
-pub use audit::{AuditRecord, TableRead};
-pub use changes::{ACTION, ChangesQuery, IS_UPDATE, ROW_ID};
-pub use coverage::{Checked, CoverageRange, Description, TableSummary};
-pub use facts::{flags, numbers, table as listing, texts};
+pub use answer::Answer;
+pub use batches::{Batches, flags, listing, numbers, texts, timestamps};
+pub use changes::{ACTION, ChangeFilters, ChangesQuery, Delta, IS_UPDATE, Offset, ROW_ID, changes, delta};
+pub use coverage::{Checked, CoverageRange, Description, TableSummary, check, coverage};
+pub(crate) use erased::{ErasedKeys, Erasure, Erasures};
 pub use filter::{Condition, Filter, RowTest, Test};
-pub use history::GivenKey;
-pub use lookup::Lookup;
-pub use plan::{Plan, When};
-pub use projection::{SNAPSHOT_TIMESTAMP, Selection, is_added, stamp_field, timestamps};
+pub use history::{HistoryQuery, history};
+pub use lookup::{Lookup, LookupRows};
+pub(crate) use opener::SessionOpener;
+pub use plan::Plan;
+pub use projection::{SNAPSHOT_TIMESTAMP, Selection, is_added, snapshot_timestamp_field};
 pub use receipt::Receipt;
-pub use scan::{COPIES, Scan, VISIBLE};
-pub use session::{Scope, Session};
-pub use stream::{Delta, Offset};
+pub use requests::split;
+pub(crate) use requests::{answer_changes, answer_history, answer_snapshots};
+pub(crate) use resolve::output_schema_between;
+pub use scan::{COPIES, EqualRows, Scan, VISIBLE};
+pub use scope::Scope;
+pub use session::Session;
+pub use transaction::TransactionBounds;
+pub(crate) use verify::{newest_verifiable_base, verify_base};
+pub use when::When;
 
-pub use crate::table::Table;
+pub use crate::catalog::Table;

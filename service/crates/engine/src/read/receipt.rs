@@ -1,35 +1,38 @@
 //! What an answer was made from, and how far it can be trusted.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 use snapflight_core::position::Sequence;
 use snapflight_core::{ErrorKind, Instant, Result};
 
-use super::Session;
-use crate::table::Table;
+use super::session::Session;
+use crate::catalog::Table;
 
 /// A receipt travels in a message's metadata, so its lists are bounded.
 const LISTED_SKIPS: usize = 10_000;
 const LISTED_REASONS: usize = 20;
+const LISTED_GAPS: usize = 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipt {
     pub complete: bool,
+    /// Why the answer may be incomplete.
     pub reasons: Vec<String>,
-    /// The export tasks used.
+    /// The names of the export tasks that were read.
     pub exports: BTreeSet<String>,
-    /// By source.
+    /// The version of each log that was read, by source.
     pub log_versions: BTreeMap<String, Sequence>,
-    /// By table.
+    /// The instant up to which changes are known to have arrived, by table.
     pub watermarks: BTreeMap<String, String>,
-    /// The stretches of time whose changes are known to be lost, each with its table.
+    /// The ranges of time whose changes are known to be lost, each with its table.
     pub gaps: BTreeSet<String>,
     /// The instants of a series that could not be served.
     pub skipped: Vec<String>,
     pub pin: Option<String>,
     pub ceiling: Option<String>,
-    /// Of a stream's rows: what to commit in order to move the stream past them.
+    /// The token that a reader of a stream commits in order to move the stream past these rows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub token: Option<String>,
     /// The transaction that is still open after the request.
@@ -38,37 +41,40 @@ pub struct Receipt {
 }
 
 impl Receipt {
+    /// Starts the receipt of an answer that has read no table yet.
     pub fn new(session: &Session) -> Self {
         let scope = session.scope();
-        let (reasons, exports, watermarks, gaps, skipped) = Default::default();
-        let (pin, ceiling) = (scope.pin.clone(), scope.has_ceiling().then(|| scope.ceiling.to_string()));
         Self {
             complete: true,
-            reasons,
-            exports,
+            reasons: Vec::new(),
+            exports: BTreeSet::new(),
             log_versions: session.log_versions(),
-            watermarks,
-            gaps,
-            skipped,
-            pin,
-            ceiling,
+            watermarks: BTreeMap::new(),
+            gaps: BTreeSet::new(),
+            skipped: Vec::new(),
+            pin: scope.pin.clone(),
+            ceiling: scope.has_ceiling().then(|| scope.ceiling.to_string()),
             token: None,
             transaction: None,
         }
     }
 
-    pub(crate) fn of_table(session: &Session, table: &Table) -> Self {
+    /// Starts the receipt of a read of `table`, with its watermark and its gaps up to the ceiling.
+    pub(super) fn of_table(session: &Session, table: &Table) -> Self {
         let mut receipt = Self::new(session);
-        let watermark = session.watermark(table).map(|watermark| (table.label.clone(), watermark.to_string()));
-        receipt.watermarks.extend(watermark);
+        if let Some(watermark) = session.watermark(table) {
+            receipt.watermarks.insert(table.label.clone(), watermark.to_string());
+        }
         let ceiling = session.scope().ceiling;
-        let gaps =
-            table.gaps().filter_map(|gap| Some((gap.from.filter(|from| *from <= ceiling)?, gap.to.min(ceiling))));
-        receipt.gaps.extend(gaps.take(LISTED_REASONS).map(|(from, to)| format!("{}: {from} to {to}", table.label)));
+        let gaps = table.gaps().filter_map(|gap| {
+            let from = gap.from.filter(|from| *from <= ceiling)?;
+            Some(format!("{}: {from} to {}", table.label, gap.to.min(ceiling)))
+        });
+        receipt.gaps.extend(gaps.take(LISTED_GAPS));
         receipt
     }
 
-    pub(crate) fn doubt(&mut self, table: &Table, reason: &str) {
+    pub(super) fn flag_incomplete(&mut self, table: &Table, reason: impl Display) {
         self.add_reason(format!("{}: {reason}", table.label));
     }
 
@@ -79,13 +85,16 @@ impl Receipt {
         }
     }
 
-    pub(crate) fn skip(&mut self, instants: &[Instant], first_refusal: &str) {
+    pub(super) fn skip(&mut self, instants: &[Instant], first_refusal: &str) {
         self.add_reason(format!("{} of the instants are left out; {first_refusal}", instants.len()));
         self.skipped.extend(instants.iter().take(LISTED_SKIPS).map(Instant::to_string));
     }
 
+    /// Adds the receipt of another read that the answer draws on.
     pub fn merge(&mut self, other: &Self) {
-        other.reasons.iter().for_each(|reason| self.add_reason(reason.clone()));
+        for reason in &other.reasons {
+            self.add_reason(reason.clone());
+        }
         self.exports.extend(other.exports.iter().cloned());
         self.watermarks.extend(other.watermarks.clone());
         self.gaps.extend(other.gaps.clone());
@@ -93,7 +102,7 @@ impl Receipt {
     }
 
     /// Refuses an incomplete answer, if the session asks for that.
-    pub(crate) fn enforce(&self, session: &Session) -> Result<()> {
+    pub(super) fn enforce(&self, session: &Session) -> Result<()> {
         if self.complete || !session.scope().require_complete {
             return Ok(());
         }
@@ -102,12 +111,15 @@ impl Receipt {
         Err(ErrorKind::Incomplete.error(format!("the answer would be incomplete, which {rule} refuses: {reasons}")))
     }
 
-    /// As the metadata of an answer's schema.
+    /// Gives the receipt as the metadata of an answer's schema.
     pub fn metadata(&self) -> HashMap<String, String> {
-        let whole = serde_json::to_string(self).unwrap_or_default();
-        let mut metadata =
-            HashMap::from([("complete".to_owned(), self.complete.to_string()), ("receipt".to_owned(), whole)]);
-        metadata.extend((!self.complete).then(|| ("reason".to_owned(), self.reasons.join("; "))));
+        let mut metadata = HashMap::from([
+            ("complete".to_owned(), self.complete.to_string()),
+            ("receipt".to_owned(), serde_json::to_string(self).unwrap_or_default()),
+        ]);
+        if !self.complete {
+            metadata.insert("reason".to_owned(), self.reasons.join("; "));
+        }
         metadata
     }
 }

@@ -1,188 +1,176 @@
-//! One request's view: a fixed version of every log, under a ceiling. Every read starts here, so none can avoid it.
+//! One request's view: a fixed version of every log, under a scope. Every read starts from one, so none can avoid it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use jiff::tz::TimeZone;
-use snapflight_core::access::{Access, Right};
+use parking_lot::Mutex;
 use snapflight_core::error::quoted;
 use snapflight_core::name::{same_name, unknown};
-use snapflight_core::position::Sequence;
+use snapflight_core::position::{ReadBound, Sequence};
 use snapflight_core::{Error, ErrorKind, Instant, Result, TableName};
 
-use super::AuditRecord;
-use crate::catalog::{Catalog, NameMatch};
-use crate::context::Context;
-use crate::managed::DEFAULT_DATABASE;
-use crate::request::Request;
-use crate::table::Table;
-use crate::{Engine, Statistics};
+use super::scope::Scope;
+use crate::catalog::{Candidate, Catalog, DEFAULT_DATABASE, Logs, NameMatch, Table};
+use crate::log::Documents;
+use crate::request::{Request, SessionOptions};
+use crate::runtime::{Clock, Context, Statistics};
+use crate::settings::Settings;
 
-#[derive(Clone, Debug)]
-pub struct Scope {
-    /// Nothing later can be read or learned of. [`Instant::MAX`] is no ceiling.
-    pub ceiling: Instant,
-    /// Whether the caller is confined by more than the server's own ceiling.
-    pub has_own_ceiling: bool,
-    /// The instant of a read that names none.
-    pub as_of: Option<Instant>,
-    pub zone: TimeZone,
-    /// The zone as the caller named it, if it did.
-    pub zone_name: Option<String>,
-    pub database: Option<String>,
-    pub require_complete: bool,
-    pub pin: Option<String>,
-    pub access: Arc<Access>,
-    pub audit: Option<Arc<AuditRecord>>,
-}
+/// An error mentions at most this many of the inputs that cannot be used.
+const PROBLEMS_IN_ERROR: usize = 3;
 
-impl Scope {
-    pub fn has_ceiling(&self) -> bool {
-        self.ceiling != Instant::MAX
-    }
-
-    pub fn check(&self, instant: Instant) -> Result<()> {
-        if instant > self.ceiling {
-            let ceiling = self.ceiling;
-            return Err(
-                ErrorKind::Denied.error(format!("{instant} is after the ceiling; ask for {ceiling} or earlier"))
-            );
-        }
-        Ok(())
-    }
-
-    pub fn check_no_ceiling(&self, action: &str) -> Result<()> {
-        if self.has_ceiling() {
-            Err(ErrorKind::Denied.error(format!("a caller under a ceiling cannot {action}")))
-        } else {
-            Ok(())
-        }
-    }
-
-    /// For what concerns the whole server, as it is now.
-    pub fn require_admin(&self, action: &str) -> Result<()> {
-        self.access.require(Right::Admin, action).and_then(|()| self.check_no_ceiling(action))
-    }
-
-    pub(crate) fn check_unconfined(&self, action: &str) -> Result<()> {
-        if self.has_own_ceiling { self.check_no_ceiling(action) } else { Ok(()) }
-    }
-}
-
-struct Inner {
-    engine: Arc<Engine>,
+#[derive(Clone)]
+struct View {
+    settings: Arc<Settings>,
+    logs: Arc<Logs>,
     context: Context,
-    /// The last is that of the managed tables.
+    /// One catalog for each source, and last that of the managed tables.
     catalogs: Vec<Arc<Catalog>>,
     scope: Scope,
-    /// By source: the latest instant that was asked for beyond its watermark.
-    needs: Arc<parking_lot::Mutex<BTreeMap<String, Instant>>>,
+    /// For each source, the latest instant that was asked for beyond its watermark.
+    awaited_instants: Arc<Mutex<BTreeMap<String, Instant>>>,
+}
+
+/// A table that a name may mean.
+struct TableMatch {
+    fit: NameMatch,
+    table: Arc<Table>,
 }
 
 #[derive(Clone)]
-pub struct Session(Arc<Inner>);
+pub struct Session(Arc<View>);
 
 impl Session {
-    pub(crate) fn new(engine: Arc<Engine>, context: Context, catalogs: Vec<Arc<Catalog>>, scope: Scope) -> Self {
-        Self(Arc::new(Inner { engine, context, catalogs, scope, needs: Default::default() }))
+    pub(super) fn new(
+        settings: Arc<Settings>,
+        logs: Arc<Logs>,
+        context: Context,
+        catalogs: Vec<Arc<Catalog>>,
+        scope: Scope,
+    ) -> Self {
+        Self(Arc::new(View { settings, logs, context, catalogs, scope, awaited_instants: Arc::default() }))
     }
 
     pub fn scope(&self) -> &Scope {
         &self.0.scope
     }
 
-    pub(crate) fn context(&self) -> &Context {
-        &self.0.context
+    pub fn clock(&self) -> &Clock {
+        &self.0.settings.clock
     }
 
     pub fn statistics(&self) -> &Arc<Statistics> {
         &self.0.context.statistics
     }
 
-    /// The same view with other limits or defaults.
-    pub(crate) fn derived(&self, change: impl FnOnce(&mut Scope, &mut Vec<Arc<Catalog>>)) -> Self {
-        let (mut scope, mut catalogs) = (self.0.scope.clone(), self.0.catalogs.clone());
-        change(&mut scope, &mut catalogs);
-        let (engine, context, needs) = (Arc::clone(&self.0.engine), self.0.context.clone(), Arc::clone(&self.0.needs));
-        Self(Arc::new(Inner { engine, context, catalogs, scope, needs }))
+    pub(crate) fn context(&self) -> &Context {
+        &self.0.context
     }
 
-    /// The same view, with another database for bare names.
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.0.settings
+    }
+
+    /// The logs as they move on, for what must hold whatever version is read: erasures, masks and commits.
+    pub(crate) fn live_logs(&self) -> &Logs {
+        &self.0.logs
+    }
+
+    pub(crate) fn require_writer(&self) -> Result<()> {
+        if self.0.settings.is_reader {
+            return Err(ErrorKind::Denied.error("this server is a reader; send that to the writer"));
+        }
+        Ok(())
+    }
+
+    /// Gives the same view, with another database for bare names.
     pub fn in_database(&self, database: Option<&str>) -> Self {
-        self.derived(|scope, _| scope.database = database.map(str::to_owned))
+        let mut view = View::clone(&self.0);
+        view.scope.database = database.map(str::to_owned);
+        Self(Arc::new(view))
     }
 
-    /// The same limits and defaults, on the latest version of every log.
+    /// Gives the same scope on the latest version of every log.
     pub fn renewed(&self) -> Self {
-        self.derived(|_, catalogs| *catalogs = self.0.engine.logs().map(|log| log.catalog()).collect())
+        Self(Arc::new(View { catalogs: self.0.logs.latest_catalogs(), ..View::clone(&self.0) }))
+    }
+
+    /// Gives the same view with other managed tables, such as those that an open transaction has written to.
+    pub(crate) fn with_managed_catalog(&self, catalog: Arc<Catalog>) -> Self {
+        let mut view = View::clone(&self.0);
+        view.catalogs.pop();
+        view.catalogs.push(catalog);
+        Self(Arc::new(view))
     }
 
     pub(crate) fn catalog(&self, source: &str) -> Option<&Arc<Catalog>> {
         self.0.catalogs.iter().find(|catalog| catalog.source.settings.name == source)
     }
 
-    pub(crate) fn managed(&self) -> &Arc<Catalog> {
+    pub(crate) fn managed_catalog(&self) -> &Arc<Catalog> {
         &self.0.catalogs[self.0.catalogs.len() - 1]
     }
 
-    /// The managed log is left out while it is empty.
-    pub fn log_versions(&self) -> BTreeMap<String, Sequence> {
-        let is_listed = |catalog: &&Arc<Catalog>| !catalog.source.is_managed || catalog.state.sequence.0 > 0;
-        self.0
-            .catalogs
-            .iter()
-            .filter(is_listed)
-            .map(|catalog| (catalog.source.settings.name.clone(), catalog.state.sequence))
-            .collect()
+    /// The definitions, offsets and runs that SQL has stored.
+    pub fn documents(&self) -> Documents<'_> {
+        Documents::of(&self.managed_catalog().state)
     }
 
-    /// The request with all that this session resolved written into it. It gives the same rows whenever it is sent.
+    /// The version of each log, by source. The managed log is left out while it is empty.
+    pub fn log_versions(&self) -> BTreeMap<String, Sequence> {
+        let catalogs = self.0.catalogs.iter();
+        let listed = catalogs.filter(|catalog| !catalog.source.is_managed || catalog.state.sequence.0 > 0);
+        listed.map(|catalog| (catalog.source.settings.name.clone(), catalog.state.sequence)).collect()
+    }
+
+    /// Writes all that this session resolved into a request, which then gives the same rows whenever it is sent.
     pub fn pinned(&self, request: &Request) -> Request {
         let scope = self.scope();
-        Request {
-            log_versions: Some(self.log_versions()),
-            ceiling: scope.has_ceiling().then(|| scope.ceiling.to_string()),
+        let options = SessionOptions {
             as_of: scope.as_of.map(|instant| instant.to_string()),
+            ceiling: scope.has_ceiling().then(|| scope.ceiling.to_string()),
             pin: scope.pin.clone(),
             time_zone: scope.zone_name.clone(),
             database: scope.database.clone(),
-            require_complete: scope.require_complete.then_some(true),
-            wait: None,
-            ..request.clone()
-        }
+            require_complete: scope.require_complete,
+            statistics: request.options.statistics,
+            log_versions: Some(self.log_versions()),
+        };
+        Request { operation: request.operation.clone().without_wait(), options }
     }
 
-    pub(crate) fn note_need(&self, table: &Table, instant: Instant) {
-        if table.state.watermark < Some(instant) && !table.source.is_managed {
-            let mut needs = self.0.needs.lock();
-            let need = needs.entry(table.source_name().to_owned()).or_insert(instant);
-            *need = instant.max(*need);
+    /// Notes a read at `instant`, for [`Self::watermarks_reached`].
+    pub(super) fn note_instant_read(&self, table: &Table, instant: Instant) {
+        let has_arrived = table.source.is_managed || table.state.watermark >= Some(instant);
+        if has_arrived {
+            return;
         }
+        let mut awaited_instants = self.0.awaited_instants.lock();
+        let awaited = awaited_instants.entry(table.source_name().to_owned()).or_insert(instant);
+        *awaited = instant.max(*awaited);
     }
 
-    /// Waits until the watermarks have reached all that this session asked for beyond them, and says whether there was
-    /// any such thing. A new session then has more.
+    /// Waits until the watermarks have reached every instant that this session read beyond them. Returns whether there
+    /// was any such instant, in which case a new session has more to show.
     pub async fn watermarks_reached(&self) -> bool {
-        let needs = self.0.needs.lock().clone();
-        for source in &self.0.engine.sources {
-            if let Some(need) = needs.get(&source.catalog().source.settings.name) {
-                source.published.subscribe().wait_for(|catalog| catalog.state.watermark >= Some(*need)).await.ok();
+        let awaited_instants = self.0.awaited_instants.lock().clone();
+        for (source, instant) in &awaited_instants {
+            if let Some(log) = self.0.logs.named(source) {
+                log.subscribe().wait_for(|catalog| catalog.state.watermark >= Some(*instant)).await.ok();
             }
         }
-        !needs.is_empty()
-    }
-
-    pub fn engine(&self) -> &Arc<Engine> {
-        &self.0.engine
+        !awaited_instants.is_empty()
     }
 
     fn is_visible(&self, table: &Table) -> bool {
-        let ceiling = self.scope().ceiling;
-        match table.source.is_managed {
-            _ if !self.scope().access.sees_table(table.source_name(), &table.name) => false,
-            true => table.timeline.base_at(ceiling).is_some(),
-            false => !self.scope().has_ceiling() || table.first_sign() <= ceiling,
+        let scope = self.scope();
+        if !scope.access.sees_table(table.source_name(), &table.name) {
+            return false;
         }
+        if table.source.is_managed {
+            return table.timeline.base_at(scope.ceiling).is_some();
+        }
+        !scope.has_ceiling() || table.first_sign() <= scope.ceiling
     }
 
     /// The tables of which anything was known by the ceiling.
@@ -192,74 +180,115 @@ impl Session {
 
     /// The tables that can be read at the session's instant.
     pub fn tables_now(&self) -> Vec<Arc<Table>> {
-        self.tables().into_iter().filter(|table| self.base(table, self.now(table).into()).is_ok()).collect()
+        self.tables().into_iter().filter(|table| self.choose_base(table, self.now(table).into()).is_ok()).collect()
+    }
+
+    /// Finds the tables with these names, or all tables for a lone `*`.
+    pub fn tables_named(&self, names: &[String]) -> Result<Vec<Arc<Table>>> {
+        if names == ["*"] {
+            return Ok(self.tables());
+        }
+        names.iter().map(|name| self.table(name)).collect()
     }
 
     /// Finds `source.db.table`, `db.table` or a bare table name, in any letter case. An exact match wins.
     pub fn table(&self, typed: &str) -> Result<Arc<Table>> {
         let in_database = self.scope().database.as_ref().map(|database| format!("{database}.{typed}"));
-        for spelling in in_database.iter().map(String::as_str).chain([typed]) {
-            let mut found = Vec::new();
-            for catalog in &self.0.catalogs {
-                if catalog.state.tables.is_empty() {
-                    continue;
-                }
-                // A bare name must not mean one managed table to a read, and another to a write.
-                let is_meant = |(fit, name): &(NameMatch, &TableName)| {
-                    let is_default = self.scope().database.is_none() && same_name(&name.database, DEFAULT_DATABASE);
-                    !catalog.source.is_managed || *fit <= NameMatch::OtherCase || is_default
-                };
-                let tables = catalog
-                    .candidates(spelling)
-                    .into_iter()
-                    .filter(is_meant)
-                    .filter_map(|(fit, name)| Some((fit, catalog.table(name)?)));
-                found.extend(tables.filter(|(_, table)| self.is_visible(table)));
-            }
-            let best = found.iter().map(|(fit, _)| *fit).min();
-            found.retain(|(fit, _)| Some(*fit) == best);
-            found.dedup_by(|(_, a), (_, b)| Arc::ptr_eq(a, b));
-            match &found[..] {
+        for spelling in in_database.as_deref().into_iter().chain([typed]) {
+            match &self.best_matches(spelling)[..] {
                 [] => {}
-                [(_, only)] => return Ok(Arc::clone(only)),
+                [only] => return Ok(Arc::clone(&only.table)),
                 several => {
-                    let labels: Vec<&str> = several.iter().map(|(_, table)| table.label.as_str()).collect();
-                    return Err(Error::invalid(format!(
-                        "{} may be {}; write it exactly",
-                        quoted(typed),
-                        labels.join(" or ")
-                    )));
+                    let labels: Vec<&str> = several.iter().map(|found| found.table.label.as_str()).collect();
+                    let choices = labels.join(" or ");
+                    return Err(Error::invalid(format!("{} may be {choices}; write it exactly", quoted(typed))));
                 }
             }
         }
         let tables = self.tables();
-        Err(self.with_problems(unknown(
-            ErrorKind::NotFound,
-            "table",
-            typed,
-            tables.iter().map(|table| table.label.as_str()),
-        )))
+        let labels = tables.iter().map(|table| table.label.as_str());
+        Err(self.with_problems(unknown(ErrorKind::NotFound, "table", typed, labels)))
     }
 
-    /// What is wrong with inputs that are not used yet. They lie in a ceiling's future for all that anyone knows.
+    fn best_matches(&self, spelling: &str) -> Vec<TableMatch> {
+        let mut matches = Vec::new();
+        for catalog in self.0.catalogs.iter().filter(|catalog| !catalog.state.tables.is_empty()) {
+            for candidate in catalog.candidates(spelling) {
+                if self.may_mean(catalog, &candidate)
+                    && let Some(table) = catalog.table(candidate.name)
+                    && self.is_visible(&table)
+                {
+                    matches.push(TableMatch { fit: candidate.fit, table });
+                }
+            }
+        }
+        let best_fit = matches.iter().map(|found| found.fit).min();
+        matches.retain(|found| Some(found.fit) == best_fit);
+        matches.dedup_by(|a, b| Arc::ptr_eq(&a.table, &b.table));
+        matches
+    }
+
+    /// A bare name means a managed table only in the database where a write with that name would go.
+    fn may_mean(&self, catalog: &Catalog, candidate: &Candidate<'_>) -> bool {
+        if !catalog.source.is_managed || candidate.fit.is_qualified() {
+            return true;
+        }
+        self.scope().database.is_none() && same_name(&candidate.name.database, DEFAULT_DATABASE)
+    }
+
+    /// Whether any source has a table of this name now, even one that the caller may not see.
+    pub fn is_source_table(&self, name: &TableName) -> bool {
+        let name = name.to_string();
+        let mut catalogs = self.0.logs.sources.iter().map(|log| log.catalog());
+        catalogs.any(|catalog| catalog.candidates(&name).iter().any(|candidate| candidate.fit.is_qualified()))
+    }
+
+    /// Finds a managed table that has not been dropped, by its full name in any letter case.
+    pub fn managed_table(&self, name: &TableName) -> Option<Arc<Table>> {
+        let catalog = self.managed_catalog();
+        let candidates = catalog.candidates(&name.to_string()).into_iter();
+        candidates
+            .filter(|candidate| candidate.fit.is_qualified())
+            .filter_map(|candidate| catalog.table(candidate.name))
+            .find(|table| table.timeline.base_at(Instant::MAX).is_some())
+    }
+
+    /// What is wrong with the inputs that cannot be used yet. A caller under a ceiling or with restricted access is
+    /// told nothing, as those inputs may lie in its future or outside its rights.
     pub fn problems(&self) -> Vec<String> {
         if self.scope().has_ceiling() || self.scope().access.is_restricted() {
-            Vec::new()
-        } else {
-            self.0.engine.problems()
+            return Vec::new();
         }
+        self.0.logs.problems()
     }
 
-    /// Adds the unusable inputs that may explain an error.
-    pub(crate) fn with_problems(&self, error: Error) -> Error {
-        self.problems()
-            .iter()
-            .take(3)
-            .fold(error, |error, problem| error.kind.error(format!("{error}. Note that {problem}")))
+    /// Adds the unusable inputs that may explain an error to its message.
+    fn with_problems(&self, mut error: Error) -> Error {
+        for problem in self.problems().iter().take(PROBLEMS_IN_ERROR) {
+            error = error.kind.error(format!("{error}. Note that {problem}"));
+        }
+        error
     }
 
     /// The instant of a read that names none.
     pub fn now(&self, table: &Table) -> Instant {
-        self.scope().as_of.unwrap_or_else(|| table.latest().min(self.scope().ceiling))
+        self.scope().as_of.unwrap_or_else(|| self.latest(table))
+    }
+
+    /// The instant of the table's latest state that the caller may see.
+    pub(super) fn latest(&self, table: &Table) -> Instant {
+        table.latest().min(self.scope().ceiling)
+    }
+
+    /// The table's watermark, as far as the caller may learn of it.
+    pub(super) fn watermark(&self, table: &Table) -> Option<Instant> {
+        let watermark = table.watermark().filter(|watermark| *watermark != Instant::MIN)?;
+        Some(watermark.min(self.scope().ceiling))
+    }
+
+    /// Gives the index of the base that serves `bound`, or says why none may or can.
+    pub(super) fn choose_base(&self, table: &Table, bound: ReadBound) -> Result<usize> {
+        self.scope().check(bound.at)?;
+        table.choose_base(bound, self.scope().ceiling).map_err(|refusal| self.with_problems(refusal))
     }
 }

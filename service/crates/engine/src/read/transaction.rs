@@ -1,4 +1,4 @@
-//! Finds a transaction, so that a read can stop just short of it in every table.
+//! Finds a source's transaction, so that a read can stop just before it or just after it in every table.
 
 use std::sync::Arc;
 
@@ -7,52 +7,70 @@ use snapflight_core::error::quoted;
 use snapflight_core::position::{Position, ReadBound};
 use snapflight_core::{ErrorKind, Instant, Result};
 
-use super::Session;
-use crate::log::format::Segment;
-use crate::log::segment::{self, Events};
-use crate::table::Table;
+use super::session::Session;
+use crate::catalog::Table;
+use crate::log::{Events, Segment, read_segment};
+use crate::runtime::Context;
 
-impl Session {
-    /// `id` is as `_transaction` spells it. One that ran after the ceiling is unknown.
-    pub async fn before_transaction(&self, id: &str) -> Result<ReadBound> {
-        self.around_transaction(id).await.map(|(before, _)| before)
-    }
+const SEGMENTS_AT_ONCE: usize = 4;
 
-    /// The moments just before a transaction and just after it.
-    pub async fn around_transaction(&self, id: &str) -> Result<(ReadBound, ReadBound)> {
-        let (ceiling, tables) = (self.scope().ceiling, self.tables());
-        let mut candidates: Vec<(Arc<Table>, Arc<Segment>)> = Vec::new();
-        for table in &tables {
-            let segments = table
-                .log
-                .segments
-                .iter()
-                .filter(|segment| segment.earliest() <= ceiling && segment.may_hold_transaction(id));
-            candidates.extend(segments.map(|segment| (Arc::clone(table), Arc::clone(segment))));
+pub struct TransactionBounds {
+    pub before: ReadBound,
+    pub after: ReadBound,
+}
+
+/// Where and when one of the transaction's events happened.
+struct Occurrence {
+    position: Position,
+    time: Instant,
+}
+
+impl TransactionBounds {
+    /// `id` is spelled as in the column `_transaction`. A transaction that ran after the ceiling is unknown.
+    pub async fn find(session: &Session, id: &str) -> Result<Self> {
+        let ceiling = session.scope().ceiling;
+        let mut searches = Vec::new();
+        for table in session.tables() {
+            for segment in &table.log.segments {
+                if segment.earliest() <= ceiling && segment.may_hold_transaction(id) {
+                    searches.push(occurrences(session.context(), Arc::clone(&table), Arc::clone(segment), id));
+                }
+            }
         }
-        let search = async |(table, summary): (Arc<Table>, Arc<Segment>)| {
-            let (id, generations) = (id.to_owned(), Arc::clone(&table.generations));
-            let matching = move |events: Events| {
-                let rows = events.transaction.iter().enumerate().filter(|(_, other)| *other == Some(&id));
-                let times = rows.map(|(row, _)| (events.headers.coordinate(row), Instant(events.headers.time[row])));
-                Ok(times.map(|(coordinate, time)| (generations.position(coordinate, time), time)).collect::<Vec<_>>())
-            };
-            segment::read(self.context(), &table.source.log, &summary, matching).await
-        };
-        let mut events: Vec<(Position, Instant)> =
-            stream::iter(candidates).map(search).buffered(4).boxed().try_concat().await?;
-        events.retain(|(_, time)| *time <= ceiling);
-        let Some((start, at)) = events.iter().map(|event| event.0).min().zip(events.iter().map(|event| event.1).max())
-        else {
+        let mut events = stream::iter(searches).buffered(SEGMENTS_AT_ONCE).boxed().try_concat().await?;
+        events.retain(|event| event.time <= ceiling);
+
+        let positions = events.iter().map(|event| event.position);
+        let latest_time = events.iter().map(|event| event.time).max();
+        let (Some(first), Some(last), Some(at)) = (positions.clone().min(), positions.max(), latest_time) else {
             let hint = "take the id from the _transaction column of changes or history";
             return Err(ErrorKind::NotFound.error(format!("unknown transaction {}; {hint}", quoted(id))));
         };
-        if events.iter().any(|(position, _)| position.generation != start.generation) {
+        if first.generation != last.generation {
             let problem = "was used before and after the binlog restarted; use before with an instant";
             return Err(ErrorKind::Invalid.error(format!("transaction id {} {problem}", quoted(id))));
         }
-        let mut end = events.iter().map(|event| event.0).fold(start, Position::max);
-        end.coordinate.row = end.coordinate.row.saturating_add(1);
-        Ok((ReadBound { at, before: Some((start, ceiling)) }, ReadBound { at, before: Some((end, ceiling)) }))
+        let mut after_last = last;
+        after_last.coordinate.row = last.coordinate.row.saturating_add(1);
+        Ok(Self {
+            before: ReadBound { at, before: Some((first, ceiling)) },
+            after: ReadBound { at, before: Some((after_last, ceiling)) },
+        })
     }
+}
+
+async fn occurrences(context: &Context, table: Arc<Table>, segment: Arc<Segment>, id: &str) -> Result<Vec<Occurrence>> {
+    let id = id.to_owned();
+    let generations = Arc::clone(&table.generations);
+    let search = move |events: Events| {
+        let mut found = Vec::new();
+        for (row, transaction) in events.transaction.iter().enumerate() {
+            if transaction == Some(&id) {
+                let time = Instant(events.headers.time[row]);
+                found.push(Occurrence { position: generations.position(events.headers.coordinate(row), time), time });
+            }
+        }
+        Ok(found)
+    };
+    read_segment(context, &table.source.log, &segment, search).await
 }

@@ -1,236 +1,248 @@
-//! Checks that an export, with the changes after it, equals the next export.
+//! Checks that a base, with the changes after it, equals the next stored base.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch};
+use arrow::array::AsArray;
 use futures::TryStreamExt;
 use snapflight_core::literal::Literal;
 use snapflight_core::render::Renderer;
-use snapflight_core::{ErrorKind, Instant, Result};
+use snapflight_core::{Error, ErrorKind, Instant, Result};
 
-use super::projection::LOADER;
-use super::{Answer, ChangesQuery, Selection, Session, Table, When};
-use crate::Engine;
-use crate::file_slice::EXPORTED;
-use crate::log::format::{Commit, Verification};
-use crate::request::{ChangeMode, Headers, Request};
+use super::answer::Answer;
+use super::changes::{ChangesQuery, changes};
+use super::plan::Plan;
+use super::projection::{LOADER, Selection};
+use super::scan::Scan;
+use super::session::Session;
+use super::when::When;
+use crate::catalog::Table;
+use crate::index::CDC_LOADER;
+use crate::request::ChangeMode;
 
-/// For each export. The rest are only counted.
+/// At most this many differences are listed for each base. The rest are only counted.
 const LISTED_DIFFERENCES: usize = 1000;
 
-pub struct Difference {
-    /// As `METADATA$ROW_ID` spells it.
+/// Net changes have three columns after the table's own: the action, whether it is an update, and the row id.
+const NET_METADATA_COLUMNS: usize = 3;
+/// Events have three more: their time, their transaction and their operation.
+const EVENT_METADATA_COLUMNS: usize = 6;
+
+/// The values of a row as text.
+type RowText = Vec<Option<String>>;
+
+/// A change of one row. Across a change of base, `before` is the row that the events left, and `after` the new base's.
+pub(crate) struct RowChange {
+    /// The key, as `METADATA$ROW_ID` spells it.
     pub key: String,
-    /// The row that the changes left, and the row in the export.
-    pub replayed: Option<Vec<Option<String>>>,
-    pub exported: Option<Vec<Option<String>>>,
+    pub before: Option<RowText>,
+    pub after: Option<RowText>,
 }
 
-/// What one export shows of the changes before it.
+/// What one stored base shows of the changes before it.
 #[derive(Default)]
-pub struct Verified {
+pub(crate) struct Verified {
     pub table: String,
-    pub export: String,
+    /// The name of the stored base.
+    pub base: String,
     pub columns: Vec<String>,
-    pub total: u64,
-    pub listed: Vec<Difference>,
+    pub difference_count: u64,
+    pub listed_differences: Vec<RowChange>,
     /// The likely cause of the differences, or why nothing was compared.
     pub remark: Option<String>,
     pub is_compared: bool,
 }
 
 impl Verified {
-    pub fn differing<'a>(&'a self, difference: &'a Difference) -> impl Iterator<Item = &'a str> {
-        let pairs = difference.replayed.iter().flatten().zip(difference.exported.iter().flatten());
-        pairs.zip(&self.columns).filter(|((old, new), _)| old != new).map(|(_, name)| name.as_str())
+    pub fn differing_columns(&self, difference: &RowChange) -> Vec<String> {
+        let (Some(before), Some(after)) = (&difference.before, &difference.after) else { return Vec::new() };
+        let differing = (0..self.columns.len()).filter(|position| before[*position] != after[*position]);
+        differing.map(|position| self.columns[position].clone()).collect()
     }
 }
 
-/// Calls `visit` with each change: its row id, and its values before and after.
-async fn for_each_change(mut answer: Answer, width: usize, mut visit: impl FnMut(Difference)) -> Result<()> {
-    let mut deleted = None;
-    while let Some(batch) = answer.batches.try_next().await? {
-        let (columns, is_update) = (Renderer::all(batch.columns())?, batch.column(width + 1).as_boolean());
-        for row in 0..batch.num_rows() {
-            let values = Some(columns[..width].iter().map(|column| column.text(row)).collect());
-            let key = columns[width + 2].text(row).unwrap_or_default();
-            match columns[width].text(row).as_deref() {
-                Some("DELETE") if is_update.value(row) => deleted = values,
-                Some("DELETE") => visit(Difference { key, replayed: values, exported: None }),
-                _ => visit(Difference { key, replayed: deleted.take(), exported: values }),
-            }
-        }
-    }
-    Ok(())
+/// Lists the stored bases that take over from an earlier base within a range, up to the ceiling.
+fn verifiable_bases(session: &Session, table: &Table, from: Instant, to: Instant) -> Vec<usize> {
+    let range = from..=to.min(session.scope().ceiling);
+    let bases = table.timeline.bases();
+    let is_in_range = |base: &usize| range.contains(&bases[*base].usable_from);
+    (1..bases.len()).filter(|base| table.stored_base(*base).is_some()).filter(is_in_range).collect()
 }
 
-impl Session {
-    /// The bases of the exports that take over within a range. With no range, that of the newest.
-    fn exports_to_verify(&self, table: &Table, from: Option<Instant>, to: Option<Instant>) -> Vec<usize> {
-        let (bases, range) = (
-            table.timeline.bases(),
-            from.unwrap_or(Instant::MIN)..=to.unwrap_or(Instant::MAX).min(self.scope().ceiling),
-        );
-        let chosen = (1..bases.len())
-            .filter(|base| table.export_of(&bases[*base]).is_some() && range.contains(&bases[*base].usable_from));
-        if from.is_some() { chosen.collect() } else { chosen.max().into_iter().collect() }
-    }
+pub(crate) fn newest_verifiable_base(session: &Session, table: &Table, until: Instant) -> Option<usize> {
+    verifiable_bases(session, table, Instant::MIN, until).pop()
+}
 
-    pub async fn verify(
-        &self,
-        table: &Arc<Table>,
-        from: Option<Instant>,
-        to: Option<Instant>,
-    ) -> Result<Vec<Verified>> {
-        let mut all = Vec::new();
-        for base in self.exports_to_verify(table, from, to) {
-            all.push(self.verify_export(table, base).await?);
+/// Verifies each stored base in a range. With no `from`, it verifies only the newest.
+pub(super) async fn verify(
+    session: &Session,
+    table: &Arc<Table>,
+    from: Option<Instant>,
+    to: Option<Instant>,
+) -> Result<Vec<Verified>> {
+    let to = to.unwrap_or(Instant::MAX);
+    let bases = match from {
+        Some(from) => verifiable_bases(session, table, from, to),
+        None => Vec::from_iter(newest_verifiable_base(session, table, to)),
+    };
+    let mut verified = Vec::new();
+    for base in bases {
+        verified.push(verify_base(session, table, base).await?);
+    }
+    Ok(verified)
+}
+
+/// A base that cannot be compared is no error: the result says why. Only a failure that a retry may mend is one.
+pub(crate) async fn verify_base(session: &Session, table: &Arc<Table>, base: usize) -> Result<Verified> {
+    let compared = match compare(session, table, base).await {
+        Ok(compared) => compared,
+        Err(error) if matches!(error.kind, ErrorKind::Unavailable | ErrorKind::Internal) => return Err(error),
+        Err(refusal) => Verified { remark: Some(refusal.message), ..Verified::default() },
+    };
+    let name = table.stored_base(base).map(|stored| stored.name().to_owned()).unwrap_or_default();
+    Ok(Verified { table: table.label.clone(), base: name, ..compared })
+}
+
+/// The two bases serve neighbouring microseconds. Whatever differs between those, and has no event, was lost.
+async fn compare(session: &Session, table: &Arc<Table>, base: usize) -> Result<Verified> {
+    let takeover = table.timeline.bases()[base].usable_from;
+    let just_before = takeover.plus(-1);
+    if table.state.watermark.is_none_or(|watermark| watermark < takeover) {
+        return Err(ErrorKind::Incomplete.error("the changes have not reached the export yet"));
+    }
+    let mut keys_with_events = HashSet::new();
+    let events = TextChanges::read(session, table, just_before, takeover, ChangeMode::All).await?;
+    events.for_each(|event| keys_with_events.extend([event.key])).await?;
+
+    let net_changes = TextChanges::read(session, table, just_before, takeover, ChangeMode::Net).await?;
+    let mut verified = Verified { columns: net_changes.column_names(), is_compared: true, ..Verified::default() };
+    let mut missing_deletes = 0;
+    let note_difference = |change: RowChange| {
+        if keys_with_events.contains(&change.key) {
+            return;
         }
-        Ok(all)
-    }
-
-    async fn verify_export(&self, table: &Arc<Table>, base: usize) -> Result<Verified> {
-        let export =
-            table.export_of(&table.timeline.bases()[base]).map(|table| table.export.task.clone()).unwrap_or_default();
-        let mut verified = Verified { table: table.label.clone(), export, ..Verified::default() };
-        match self.compare(table, base, &mut verified).await {
-            Err(error) if matches!(error.kind, ErrorKind::Unavailable | ErrorKind::Internal) => Err(error),
-            Err(refusal) => Ok(Verified { remark: Some(refusal.message), total: 0, listed: Vec::new(), ..verified }),
-            Ok(()) => Ok(Verified { is_compared: true, ..verified }),
+        verified.difference_count += 1;
+        missing_deletes += usize::from(change.after.is_none());
+        if verified.listed_differences.len() < LISTED_DIFFERENCES {
+            verified.listed_differences.push(change);
         }
+    };
+    net_changes.for_each(note_difference).await?;
+    if verified.difference_count > 0 {
+        verified.remark = Some(likely_cause(session, table, base, &verified, missing_deletes).await?);
     }
+    Ok(verified)
+}
 
-    async fn changes_between(
-        &self,
-        table: &Arc<Table>,
-        from: Instant,
-        to: Instant,
-        mode: ChangeMode,
-    ) -> Result<(Answer, usize)> {
-        let (from, to, filters) = (from.into(), to.into(), Default::default());
-        let answer =
-            self.changes(table, ChangesQuery { from, to, mode, columns: None, filters, changed: Vec::new() }).await?;
-        let width = answer.schema.fields().len() - if mode == ChangeMode::Net { 3 } else { 6 };
-        Ok((answer, width))
-    }
-
-    /// The two exports serve neighbouring microseconds. Whatever differs between those, and has no event, is lost.
-    async fn compare(&self, table: &Arc<Table>, base: usize, verified: &mut Verified) -> Result<()> {
-        let at = table.timeline.bases()[base].usable_from;
-        if table.state.watermark.is_none_or(|watermark| watermark < at) {
-            return Err(ErrorKind::Incomplete.error("the changes have not reached the export yet"));
-        }
-        let (mut explained, (events, width)) =
-            (HashSet::<String>::new(), self.changes_between(table, at.plus(-1), at, ChangeMode::All).await?);
-        for_each_change(events, width, |change| explained.extend([change.key])).await?;
-        let ((net, width), mut removed) = (self.changes_between(table, at.plus(-1), at, ChangeMode::Net).await?, 0);
-        verified.columns = net.schema.fields()[..width].iter().map(|field| field.name().clone()).collect();
-        let note = |difference: Difference| {
-            if !explained.contains(&difference.key) {
-                (verified.total, removed) = (verified.total + 1, removed + usize::from(difference.exported.is_none()));
-                verified.listed.extend(Some(difference).filter(|_| verified.total <= LISTED_DIFFERENCES as u64));
-            }
-        };
-        for_each_change(net, width, note).await?;
-        if verified.total == 0 {
-            return Ok(());
-        }
-        let since = table.timeline.bases()[base - 1].usable_from;
-        verified.remark = Some(match self.parent_of(table, verified, since, at).await? {
-            Some((column, parent)) => format!("cascade: {column} refers to rows that were deleted from {parent}"),
-            None if (1..=removed).contains(&self.untouched_rows(table, at.plus(-1)).await?) => {
-                "truncate: every row that no event touched is gone".to_owned()
-            }
-            None => "lost events, or writes that were kept out of the binlog".to_owned(),
-        });
-        Ok(())
-    }
-
-    async fn untouched_rows(&self, table: &Arc<Table>, at: Instant) -> Result<usize> {
-        let selection = Selection { columns: Some(vec![LOADER.to_owned()]), ..Selection::default() };
-        let count = async |rows, batch: RecordBatch| {
-            Ok(rows + batch.column(0).as_string::<i32>().iter().filter(|loader| *loader == Some(EXPORTED)).count())
-        };
-        self.plan(table, When::One(at.into())).await?.scan(&selection)?.batches().try_fold(0, count).await
-    }
-
-    /// A column that is named after another table, and in every differing row held a key that was deleted from it.
-    async fn parent_of(
-        &self,
-        table: &Table,
-        verified: &Verified,
-        since: Instant,
-        until: Instant,
-    ) -> Result<Option<(String, String)>> {
-        let siblings: Vec<_> =
-            self.tables().into_iter().filter(|other| other.name.database == table.name.database).collect();
-        for (index, column) in verified.columns.iter().enumerate() {
-            let lower = column.to_lowercase();
-            let Some(stem) =
-                lower.strip_suffix("id").map(|stem| stem.trim_end_matches(['_', 'y'])).filter(|stem| !stem.is_empty())
-            else {
-                continue;
+async fn likely_cause(
+    session: &Session,
+    table: &Arc<Table>,
+    base: usize,
+    verified: &Verified,
+    missing_deletes: usize,
+) -> Result<String> {
+    let since = table.timeline.bases()[base - 1].usable_from;
+    let until = table.timeline.bases()[base].usable_from;
+    for (position, column) in verified.columns.iter().enumerate() {
+        for parent in tables_named_by(session, table, column) {
+            let Some(deleted) = deleted_keys(session, &parent, since, until).await? else { continue };
+            let refers_to_deleted = |difference: &RowChange| {
+                let value = difference.before.as_ref().and_then(|row| row[position].as_ref());
+                value.is_some_and(|value| deleted.contains(value))
             };
-            for parent in siblings.iter().filter(|other| other.name.table.to_lowercase().contains(stem)) {
-                let first = parent.timeline.ranges(until).last().map_or(since, |(first, _)| since.max(*first));
-                let Ok((events, width)) = self.changes_between(parent, first, until, ChangeMode::All).await else {
-                    continue;
-                };
-                let mut deleted = Vec::new();
-                for_each_change(events, width, |change| {
-                    deleted.extend(Some(change.key).filter(|_| change.exported.is_none()))
-                })
-                .await?;
-                let text = |id: &String| match Literal::from_json(&id[1..id.len() - 1]) {
-                    Literal::Text(text) => Some(text),
-                    _ => None,
-                };
-                let deleted: HashSet<String> = deleted.iter().filter_map(text).collect();
-                let refers = |row: &Difference| {
-                    row.replayed.as_ref().and_then(|row| row[index].as_ref()).is_some_and(|key| deleted.contains(key))
-                };
-                if verified.listed.iter().all(refers) {
-                    return Ok(Some((column.clone(), parent.label.clone())));
-                }
+            if verified.listed_differences.iter().all(refers_to_deleted) {
+                return Ok(format!("cascade: {column} refers to rows that were deleted from {}", parent.label));
             }
         }
-        Ok(None)
     }
+    let untouched = untouched_row_count(session, table, until.plus(-1)).await?;
+    if untouched > 0 && untouched <= missing_deletes {
+        return Ok("truncate: every row that no event touched is gone".to_owned());
+    }
+    Ok("lost events, or writes that were kept out of the binlog".to_owned())
 }
 
-impl Engine {
-    /// For the sources that ask for it: verifies each table's newest export, and any that more events have reached
-    /// since it was found to differ. The verdicts go into the log, and flag the instants that they put in doubt.
-    pub async fn verify_new_exports(self: &Arc<Self>) -> Result<()> {
-        for source in self.sources.iter().filter(|source| source.catalog().source.settings.verify) {
-            let session = self.session(&Request::default(), &Headers::default()).await?;
-            for table in source.catalog().tables().filter_map(|table| session.table(&table.label).ok()) {
-                let (bases, newest) = (table.timeline.bases(), session.exports_to_verify(&table, None, None));
-                for (base, exported) in (1..bases.len()).filter_map(|base| Some((base, table.export_of(&bases[base])?)))
-                {
-                    let events = || table.manifest(base - 1).events();
-                    let is_due = match table.log.verdicts.get(&exported.export.folder) {
-                        Some(verdict) => verdict.differences > 0 && verdict.events != events(),
-                        None => newest.contains(&base),
-                    };
-                    let verified = if is_due { session.verify_export(&table, base).await? } else { continue };
-                    if let (true, Some(cause)) = (verified.is_compared, &verified.remark) {
-                        tracing::warn!(
-                            "{}: {} rows differ in export {}; likely {cause}",
-                            table.label,
-                            verified.total,
-                            verified.export
-                        );
-                    }
-                    let (name, export) = (table.name.clone(), exported.export.folder.clone());
-                    let verdicts =
-                        vec![Verification { table: name, export, events: events(), differences: verified.total }];
-                    source
-                        .commit(|_| {
-                            verified.is_compared.then(|| Commit { verdicts: verdicts.clone(), ..Commit::default() })
-                        })
-                        .await?;
+/// Finds the tables of the same database that a column such as `company_id` may refer to, going by its name.
+fn tables_named_by(session: &Session, table: &Table, column: &str) -> Vec<Arc<Table>> {
+    let column = column.to_lowercase();
+    // A final `y` is dropped, so that the stem is also found in a plural such as `companies`.
+    let stem = column.strip_suffix("id").unwrap_or_default().trim_end_matches(['_', 'y']);
+    if stem.is_empty() {
+        return Vec::new();
+    }
+    let mut tables = session.tables();
+    tables.retain(|other| other.name.database == table.name.database && other.name.table.to_lowercase().contains(stem));
+    tables
+}
+
+/// Gives the one-column keys that were deleted within a range, or `None` if the table's events cannot be read there.
+async fn deleted_keys(
+    session: &Session,
+    table: &Arc<Table>,
+    since: Instant,
+    until: Instant,
+) -> Result<Option<HashSet<String>>> {
+    let since = table.timeline.ranges(until).last().map_or(since, |(first, _)| since.max(*first));
+    let Ok(events) = TextChanges::read(session, table, since, until, ChangeMode::All).await else { return Ok(None) };
+    let mut deleted = HashSet::new();
+    let note_delete = |event: RowChange| {
+        let within_brackets = &event.key[1..event.key.len() - 1];
+        if event.after.is_none()
+            && let Literal::Text(value) = Literal::from_json(within_brackets)
+        {
+            deleted.insert(value);
+        }
+    };
+    events.for_each(note_delete).await?;
+    Ok(Some(deleted))
+}
+
+/// Counts the rows at an instant that still come from the base.
+async fn untouched_row_count(session: &Session, table: &Arc<Table>, at: Instant) -> Result<usize> {
+    let plan = Plan::new(session, table, When::One(at.into())).await?;
+    let selection = Selection { columns: Some(vec![LOADER.to_owned()]), ..Selection::default() };
+    let mut batches = Scan::new(&plan, &selection)?.batches();
+    let mut count = 0;
+    while let Some(batch) = batches.try_next().await? {
+        count += batch.column(0).as_string::<i32>().iter().filter(|loader| *loader != Some(CDC_LOADER)).count();
+    }
+    Ok(count)
+}
+
+/// A read of changes, whose rows are taken as text.
+struct TextChanges {
+    answer: Answer,
+    /// How many columns the table has. The metadata columns follow them.
+    width: usize,
+}
+
+impl TextChanges {
+    async fn read(session: &Session, table: &Arc<Table>, from: Instant, to: Instant, mode: ChangeMode) -> Result<Self> {
+        let answer = Box::pin(changes(session, table, ChangesQuery::new(from.into(), to.into(), mode))).await?;
+        let metadata_columns = if mode == ChangeMode::Net { NET_METADATA_COLUMNS } else { EVENT_METADATA_COLUMNS };
+        Ok(Self { width: answer.schema.fields().len() - metadata_columns, answer })
+    }
+
+    fn column_names(&self) -> Vec<String> {
+        self.answer.schema.fields()[..self.width].iter().map(|field| field.name().clone()).collect()
+    }
+
+    /// Calls `visit` once for each change. The two rows of an update are one change.
+    async fn for_each(mut self, mut visit: impl FnMut(RowChange)) -> Result<()> {
+        let mut row_before_update = None;
+        while let Some(batch) = self.answer.batches.try_next().await? {
+            let columns = Renderer::all(batch.columns())?;
+            let (table_columns, [action, _, row_id, ..]) = columns.split_at(self.width) else {
+                return Err(Error::internal("changes lack their metadata columns"));
+            };
+            let is_update = batch.column(self.width + 1).as_boolean();
+            for row in 0..batch.num_rows() {
+                let values = Some(table_columns.iter().map(|column| column.text(row)).collect());
+                let key = row_id.text(row).unwrap_or_default();
+                match action.text(row).as_deref() {
+                    Some("DELETE") if is_update.value(row) => row_before_update = values,
+                    Some("DELETE") => visit(RowChange { key, before: values, after: None }),
+                    _ => visit(RowChange { key, before: row_before_update.take(), after: values }),
                 }
             }
         }

@@ -1,0 +1,116 @@
+//! The ways into the sources' logs, and who may use each.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::future::join_all;
+use snapflight_core::access::Right;
+use snapflight_core::name::unknown;
+use snapflight_core::position::Sequence;
+use snapflight_core::{Error, ErrorKind, Instant, Result, TableName};
+
+use super::poll::poll_folders;
+use super::push_queue::PushQueue;
+use super::rejects::{RejectAction, settle_rejects};
+use crate::catalog::Logs;
+use crate::read::Session;
+use crate::runtime::{Context, Progress, Resources};
+use crate::source::debezium::{Batch, Message, append_batch};
+
+/// Where a source's log stands, for a consumer that is about to read on.
+pub struct ConsumerPosition {
+    /// The next offset to read, by topic and partition.
+    pub offsets: BTreeMap<String, u64>,
+    pub watermark: Option<Instant>,
+    /// The latest source time of any event, whether or not all before it has arrived.
+    pub newest: Option<Instant>,
+}
+
+pub struct Intake {
+    logs: Arc<Logs>,
+    resources: Arc<Resources>,
+    /// One queue for each source, in the order of `logs.sources`.
+    push_queues: Vec<Arc<PushQueue>>,
+}
+
+impl Intake {
+    pub(crate) fn new(logs: Arc<Logs>, resources: Arc<Resources>) -> Self {
+        let push_queues = logs.sources.iter().map(|log| Arc::new(PushQueue::new(Arc::clone(log)))).collect();
+        Self { logs, resources, push_queues }
+    }
+
+    /// Finds a source by its name. The name may be left out if there is only one.
+    fn source_index(&self, name: Option<&str>) -> Result<usize> {
+        let names = || self.logs.sources.iter().map(|log| log.source().settings.name.as_str());
+        match name {
+            Some(name) => {
+                names().position(|own| own == name).ok_or_else(|| unknown(ErrorKind::NotFound, "source", name, names()))
+            }
+            None if self.logs.sources.len() == 1 => Ok(0),
+            None => Err(Error::invalid(format!("name one of the sources {}", names().collect::<Vec<_>>().join(", ")))),
+        }
+    }
+
+    /// Reads the change files and exports that have appeared. A source that fails does not hold up the others.
+    pub(crate) async fn poll(&self, progress: &Progress) -> Result<()> {
+        let context = Context::new(&self.resources);
+        let outcomes = join_all(self.logs.all().map(|log| poll_folders(&context, log, progress, &[]))).await;
+        outcomes.into_iter().collect()
+    }
+
+    pub fn consumer_position(&self, source: &str) -> Result<ConsumerPosition> {
+        let catalog = self.logs.sources[self.source_index(Some(source))?].catalog();
+        let state = &catalog.state;
+        Ok(ConsumerPosition { offsets: state.offsets.clone(), watermark: state.watermark, newest: state.newest })
+    }
+
+    /// Returns when the batch is durable and can be read.
+    pub async fn append(&self, source: &str, batch: &Batch) -> Result<()> {
+        let source_log = &self.logs.sources[self.source_index(Some(source))?];
+        let mut log = source_log.lock().await;
+        append_batch(&Context::new(&self.resources), &mut log, batch).await?;
+        source_log.publish(&log);
+        Ok(())
+    }
+
+    /// Queues a message at once. The future gives the version of the log that has it, when that is durable.
+    pub fn push(
+        &self,
+        session: &Session,
+        source: Option<&str>,
+        message: Message,
+    ) -> Result<impl Future<Output = Result<Sequence>> + use<>> {
+        let scope = session.scope();
+        scope.access.require(Right::Ingest, "push events")?;
+        scope.check_no_own_ceiling("push events")?;
+        session.require_writer()?;
+        let index = self.source_index(source)?;
+        let settings = &self.logs.sources[index].source().settings;
+        // An event may be of any table.
+        if !scope.access.sees_table(&settings.name, &TableName::new("*", "*")) {
+            return Err(ErrorKind::Denied.error("a principal may push only to a source of which it has every table"));
+        }
+        if !settings.push {
+            return Err(ErrorKind::Denied.error("the source takes no pushes; start the server with --push"));
+        }
+        self.push_queues[index].push(Context::new(&self.resources), message)
+    }
+
+    /// Settles the rejects of every input, or only those of `file`. Returns how many inputs that was.
+    pub async fn settle_rejects(&self, session: &Session, file: Option<&str>, action: RejectAction) -> Result<usize> {
+        session.scope().require_admin("retry or dismiss rejects")?;
+        session.require_writer()?;
+        let context = Context::new(&self.resources);
+        let mut input_count = 0;
+        for source_log in &self.logs.sources {
+            input_count += Box::pin(settle_rejects(&context, source_log, file, action)).await?;
+        }
+        if let Some(file) = file
+            && input_count == 0
+        {
+            let message = format!("{file:?} has no rejects; name a file as the list of rejects does");
+            return Err(ErrorKind::NotFound.error(message));
+        }
+        Ok(input_count)
+    }
+}

@@ -1,0 +1,62 @@
+//! Keeps a log quick to read and small: it joins segments, writes checkpoints, and deletes what no version needs.
+
+use std::sync::Arc;
+
+use snapflight_core::Result;
+
+use crate::catalog::{Logs, SourceLog};
+use crate::log::{Commit, LogStore, Pins, Segment, State, cleanup, compaction};
+use crate::managed::versions_held_by_streams;
+use crate::runtime::Context;
+use crate::settings::Settings;
+
+/// One commit replaces the segments of at most this many joins.
+const JOINS_PER_COMMIT: usize = 32;
+
+/// Joins small segments.
+pub(crate) async fn compact(context: &Context, source_log: &SourceLog) -> Result<()> {
+    let catalog = source_log.catalog();
+    for sets in compaction::choose(&catalog.state).chunks(JOINS_PER_COMMIT) {
+        let mut joined = Vec::new();
+        for set in sets {
+            joined.push(Arc::new(compaction::join(context, &catalog.source.log, set.clone()).await?));
+        }
+        let replace = |state: &State| {
+            // Another writer may have joined them meanwhile.
+            if !sets.iter().flatten().all(|segment| has_segment(state, segment)) {
+                return None;
+            }
+            let replaced = sets.iter().flatten().map(|segment| segment.id.clone()).collect();
+            Some(Commit { replaced, segments: joined.clone(), ..Commit::default() })
+        };
+        source_log.commit(replace).await?;
+    }
+    Ok(())
+}
+
+fn has_segment(state: &State, segment: &Segment) -> bool {
+    state.tables.get(&segment.table).is_some_and(|log| log.segments.iter().any(|own| own.id == segment.id))
+}
+
+/// The checkpoint is written outside the log's lock, so that commits go on meanwhile.
+pub(crate) async fn checkpoint_if_due(source_log: &SourceLog) -> Result<()> {
+    let due = source_log.lock().await.checkpoint_due();
+    match due {
+        Some(checkpoint) => LogStore::new(source_log.source().log.clone()).write_checkpoint(&checkpoint).await,
+        None => Ok(()),
+    }
+}
+
+/// Deletes what only old versions need, unless a ticket may still read them or a pin or a stream holds them.
+pub(crate) async fn clean(source_log: &SourceLog, settings: &Settings, logs: &Logs, pins: &Pins) -> Result<()> {
+    let source = source_log.source();
+    let store = LogStore::new(source.log.clone());
+    let Some(floor) = cleanup::next_floor(&store, settings.ticket_lifetime).await? else { return Ok(()) };
+    // An empty commit fences off a writer that stalled between writing its segments and committing them.
+    let present = source_log.commit(|_| Some(Commit::default())).await?;
+    // Pins and streams are asked last, so that every one that was made until now counts.
+    let name = &source.settings.name;
+    let mut held: Vec<_> = pins.list().await?.iter().filter_map(|pin| pin.log_versions.get(name).copied()).collect();
+    held.extend(versions_held_by_streams(logs, name, settings.clock.now())?);
+    cleanup::clean(&store, floor, &present, &held, settings.ticket_lifetime).await
+}

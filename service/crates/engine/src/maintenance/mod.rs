@@ -1,0 +1,16 @@
+//! Work that changes no table's rows: compaction, cleanup, pins, the hot tier, erasure and verification.
+
+mod erasure;
+mod hot_tier;
+mod log_upkeep;
+mod pins;
+mod purge;
+mod verification;
+
+pub use erasure::erase;
+pub(crate) use erasure::list_erasures;
+pub use hot_tier::{Held, HotChange, HotStatus, HotTier};
+pub(crate) use log_upkeep::{checkpoint_if_due, clean, compact};
+pub use pins::PinRegistry;
+pub(crate) use purge::Purger;
+pub(crate) use verification::verify_new_bases;

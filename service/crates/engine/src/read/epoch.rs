@@ -1,0 +1,58 @@
+//! A schema epoch: the part of a read that has one file slice and one set of columns.
+
+use std::sync::Arc;
+
+use snapflight_core::name::position_of;
+use snapflight_core::schema::VersionColumn;
+use snapflight_core::{Instant, Result};
+
+use super::access_policy::AccessPolicy;
+use super::session::Session;
+use crate::catalog::Table;
+use crate::index::FileSlice;
+
+#[derive(Clone)]
+pub(super) struct SchemaEpoch {
+    pub file_slice: Arc<FileSlice>,
+    pub columns: Arc<[VersionColumn]>,
+    /// The read bounds that the epoch serves, as ascending indexes into those of the read.
+    pub members: Vec<u32>,
+    pub policy: Arc<AccessPolicy>,
+}
+
+impl SchemaEpoch {
+    /// Makes the epoch of one version of the file slice's schema, with the columns that had appeared by `instant`.
+    /// It has no members yet.
+    pub async fn new(
+        session: &Session,
+        table: &Table,
+        file_slice: &Arc<FileSlice>,
+        schema_version: usize,
+        instant: Instant,
+    ) -> Result<Self> {
+        let columns: Arc<[VersionColumn]> = file_slice.schema().columns_at(schema_version, instant).cloned().collect();
+        let policy = Arc::new(AccessPolicy::new(session, table, file_slice, &columns).await?);
+        Ok(Self { file_slice: Arc::clone(file_slice), columns, members: Vec::new(), policy })
+    }
+
+    pub fn with_members(&self, members: Vec<u32>) -> Self {
+        Self {
+            file_slice: Arc::clone(&self.file_slice),
+            columns: Arc::clone(&self.columns),
+            members,
+            policy: Arc::clone(&self.policy),
+        }
+    }
+
+    pub fn column(&self, name: &str) -> Option<&VersionColumn> {
+        let position = position_of(name, self.columns.iter().map(|column| column.name.as_str()))?;
+        Some(&self.columns[position])
+    }
+
+    /// The names that the key's columns have in this epoch.
+    pub fn key_names(&self) -> Vec<String> {
+        let key = self.file_slice.key().iter();
+        let columns = key.filter_map(|field_id| self.columns.iter().find(|column| column.field_id == *field_id));
+        columns.map(|column| column.name.clone()).collect()
+    }
+}

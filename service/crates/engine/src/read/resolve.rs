@@ -1,0 +1,183 @@
+//! Resolves the instants of a read to schema epochs, and notes in its receipt how far they can be trusted.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use snapflight_core::position::ReadBound;
+use snapflight_core::{Error, Instant, Result};
+
+use super::epoch::SchemaEpoch;
+use super::output_schema::OutputSchema;
+use super::receipt::Receipt;
+use super::session::Session;
+use crate::catalog::{Completeness, Table, completeness};
+use crate::index::{FileSlice, IndexLevels, open_file_slice};
+
+const FILE_SLICES_AT_ONCE: usize = 4;
+
+/// Groups `bounds` by file slice and columns, in the order of time, for a read whose rows the caller will get.
+/// Each file slice's events are indexed now, so that `receipt` has every reason before the first row is sent.
+pub(super) async fn epochs_with_receipt(
+    session: &Session,
+    table: &Arc<Table>,
+    bounds: &[ReadBound],
+    receipt: &mut Receipt,
+) -> Result<Vec<SchemaEpoch>> {
+    let resolver = Resolver { session, table, bounds };
+    let members_by_base = resolver.members_by_base()?;
+    if let Some(audit) = &session.scope().audit {
+        audit.note_read(&table.label, bounds.iter().map(|bound| bound.at));
+    }
+    let assessing = stream::iter(members_by_base).map(|(base, members)| resolver.assess(base, members));
+    let assessed: Vec<AssessedSlice> = assessing.buffered(FILE_SLICES_AT_ONCE).boxed().try_collect().await?;
+    let mut epochs = Vec::new();
+    for slice in assessed {
+        if let Some(base) = &slice.file_slice.manifest.stored_base {
+            receipt.exports.insert(base.name().to_owned());
+        }
+        for reason in slice.completeness.reasons() {
+            receipt.flag_incomplete(table, reason);
+        }
+        epochs.extend(slice.epochs);
+    }
+    Ok(epochs)
+}
+
+/// Groups `bounds` as [`epochs_with_receipt`] does, where only the columns matter or the receipt is made elsewhere.
+pub(super) async fn epochs(session: &Session, table: &Arc<Table>, bounds: &[ReadBound]) -> Result<Vec<SchemaEpoch>> {
+    let resolver = Resolver { session, table, bounds };
+    let resolving = stream::iter(resolver.members_by_base()?).map(|(base, members)| resolver.resolve(base, members));
+    resolving.buffered(FILE_SLICES_AT_ONCE).boxed().try_concat().await
+}
+
+/// Gives the columns that the table has at any time in a range. It opens only the file slices where they may change.
+pub(crate) async fn output_schema_between(
+    session: &Session,
+    table: &Arc<Table>,
+    from: Instant,
+    to: Instant,
+) -> Result<OutputSchema> {
+    let instants = table.instants_showing_every_column(from, to);
+    if instants.is_empty() {
+        // Nothing in the range can be served, and choosing a base says why.
+        session.choose_base(table, to.into())?;
+    }
+    let bounds: Vec<ReadBound> = instants.into_iter().map(ReadBound::from).collect();
+    OutputSchema::of(table, &epochs(session, table, &bounds).await?)
+}
+
+/// Gives the columns that the table has at the session's instant.
+pub(super) async fn output_schema_now(session: &Session, table: &Arc<Table>) -> Result<OutputSchema> {
+    let now = session.now(table);
+    output_schema_between(session, table, now, now).await
+}
+
+/// Gives every column that the table has had, up to the ceiling.
+pub(super) async fn output_schema_ever(session: &Session, table: &Arc<Table>) -> Result<OutputSchema> {
+    output_schema_between(session, table, Instant::MIN, session.latest(table)).await
+}
+
+/// Lists the ends of a range, and the instants on both sides of each change of base within it. A read of every change
+/// in the range is served and complete if reads at all of these are.
+pub(super) fn file_slice_edges(table: &Table, from: Instant, to: Instant) -> Vec<ReadBound> {
+    let edges = table.timeline.bases().iter().flat_map(|base| [base.usable_from.plus(-1), base.usable_from]);
+    let mut instants: Vec<Instant> = edges.filter(|edge| from < *edge && *edge < to).chain([from, to]).collect();
+    instants.sort_unstable();
+    instants.into_iter().map(ReadBound::from).collect()
+}
+
+/// The epochs of one file slice, with what is known of the table at their instants.
+struct AssessedSlice {
+    file_slice: Arc<FileSlice>,
+    epochs: Vec<SchemaEpoch>,
+    completeness: Completeness,
+}
+
+/// What settles the columns at a read bound.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct ColumnsInForce {
+    schema_version: usize,
+    /// The latest time by then at which events brought a column that no schema change announced.
+    last_appearance: Option<Instant>,
+}
+
+struct Resolver<'a> {
+    session: &'a Session,
+    table: &'a Arc<Table>,
+    bounds: &'a [ReadBound],
+}
+
+impl Resolver<'_> {
+    fn members_by_base(&self) -> Result<BTreeMap<usize, Vec<u32>>> {
+        let mut members_by_base: BTreeMap<usize, Vec<u32>> = BTreeMap::new();
+        for (bound, member) in self.bounds.iter().zip(0..) {
+            members_by_base.entry(self.session.choose_base(self.table, *bound)?).or_default().push(member);
+        }
+        Ok(members_by_base)
+    }
+
+    /// The events are indexed only if the schema changes within the file slice, to tell when each change took effect.
+    async fn resolve(&self, base: usize, members: Vec<u32>) -> Result<Vec<SchemaEpoch>> {
+        let file_slice = self.open(base).await?;
+        let has_schema_changes = file_slice.schema().versions.len() > 1;
+        let levels = if has_schema_changes { Some(self.index(&file_slice).await?) } else { None };
+        self.group_by_columns(&file_slice, levels.as_ref(), members).await
+    }
+
+    async fn assess(&self, base: usize, members: Vec<u32>) -> Result<AssessedSlice> {
+        let file_slice = self.open(base).await?;
+        let levels = self.index(&file_slice).await?;
+        let instants = members.iter().map(|member| self.bounds[*member as usize].at);
+        let earliest = instants.clone().min().unwrap_or(Instant::MAX);
+        let latest = instants.max().unwrap_or(Instant::MIN);
+
+        let epochs = self.group_by_columns(&file_slice, Some(&levels), members).await?;
+        for epoch in &epochs {
+            epoch.policy.check_row_scope(self.table)?;
+        }
+        self.session.note_instant_read(self.table, latest);
+        let findings = levels.findings(&file_slice, epochs.iter().flat_map(|epoch| epoch.columns.iter()));
+        let limits = self.session.scope().caller_limits();
+        let completeness = completeness(self.table, base, earliest..=latest, limits, Some(&findings));
+        Ok(AssessedSlice { file_slice, epochs, completeness })
+    }
+
+    async fn open(&self, base: usize) -> Result<Arc<FileSlice>> {
+        open_file_slice(self.session.context(), self.table, base).await.map_err(|error| self.naming_table(error))
+    }
+
+    async fn index(&self, file_slice: &Arc<FileSlice>) -> Result<IndexLevels> {
+        IndexLevels::of(self.session.context(), file_slice).await.map_err(|error| self.naming_table(error))
+    }
+
+    fn naming_table(&self, error: Error) -> Error {
+        if error.message.starts_with(&self.table.label) { error } else { error.within(&self.table.label) }
+    }
+
+    async fn group_by_columns(
+        &self,
+        file_slice: &Arc<FileSlice>,
+        levels: Option<&IndexLevels>,
+        members: Vec<u32>,
+    ) -> Result<Vec<SchemaEpoch>> {
+        let appearances: Vec<Instant> = file_slice.schema().fields.iter().filter_map(|field| field.appears).collect();
+        let mut groups: BTreeMap<ColumnsInForce, Vec<u32>> = BTreeMap::new();
+        for member in members {
+            let bound = self.bounds[member as usize];
+            let in_force = ColumnsInForce {
+                schema_version: levels.map_or(0, |levels| levels.version_at(file_slice, bound)),
+                last_appearance: appearances.iter().copied().filter(|time| *time <= bound.settled()).max(),
+            };
+            groups.entry(in_force).or_default().push(member);
+        }
+        let mut epochs = Vec::new();
+        for (in_force, members) in groups {
+            let instant = in_force.last_appearance.unwrap_or(Instant::MIN);
+            let epoch =
+                SchemaEpoch::new(self.session, self.table, file_slice, in_force.schema_version, instant).await?;
+            epochs.push(SchemaEpoch { members, ..epoch });
+        }
+        Ok(epochs)
+    }
+}
