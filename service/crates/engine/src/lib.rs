@@ -18,6 +18,7 @@ pub mod settings;
 mod source;
 mod storage;
 
+pub use catalog::{Assumption, Completeness, IncompletenessReason, Premise, PremiseStatus};
 pub use engine::{Engine, health};
 pub use intake::{ConsumerPosition, Intake, RejectAction};
 pub use log::{Gap, Pin};

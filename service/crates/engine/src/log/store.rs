@@ -115,7 +115,7 @@ impl LogStore {
 
     /// The version up to which cleanup may have deleted commits. It has a checkpoint, and every later version can be
     /// read. It is zero before the first cleanup.
-    pub(super) async fn floor(&self) -> Result<Sequence> {
+    pub async fn floor(&self) -> Result<Sequence> {
         Ok(self.list_numbered("floors").await?.last().map(|file| file.version).unwrap_or_default())
     }
 

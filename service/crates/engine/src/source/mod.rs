@@ -10,7 +10,7 @@ pub mod debezium;
 mod descriptor;
 mod packing;
 
-pub use base::{BaseIdentity, BaseRows, ColumnChunk, LayoutId, StoredBase, ValueRange, load_column};
+pub use base::{BaseRows, ColumnChunk, LayoutId, StoredBase, ValueRange, load_column};
 pub use column::{CHUNK_ROWS, Column};
 pub use descriptor::Source;
 pub use packing::unpacked;

@@ -12,7 +12,7 @@ use crate::source::base::{BaseIdentity, BaseRows, LayoutId, StoredBase};
 use crate::storage::Folder;
 
 /// The loader of a row that comes from an export.
-pub const LOADER: &str = "aurora_cluster_export";
+const LOADER: &str = "aurora_cluster_export";
 
 struct ExportBase {
     /// The folder above all export tasks.

@@ -13,7 +13,6 @@ mod listing;
 mod manifest;
 mod parquet_file;
 
-pub use base::LOADER;
 pub(super) use base::export_bases;
 pub use discover::{check_exports, sync_exports};
-pub use listing::{ExportListing, list_exports};
+pub use listing::list_exports;
