@@ -48,7 +48,7 @@ pub fn table(summary: TableSummary) -> v1::Table {
     }
 }
 
-pub fn stretch(Stretch { table, from, to, servable, reasons }: CoverageRange) -> get_coverage_response::Stretch {
+pub fn stretch(CoverageRange { table, from, to, servable, reasons }: CoverageRange) -> get_coverage_response::Stretch {
     let (from, to) = (Some(timestamp(from)), Some(timestamp(to)));
     get_coverage_response::Stretch { table, from, to, complete: reasons.is_empty(), servable, reasons }
 }
