@@ -1,3 +1,7 @@
+import os
+import tomllib
+from pathlib import Path
+
 import pytest
 
 from support.kafka import Kafka
@@ -5,6 +9,32 @@ from support.lake import Lake
 from support.pipelines import Database
 from support.s3 import S3
 from support.server import Server
+
+ALLOWED_SKIPS = tomllib.loads((Path(__file__).parents[1] / "allowed_skips.toml").read_text())["python"]
+
+
+def fail_if_skipped(report, node):
+    """Where skips are forbidden, turns one into a failure unless its file or its test is on the list."""
+    is_skipped = report.skipped and not hasattr(report, "wasxfail")
+    if not is_skipped or not os.environ.get("SNAPFLIGHT_FORBID_SKIPS"):
+        return report
+    name = node.name.partition("[")[0]
+    if node.path.name in ALLOWED_SKIPS or f"{node.path.name}::{name}" in ALLOWED_SKIPS:
+        return report
+    _file, _line, reason = report.longrepr
+    report.outcome = "failed"
+    report.longrepr = f"{reason} (and tests/allowed_skips.toml does not list it)"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item):
+    return fail_if_skipped((yield), item)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report(collector):
+    return fail_if_skipped((yield), collector)
 
 
 @pytest.fixture
