@@ -6,3 +6,4 @@ mod delivery;
 mod model;
 mod properties;
 mod schedules;
+mod sql_files;
