@@ -94,10 +94,9 @@ pub(super) fn join_small(mut batches: Batches) -> Batches {
         let mut waiting = SmallBatches::default();
         while let Some(batch) = batches.try_next().await? {
             let is_large = batch.num_rows() >= SMALL_BATCH_ROWS;
-            if is_large || waiting.rows >= SMALL_BATCH_ROWS {
-                if let Some(joined) = waiting.take_joined()? {
-                    yield joined;
-                }
+            let is_time_to_send = is_large || waiting.rows >= SMALL_BATCH_ROWS;
+            if is_time_to_send && let Some(joined) = waiting.take_joined()? {
+                yield joined;
             }
             if is_large {
                 yield batch;
