@@ -29,14 +29,34 @@ pub struct Column {
     pub fill: Fill,
 }
 
+/// A column's old and new name. It is stored as the pair `[old, new]`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "(String, String)", into = "(String, String)")]
+pub struct ColumnRename {
+    pub old: String,
+    pub new: String,
+}
+
+impl From<(String, String)> for ColumnRename {
+    fn from((old, new): (String, String)) -> Self {
+        Self { old, new }
+    }
+}
+
+impl From<ColumnRename> for (String, String) {
+    fn from(rename: ColumnRename) -> Self {
+        (rename.old, rename.new)
+    }
+}
+
 /// A table's columns and key after a statement, and how the statement led to them.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Definition {
     pub columns: Vec<Column>,
     /// The names of the primary key's columns.
     pub key: Vec<String>,
-    /// The columns that the statement renamed, as (old name, new name).
-    pub renamed: Vec<(String, String)>,
+    /// The columns that the statement renamed.
+    pub renamed: Vec<ColumnRename>,
     /// The columns that the statement dropped. One of them that is still in `columns` was added anew.
     pub dropped: Vec<String>,
 }

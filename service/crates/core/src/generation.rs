@@ -2,6 +2,8 @@
 //!
 //! Coordinates restart after a restore or a failover, for example. Each restart begins a new generation.
 
+use std::ops::RangeInclusive;
+
 use serde::{Deserialize, Serialize};
 
 use crate::instant::{HOUR, Instant};
@@ -15,7 +17,8 @@ const LONGEST_OVERLAP: i64 = HOUR;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Span {
     /// A checksum of the server id and the binlog's base name, which tells servers apart.
-    pub lineage: u32,
+    #[serde(rename = "lineage")]
+    pub server: u32,
     /// The lowest coordinate of the events.
     pub first: Coordinate,
     /// The highest coordinate of the events.
@@ -33,8 +36,8 @@ pub struct Span {
 
 impl Span {
     /// The span of a single event.
-    pub fn of_event(lineage: u32, at: Coordinate, time: Instant, seen: Option<Instant>, streamed: bool) -> Self {
-        Self { lineage, first: at, last: at, earliest: time, latest: time, seen, streamed }
+    pub fn of_event(server: u32, at: Coordinate, time: Instant, seen: Option<Instant>, streamed: bool) -> Self {
+        Self { server, first: at, last: at, earliest: time, latest: time, seen, streamed }
     }
 
     /// Joins spans that continue each other, and keeps apart what a restart might separate.
@@ -51,7 +54,7 @@ impl Span {
     }
 
     fn group(&self) -> SpanGroup {
-        SpanGroup { streamed: self.streamed, lineage: self.lineage, file: self.first.file }
+        SpanGroup { streamed: self.streamed, server: self.server, file: self.first.file }
     }
 
     /// Whether `next`, which starts no earlier, is of the same file with no sign of a restart between the two.
@@ -83,7 +86,7 @@ impl Span {
         if was_read_first {
             return false;
         }
-        let is_another_server = self.lineage != highest.lineage;
+        let is_another_server = self.server != highest.server;
         let fell_by_several_files = highest.last.file - self.first.file > 1;
         let follows_long_pause = self.earliest > latest.plus(LONGEST_OVERLAP);
         is_another_server || fell_by_several_files || follows_long_pause
@@ -94,7 +97,7 @@ impl Span {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct SpanGroup {
     streamed: bool,
-    lineage: u32,
+    server: u32,
     file: u32,
 }
 
@@ -153,13 +156,13 @@ impl Generations {
     }
 
     /// A lower and an upper bound on the positions of a span's events. No event need stand at either.
-    pub fn bounds(&self, span: &Span) -> (Position, Position) {
+    pub fn bounds(&self, span: &Span) -> RangeInclusive<Position> {
         // An earlier time and a higher coordinate both speak for an older generation.
         let oldest = self.position(span.last, span.earliest).generation;
         let newest = self.position(span.first, span.latest).generation;
         let lower = Position { generation: oldest, coordinate: span.first };
         let upper = Position { generation: newest, coordinate: span.last };
-        (lower, upper)
+        lower..=upper
     }
 
     /// When each generation after the first began.

@@ -23,7 +23,7 @@ pub struct KeyIndex {
     chunks: Vec<Keys>,
     chunk_rows: usize,
     method: Method,
-    has_repeats: bool,
+    has_duplicates: bool,
 }
 
 impl KeyIndex {
@@ -31,7 +31,7 @@ impl KeyIndex {
     pub fn new(chunks: Vec<Keys>, chunk_rows: usize) -> Self {
         match first_keys_if_rising(&chunks) {
             Some(first_key_of_chunk) => {
-                Self { chunks, chunk_rows, method: Method::Rising { first_key_of_chunk }, has_repeats: false }
+                Self { chunks, chunk_rows, method: Method::Rising { first_key_of_chunk }, has_duplicates: false }
             }
             None => Self::hashed(chunks, chunk_rows),
         }
@@ -39,7 +39,7 @@ impl KeyIndex {
 
     fn hashed(chunks: Vec<Keys>, chunk_rows: usize) -> Self {
         let mut table = HashTable::with_capacity(chunks.iter().map(Keys::rows).sum());
-        let mut has_repeats = false;
+        let mut has_duplicates = false;
         for (chunk, keys) in chunks.iter().enumerate() {
             for (row_in_chunk, key) in keys.iter() {
                 let entry = table.entry(
@@ -48,14 +48,14 @@ impl KeyIndex {
                     |row| key_at(&chunks, chunk_rows, *row).map_or(0, Key::hash),
                 );
                 match entry {
-                    Entry::Occupied(_) => has_repeats = true,
+                    Entry::Occupied(_) => has_duplicates = true,
                     Entry::Vacant(entry) => {
                         entry.insert((chunk * chunk_rows + row_in_chunk) as u32);
                     }
                 }
             }
         }
-        Self { chunks, chunk_rows, method: Method::Hashed(table), has_repeats }
+        Self { chunks, chunk_rows, method: Method::Hashed(table), has_duplicates }
     }
 
     /// The first row that has `key`.
@@ -75,8 +75,8 @@ impl KeyIndex {
     }
 
     /// Whether two rows have the same key, in which case the columns are no primary key.
-    pub fn has_repeats(&self) -> bool {
-        self.has_repeats
+    pub fn has_duplicates(&self) -> bool {
+        self.has_duplicates
     }
 
     /// The memory that the index takes, with its keys.
@@ -153,20 +153,20 @@ mod tests {
                     let row = keys.iter().position(|other| *other == key);
                     assert_eq!(index.find(Key::Int(key)), row.map(|row| row as u32), "{key}");
                 }
-                assert!(!index.has_repeats());
+                assert!(!index.has_duplicates());
             }
         }
     }
 
     #[test]
     fn a_repeat_is_noticed_across_chunks() {
-        assert!(index(&[1, 2, 2, 3], 2).has_repeats());
+        assert!(index(&[1, 2, 2, 3], 2).has_duplicates());
     }
 
     #[test]
     fn a_repeat_of_a_composite_key_is_noticed() {
         let first: ArrayRef = Arc::new(StringArray::from(vec![Some("ab"), Some("a"), Some("ab"), None]));
         let second: ArrayRef = Arc::new(StringArray::from(vec!["c", "bc", "c", "c"]));
-        assert!(KeyIndex::new(vec![Keys::new(&[first, second]).unwrap()], 4).has_repeats());
+        assert!(KeyIndex::new(vec![Keys::new(&[first, second]).unwrap()], 4).has_duplicates());
     }
 }

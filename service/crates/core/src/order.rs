@@ -27,13 +27,13 @@ pub enum Op {
     IncrementalRead = b'i',
     /// A schema change.
     #[strum(serialize = "schema")]
-    Define = b'D',
+    SchemaChange = b'D',
 }
 
 impl Op {
-    /// Reads an operation from a log segment, which never holds [`Self::Define`].
+    /// Reads an operation from a log segment, which never holds [`Self::SchemaChange`].
     pub fn from_stored(byte: u8) -> Option<Self> {
-        Self::from_repr(byte).filter(|op| *op != Self::Define)
+        Self::from_repr(byte).filter(|op| *op != Self::SchemaChange)
     }
 
     /// Whether the event is a row of a snapshot, and so reports no change.
@@ -47,24 +47,39 @@ impl Op {
     }
 }
 
+/// The order in which an event came, which decides among the events at one position.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SourceOrder {
+    /// The Kafka offset, or zero.
+    pub offset: u64,
+    /// The rank of the event's input file, in the order of the files' names.
+    pub file_rank: u32,
+    pub line: u32,
+}
+
+/// Hashes of an event's two images, by which a redelivery of it is recognised.
+#[derive(Clone, Copy, Debug)]
+pub struct ImageHashes {
+    pub before: u64,
+    pub after: u64,
+}
+
 /// An event on its way through the [`Sequencer`].
 #[derive(Clone, Copy, Debug)]
 pub struct SequencedEvent<T> {
     pub position: Position,
-    /// The Kafka offset, the rank of the input file and the line, which order the events at one position.
-    pub source_order: (u64, u32, u32),
+    pub source_order: SourceOrder,
     pub op: Op,
     /// The source time on the way in, and the effective time on the way out.
     pub time: Instant,
-    /// The hashes of the before image and the after image.
-    pub images: (u64, u64),
+    pub images: ImageHashes,
     /// Whatever the caller needs to find the event again.
     pub item: T,
 }
 
 impl<T> SequencedEvent<T> {
     fn content(&self) -> EventContent {
-        let (before, after) = self.images;
+        let ImageHashes { before, after } = self.images;
         let time = if self.op.is_read() { None } else { Some(self.time) };
         EventContent { op: self.op, time, before, after }
     }
@@ -210,13 +225,13 @@ mod tests {
         let mut sequencer = Sequencer::default();
         for (item, &(op, pos, time, before, after)) in events.iter().enumerate().rev() {
             let position = Position { generation: 0, coordinate: (0, pos, 0).into() };
-            let source_order = (0, 0, item as u32);
+            let source_order = SourceOrder { line: item as u32, ..SourceOrder::default() };
             sequencer.push(SequencedEvent {
                 position,
                 source_order,
                 op,
                 time: Instant(time),
-                images: (before, after),
+                images: ImageHashes { before, after },
                 item,
             });
         }
@@ -261,7 +276,7 @@ mod tests {
     fn operations_keep_their_stored_bytes_and_their_names() {
         let names = b"cudtri".map(|byte| Op::from_stored(byte).unwrap().name());
         assert_eq!(names, ["insert", "update", "delete", "truncate", "snapshot", "snapshot"]);
-        assert_eq!(Define.name(), "schema");
-        assert_eq!(Op::from_stored(Define as u8), None);
+        assert_eq!(SchemaChange.name(), "schema");
+        assert_eq!(Op::from_stored(SchemaChange as u8), None);
     }
 }

@@ -78,9 +78,30 @@ impl fmt::Display for Sequence {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReadBound {
     pub at: Instant,
-    /// For a read just ahead of a transaction, the position at which that starts, and the request's ceiling. Events
-    /// after the ceiling stay hidden even if they are ahead of the transaction.
-    pub before: Option<(Position, Instant)>,
+    /// A read that stops at a position, as just ahead of a transaction, has this in place of a bound in time.
+    pub before: Option<PositionBound>,
+}
+
+/// Where a read stops in the binlog. It is stored as the pair `[position, ceiling]`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "(Position, Instant)", into = "(Position, Instant)")]
+pub struct PositionBound {
+    /// The first position that is left out.
+    pub position: Position,
+    /// Events after the request's ceiling stay hidden even if they are ahead of `position`.
+    pub ceiling: Instant,
+}
+
+impl From<(Position, Instant)> for PositionBound {
+    fn from((position, ceiling): (Position, Instant)) -> Self {
+        Self { position, ceiling }
+    }
+}
+
+impl From<PositionBound> for (Position, Instant) {
+    fn from(bound: PositionBound) -> Self {
+        (bound.position, bound.ceiling)
+    }
 }
 
 impl ReadBound {
@@ -88,13 +109,13 @@ impl ReadBound {
     #[inline]
     pub fn includes(self, time: Instant, position: Position) -> bool {
         match self.before {
-            Some((transaction_start, ceiling)) => position < transaction_start && time <= ceiling,
+            Some(bound) => position < bound.position && time <= bound.ceiling,
             None => time <= self.at,
         }
     }
 
     /// The instant by which the read's base is chosen.
-    pub fn settled(self) -> Instant {
+    pub fn base_instant(self) -> Instant {
         if self.before.is_some() {
             // A base that is usable only from `at` may hold the transaction already.
             return self.at.plus(-1);

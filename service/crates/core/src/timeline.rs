@@ -10,13 +10,13 @@ pub struct Base {
     pub replay_from: Instant,
     /// The end of that window, which is the first instant that the base serves.
     pub usable_from: Instant,
-    pub origin: Provenance,
+    pub provenance: Provenance,
 }
 
 impl Base {
     /// The first instant at which a discontinuity bears on this base.
     fn exposed_from(&self) -> Instant {
-        match self.origin {
+        match self.provenance {
             // A table may be dropped and created within one tick of the source's clock.
             Provenance::Empty | Provenance::Renamed(_) => self.replay_from.plus(1),
             Provenance::Export(_) | Provenance::PresumedEmpty => self.replay_from,
@@ -45,6 +45,13 @@ pub struct Discontinuity {
     pub until: Instant,
     /// What happened, as a clause that a refusal continues with "at" and the instant.
     pub reason: String,
+}
+
+/// Consecutive instants that can be served. Both ends are included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ServedRange {
+    pub first: Instant,
+    pub last: Instant,
 }
 
 /// A table's bases and discontinuities, each in order of time.
@@ -86,9 +93,9 @@ impl Timeline {
         self.base_at(instant).ok_or_else(|| self.refusal(instant, ceiling))
     }
 
-    /// The time ranges that can be served up to `ceiling`, as (first instant, last instant).
-    pub fn ranges(&self, ceiling: Instant) -> Vec<(Instant, Instant)> {
-        let mut ranges: Vec<(Instant, Instant)> = Vec::new();
+    /// The time ranges that can be served up to `ceiling`.
+    pub fn ranges(&self, ceiling: Instant) -> Vec<ServedRange> {
+        let mut ranges: Vec<ServedRange> = Vec::new();
         for (index, base) in self.bases.iter().enumerate() {
             let continuous_until = self.first_discontinuity(index).map_or(Instant::MAX, |first| first.at.plus(-1));
             let last = self.last_instant(index).min(continuous_until).min(ceiling);
@@ -97,8 +104,8 @@ impl Timeline {
                 continue;
             }
             match ranges.last_mut() {
-                Some((_, previous_last)) if previous_last.plus(1) == base.usable_from => *previous_last = last,
-                _ => ranges.push((base.usable_from, last)),
+                Some(previous) if previous.last.plus(1) == base.usable_from => previous.last = last,
+                _ => ranges.push(ServedRange { first: base.usable_from, last }),
             }
         }
         ranges
@@ -117,8 +124,7 @@ impl Timeline {
 
     fn refusal(&self, instant: Instant, ceiling: Instant) -> Error {
         let cause = self.refusal_cause(instant);
-        let ranges: Vec<String> =
-            self.ranges(ceiling).into_iter().map(|(first, last)| describe_range(first, last)).collect();
+        let ranges: Vec<String> = self.ranges(ceiling).into_iter().map(describe_range).collect();
         let remedy = if ranges.is_empty() {
             "no instant can be served until it has a complete export".to_owned()
         } else {
@@ -133,7 +139,7 @@ impl Timeline {
         {
             return format!("{} at {}", discontinuity.reason, discontinuity.at);
         }
-        let starts_with_log = self.bases.first().is_some_and(|base| !matches!(base.origin, Provenance::Export(_)));
+        let starts_with_log = self.bases.first().is_some_and(|base| !matches!(base.provenance, Provenance::Export(_)));
         if starts_with_log {
             return "that is before its log begins".to_owned();
         }
@@ -141,7 +147,7 @@ impl Timeline {
     }
 }
 
-fn describe_range(first: Instant, last: Instant) -> String {
+fn describe_range(ServedRange { first, last }: ServedRange) -> String {
     if last == Instant::MAX { format!("from {first} on") } else { format!("from {first} to {last}") }
 }
 
@@ -153,7 +159,7 @@ mod tests {
         let export = |index, start, end| Base {
             replay_from: Instant(start),
             usable_from: Instant(end),
-            origin: Provenance::Export(index),
+            provenance: Provenance::Export(index),
         };
         let swap = Discontinuity { at: Instant(195), until: Instant(195), reason: "it was replaced".into() };
         Timeline::new(vec![export(2, 290, 300), export(0, 90, 100), export(1, 190, 200)], vec![swap])
@@ -163,7 +169,13 @@ mod tests {
     fn an_export_serves_from_the_end_of_its_window_until_a_discontinuity() {
         let bases = [99, 100, 194, 195, 250, 300].map(|instant| timeline().base_at(Instant(instant)));
         assert_eq!(bases, [None, Some(0), Some(0), None, None, Some(2)]);
-        assert_eq!(timeline().ranges(Instant::MAX), [(Instant(100), Instant(194)), (Instant(300), Instant::MAX)]);
+        assert_eq!(
+            timeline().ranges(Instant::MAX),
+            [
+                ServedRange { first: Instant(100), last: Instant(194) },
+                ServedRange { first: Instant(300), last: Instant::MAX }
+            ]
+        );
     }
 
     #[test]

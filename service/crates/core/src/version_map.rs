@@ -120,7 +120,7 @@ impl VersionMap {
 
     #[inline]
     fn history(&self, key: Key<'_>) -> KeyHistory<'_> {
-        if self.bloom_filter.may_hold(key)
+        if self.bloom_filter.may_contain(key)
             && let Some(key_id) = self.keys.find(key)
         {
             return self.history_by_id(key_id);

@@ -5,4 +5,4 @@ mod period;
 mod series;
 mod unit;
 
-pub use series::{Interval, MOST_INSTANTS, check_count};
+pub use series::{Interval, MAX_INSTANTS, check_count};

@@ -7,7 +7,7 @@ use crate::error::{Error, ErrorKind, Result, quoted};
 use crate::instant::Instant;
 
 /// The most instants that one request may ask for.
-pub const MOST_INSTANTS: usize = 100_000;
+pub const MAX_INSTANTS: usize = 100_000;
 
 const MOST_PARTS: usize = 32;
 
@@ -73,11 +73,11 @@ impl Interval {
     }
 }
 
-/// Refuses a request for more than [`MOST_INSTANTS`].
+/// Refuses a request for more than [`MAX_INSTANTS`].
 pub fn check_count(instants: usize) -> Result<()> {
-    if instants > MOST_INSTANTS {
+    if instants > MAX_INSTANTS {
         return Err(ErrorKind::TooLarge.error(format!(
-            "a request may ask for at most {MOST_INSTANTS} instants; lengthen the interval or split the range"
+            "a request may ask for at most {MAX_INSTANTS} instants; lengthen the interval or split the range"
         )));
     }
     Ok(())

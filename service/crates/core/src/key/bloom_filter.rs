@@ -31,7 +31,7 @@ impl BloomFilter {
 
     /// Returns true for every key of the set, and for a few others.
     #[inline]
-    pub fn may_hold(&self, key: Key<'_>) -> bool {
+    pub fn may_contain(&self, key: Key<'_>) -> bool {
         let Probe { word, mask } = self.probe(key);
         self.words[word] & mask == mask
     }

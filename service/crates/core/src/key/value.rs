@@ -26,7 +26,7 @@ impl Key<'_> {
 
     /// Which of `partitions` equal partitions of the key space holds this key.
     #[inline]
-    pub fn share(self, partitions: u32) -> u32 {
+    pub fn partition(self, partitions: u32) -> u32 {
         const BITS: u32 = 24;
         if partitions == 1 {
             return 0;

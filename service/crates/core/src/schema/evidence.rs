@@ -6,6 +6,14 @@ use crate::instant::Instant;
 use crate::position::Position;
 use crate::wire::{Hint, ValueForms};
 
+/// The columns of a stored base, which shows the table at one unknown instant within its window.
+#[derive(Clone, Copy)]
+pub struct BaseColumns<'a> {
+    pub columns: &'a [Column],
+    pub window_start: Instant,
+    pub window_end: Instant,
+}
+
 /// Everything that says what a file slice's columns are.
 pub struct Evidence<'a> {
     /// The table's schema changes in log order, through the end of the file slice.
@@ -14,8 +22,8 @@ pub struct Evidence<'a> {
     pub settled: usize,
     /// The first definition after the file slice, which can still refine an export's bare types.
     pub later: Option<&'a Definition>,
-    /// The export's columns, with the earliest and the latest instant that it may show.
-    pub export: Option<(&'a [Column], Instant, Instant)>,
+    /// A base that has no stored rows has no columns.
+    pub base: Option<BaseColumns<'a>>,
     /// The fields that the events' row images have.
     pub observed: &'a [Observed],
 }

@@ -1,6 +1,6 @@
 //! Matches an export's columns to the table's definitions, and refines the bare types that an export gives.
 
-use super::evidence::{Evidence, LoggedDefinition, Observed};
+use super::evidence::{BaseColumns, Evidence, LoggedDefinition, Observed};
 use crate::column_type::ColumnType;
 use crate::ddl::{Column, Definition};
 use crate::instant::Instant;
@@ -16,7 +16,7 @@ pub(super) struct ExportSchema<'a> {
 impl<'a> ExportSchema<'a> {
     /// Returns `None` if the file slice's base is no export.
     pub(super) fn of(evidence: &Evidence<'a>) -> Option<Self> {
-        let (columns, window_start, window_end) = evidence.export?;
+        let BaseColumns { columns, window_start, window_end } = evidence.base?;
         Some(Self { columns, window_start, window_end })
     }
 

@@ -8,6 +8,6 @@ mod export;
 mod slice;
 mod version;
 
-pub use evidence::{Evidence, Observed};
+pub use evidence::{BaseColumns, Evidence, Observed};
 pub use slice::{SchemaField, SliceSchema};
-pub use version::{SchemaVersion, VersionColumn};
+pub use version::{SchemaVersion, VersionColumn, VersionStart};

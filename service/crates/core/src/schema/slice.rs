@@ -2,9 +2,9 @@
 
 use super::evidence::{Evidence, LoggedDefinition, Observed};
 use super::export::ExportSchema;
-use super::version::{SchemaVersion, VersionColumn};
+use super::version::{SchemaVersion, VersionColumn, VersionStart};
 use crate::column_type::ColumnType;
-use crate::ddl::{Column, Definition, Fill};
+use crate::ddl::{Column, ColumnRename, Definition, Fill};
 use crate::instant::Instant;
 use crate::name::same_name;
 use crate::position::Position;
@@ -87,7 +87,10 @@ impl SliceSchema {
         for column in &logged.definition.columns {
             columns.push(version_column(column, self.assign_field(column, logged)));
         }
-        self.versions.push(SchemaVersion { begins: Some((logged.position, logged.time)), columns });
+        self.versions.push(SchemaVersion {
+            begins: Some(VersionStart { position: logged.position, time: logged.time }),
+            columns,
+        });
     }
 
     /// Returns the id of the field for a column of the next version. That is the column's field in the last version,
@@ -156,7 +159,7 @@ impl SliceSchema {
     /// The index of the version under which an event at `position` was written.
     pub fn version_at(&self, position: Position) -> usize {
         let later_versions = &self.versions[1..];
-        later_versions.partition_point(|version| version.begins.is_some_and(|(begins, _)| begins <= position))
+        later_versions.partition_point(|version| version.begins.is_some_and(|start| start.position <= position))
     }
 
     /// The columns of `version` that have appeared by `instant`.
@@ -173,11 +176,11 @@ fn version_column(column: &Column, field_id: usize) -> VersionColumn {
 /// The name under which a column of `definition` would be found before the change. Returns `None` if the change freed
 /// the name by a drop or a rename, and then made a new column with it.
 fn name_before<'a>(definition: &'a Definition, name: &'a str) -> Option<&'a str> {
-    if let Some((old, _)) = definition.renamed.iter().find(|(_, new)| same_name(new, name)) {
+    if let Some(ColumnRename { old, .. }) = definition.renamed.iter().find(|rename| same_name(&rename.new, name)) {
         return Some(old);
     }
     let was_dropped = definition.dropped.iter().any(|dropped| same_name(dropped, name));
-    let was_renamed_away = definition.renamed.iter().any(|(old, _)| same_name(old, name));
+    let was_renamed_away = definition.renamed.iter().any(|rename| same_name(&rename.old, name));
     if was_dropped || was_renamed_away {
         return None;
     }

@@ -17,11 +17,18 @@ pub struct VersionColumn {
     pub digits: Option<u8>,
 }
 
+/// The position and the source time of the schema change that began a version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct VersionStart {
+    pub position: Position,
+    pub time: Instant,
+}
+
 /// The columns that are in force from one schema change to the next.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SchemaVersion {
-    /// The position and source time of the schema change that began this version. The first version has none.
-    pub begins: Option<(Position, Instant)>,
+    /// The first version has no start.
+    pub begins: Option<VersionStart>,
     pub columns: Vec<VersionColumn>,
 }
 

@@ -11,8 +11,8 @@ use super::positioned::PositionedSegment;
 use super::summaries::TableSummaries;
 
 /// A base that is known to hold at exactly one instant, and so has no window.
-pub fn base_at(instant: Instant, origin: Provenance) -> Base {
-    Base { replay_from: instant, usable_from: instant, origin }
+pub fn base_at(instant: Instant, provenance: Provenance) -> Base {
+    Base { replay_from: instant, usable_from: instant, provenance }
 }
 
 /// All of a table's bases, in no order. `renamed` has those that it took over from other tables.
@@ -20,7 +20,7 @@ pub fn bases(table: TableSummaries<'_>, renamed: impl Iterator<Item = Base>) -> 
     let stored = table.stored_bases.iter().enumerate().map(|(index, stored)| Base {
         replay_from: stored.replay_from(),
         usable_from: stored.usable_from(),
-        origin: Provenance::Export(index),
+        provenance: Provenance::Export(index),
     });
     let mut bases: Vec<Base> = stored.collect();
     apply_schema_changes(table, &mut bases);
@@ -66,7 +66,7 @@ fn apply_schema_changes(table: TableSummaries<'_>, bases: &mut Vec<Base>) {
             Action::Replace(_) => dropped_at = None,
             Action::RenamedFrom(..) => {
                 // A base that was read around the rename may show either table.
-                bases.retain(|base| base.origin == Provenance::Empty || !window_contains(base, time));
+                bases.retain(|base| base.provenance == Provenance::Empty || !window_contains(base, time));
                 dropped_at = None;
             }
             _ => {}
@@ -89,11 +89,11 @@ fn log_opens_with_creation(table: TableSummaries<'_>) -> bool {
 fn start_of_log(table: TableSummaries<'_>) -> Option<Base> {
     if log_opens_with_snapshot(table) {
         let usable_from = table.first_event()?;
-        return Some(Base { replay_from: Instant::MIN, usable_from, origin: Provenance::Empty });
+        return Some(Base { replay_from: Instant::MIN, usable_from, provenance: Provenance::Empty });
     }
     let source_has_no_export = !table.source.has_stored_bases() || table.state.exports.is_empty();
     let usable_from = if source_has_no_export { Instant::MIN } else { last_known_absent(table)? };
-    Some(Base { replay_from: Instant::MIN, usable_from, origin: Provenance::PresumedEmpty })
+    Some(Base { replay_from: Instant::MIN, usable_from, provenance: Provenance::PresumedEmpty })
 }
 
 /// Whether the table's very first events are the rows of a consistent snapshot.
@@ -106,7 +106,7 @@ fn log_opens_with_snapshot(table: TableSummaries<'_>) -> bool {
 fn segment_opens_with_snapshot(table: TableSummaries<'_>, positioned: &PositionedSegment) -> bool {
     let segment = &positioned.segment;
     // Where a snapshot and a streamed event share a position, the snapshot comes first.
-    let first_span = segment.spans.iter().min_by_key(|span| (table.generations.bounds(span).0, span.streamed));
+    let first_span = segment.spans.iter().min_by_key(|span| (*table.generations.bounds(span).start(), span.streamed));
     segment.has_snapshot && first_span.is_some_and(|span| !span.streamed)
 }
 
@@ -162,5 +162,6 @@ fn keeps_key(definition: &Definition, old_key: &[String]) -> bool {
 }
 
 fn is_same_column(definition: &Definition, old: &str, new: &str) -> bool {
-    same_name(old, new) || definition.renamed.iter().any(|(from, to)| same_name(from, old) && same_name(to, new))
+    same_name(old, new)
+        || definition.renamed.iter().any(|rename| same_name(&rename.old, old) && same_name(&rename.new, new))
 }

@@ -178,7 +178,7 @@ impl Assessment<'_> {
 
     fn check_base(&mut self) {
         let window = self.window();
-        match window.origin {
+        match window.provenance {
             Provenance::Export(_) => {
                 self.result.assume(Assumption::BaseWithinWindow { from: window.replay_from, to: window.usable_from });
             }
@@ -202,7 +202,7 @@ impl Assessment<'_> {
             }
             return;
         }
-        if window.origin != Provenance::PresumedEmpty {
+        if window.provenance != Provenance::PresumedEmpty {
             return;
         }
         // A source that has stored bases had rows before its changes were captured, and so may this table.

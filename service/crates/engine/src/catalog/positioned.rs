@@ -28,8 +28,8 @@ impl PositionedSegment {
     pub(super) fn new(segment: &Arc<Segment>, generations: &Generations) -> Option<Self> {
         let bounds = segment.spans.iter().map(|span| generations.bounds(span));
         Some(Self {
-            first: bounds.clone().map(|(first, _)| first).min()?,
-            last: bounds.map(|(_, last)| last).max()?,
+            first: bounds.clone().map(|positions| *positions.start()).min()?,
+            last: bounds.map(|positions| *positions.end()).max()?,
             segment: Arc::clone(segment),
             earliest: segment.earliest(),
             latest: segment.latest(),

@@ -33,7 +33,7 @@ impl RenameLineage {
             .flat_map(|log| &log.ddl)
             .filter_map(|ddl| ddl.definition())
             .flat_map(|definition| &definition.renamed)
-            .map(|(old, new)| Rename { old: old.to_lowercase(), new: new.to_lowercase() })
+            .map(|rename| Rename { old: rename.old.to_lowercase(), new: rename.new.to_lowercase() })
             .collect();
         Self { tables, column_renames }
     }

@@ -112,7 +112,7 @@ impl RenameSource {
 fn has_known_rows(table: &Table, base: usize) -> bool {
     let (table, base) = table.resolve(base);
     let has_events = !table.segments.is_empty();
-    match table.timeline.bases()[base].origin {
+    match table.timeline.bases()[base].provenance {
         Provenance::Empty => has_events,
         Provenance::PresumedEmpty => has_events && !table.source.has_stored_bases(),
         Provenance::Export(_) | Provenance::Renamed(_) => true,

@@ -77,7 +77,7 @@ impl Table {
 
     /// The base that serves `bound`, or why none does. The refusal mentions nothing after `ceiling`.
     pub(crate) fn choose_base(&self, bound: ReadBound, ceiling: Instant) -> Result<usize> {
-        self.timeline.choose(bound.settled(), ceiling).map_err(|refusal| {
+        self.timeline.choose(bound.base_instant(), ceiling).map_err(|refusal| {
             let mut message = format!("{} {refusal}", self.label);
             if let Some(export) = self.log.unfinished.iter().rfind(|export| export.started <= ceiling) {
                 message += &format!(". Note that export {} does not list it as COMPLETE", export.task);
@@ -88,7 +88,7 @@ impl Table {
 
     /// The table whose log is replayed on a base, with that base's index in it. After a rename it is a spliced table.
     pub(crate) fn resolve(&self, base: usize) -> (&Self, usize) {
-        if let Provenance::Renamed(index) = self.timeline.bases()[base].origin
+        if let Provenance::Renamed(index) = self.timeline.bases()[base].provenance
             && let Some(spliced) = &self.spliced[index]
         {
             return (spliced, 0);
@@ -103,7 +103,7 @@ impl Table {
 
     /// The stored rows of a base. `None` if it is empty or was taken over by a rename, or if there is no such base.
     pub(crate) fn stored_base(&self, base: usize) -> Option<&Arc<dyn StoredBase>> {
-        match self.timeline.bases().get(base)?.origin {
+        match self.timeline.bases().get(base)?.provenance {
             Provenance::Export(index) => self.stored_bases.get(index),
             Provenance::Empty | Provenance::PresumedEmpty | Provenance::Renamed(_) => None,
         }
@@ -131,7 +131,7 @@ impl Table {
     /// A digest of what the snapshot at `bound` rests on, besides row events. Where two snapshots differ in it, any
     /// row may differ. `None` if no base serves the bound.
     pub(crate) fn snapshot_identity(&self, bound: ReadBound) -> Option<Digest> {
-        let (table, base) = self.resolve(self.timeline.base_at(bound.settled())?);
+        let (table, base) = self.resolve(self.timeline.base_at(bound.base_instant())?);
         let window = &table.timeline.bases()[base];
         let stored_base = table.stored_base(base).map(|stored| stored.identity());
         let ddl: Vec<_> = table.ddl.iter().filter(|change| bound.includes(change.ddl.time, change.position)).collect();
@@ -216,7 +216,7 @@ impl Table {
             // A change can take effect later than its source time, but always by the end of its file slice.
             instants.extend(timeline.base_at(ddl.time).map(|base| timeline.last_instant(base).min(to)));
         }
-        instants.extend(timeline.ranges(to).last().map(|(_, end)| *end));
+        instants.extend(timeline.ranges(to).last().map(|range| range.last));
         instants.retain(|instant| (from..=to).contains(instant) && timeline.base_at(*instant).is_some());
         instants
     }

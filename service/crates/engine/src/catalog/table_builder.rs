@@ -120,8 +120,8 @@ fn timeline(table: TableSummaries<'_>, rename_sources: &[RenameSource], cutoff: 
 /// The spliced table of each rename source, or `None` where the rename is not among the table's bases.
 fn spliced_tables(table: &Table, rename_sources: &[RenameSource]) -> Vec<Option<Arc<Table>>> {
     let mut spliced = vec![None; rename_sources.len()];
-    for (base, origin) in table.timeline.bases().iter().map(|base| base.origin).enumerate() {
-        if let Provenance::Renamed(index) = origin {
+    for (base, provenance) in table.timeline.bases().iter().map(|base| base.provenance).enumerate() {
+        if let Provenance::Renamed(index) = provenance {
             spliced[index] = Some(Arc::new(rename_sources[index].splice(table, table.timeline.last_instant(base))));
         }
     }

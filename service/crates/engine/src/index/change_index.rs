@@ -90,7 +90,7 @@ impl ChangeIndex {
 
     #[inline]
     pub(super) fn partition_of(&self, key: Key<'_>) -> u32 {
-        key.share(self.partitions())
+        key.partition(self.partitions())
     }
 
     pub(super) async fn partition(&self, context: &Context, index: u32) -> Result<Arc<IndexPartition>> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, BooleanArray, StringArray};
 use snapflight_cache::Weigh;
 use snapflight_core::key::Keys;
+use snapflight_core::order::ImageHashes;
 
 use crate::log::EventHeaders;
 
@@ -14,13 +15,6 @@ pub struct EventDefect {
     /// Whether the event cannot be applied at all.
     pub is_fatal: bool,
     pub problem: Arc<str>,
-}
-
-/// Hashes of an event's two images, by which a redelivery of it is recognised.
-#[derive(Clone, Copy)]
-pub struct ImageHashes {
-    pub before: u64,
-    pub after: u64,
 }
 
 /// What snapshots need of a segment.

@@ -9,13 +9,13 @@ use snapflight_core::ddl::Fill;
 use snapflight_core::error::quoted;
 use snapflight_core::generation::Generations;
 use snapflight_core::key::{Key, Keys};
-use snapflight_core::order::Op;
+use snapflight_core::order::{ImageHashes, Op};
 use snapflight_core::position::Position;
 use snapflight_core::schema::{SchemaField, SchemaVersion, SliceSchema};
 use snapflight_core::wire::{self, Encoding};
 use snapflight_core::{Instant, Result, json};
 
-use super::decoded::{EventDefect, ImageHashes, SegmentDetails, SegmentRows};
+use super::decoded::{EventDefect, SegmentDetails, SegmentRows};
 use super::encoding_choice::EncodingChoice;
 use crate::log::{EventHeaders, Events, FieldSummary, Segment};
 use crate::runtime::Digest;

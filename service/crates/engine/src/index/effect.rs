@@ -93,7 +93,7 @@ impl<'a> KeyWrites<'a> {
             Op::Delete => Self { removes: before, sets: None },
             Op::Update if before != after => Self { removes: before, sets: after },
             Op::Update | Op::Create | Op::Read | Op::IncrementalRead => Self { removes: None, sets: after },
-            Op::Truncate | Op::Define => Self { removes: None, sets: None },
+            Op::Truncate | Op::SchemaChange => Self { removes: None, sets: None },
         }
     }
 }

@@ -10,7 +10,7 @@ use snapflight_cache::Admission;
 use snapflight_core::ddl::Fill;
 use snapflight_core::key::Key;
 use snapflight_core::position::{Position, ReadBound};
-use snapflight_core::schema::{SchemaField, SchemaVersion, VersionColumn};
+use snapflight_core::schema::{SchemaField, SchemaVersion, VersionColumn, VersionStart};
 use snapflight_core::{Instant, Result};
 
 use super::change_index::ChangeIndex;
@@ -73,7 +73,7 @@ impl IndexLevels {
     }
 
     fn has_begun(&self, version: &SchemaVersion, bound: ReadBound) -> bool {
-        let Some((position, source_time)) = version.begins else { return false };
+        let Some(VersionStart { position, time: source_time }) = version.begins else { return false };
         let mut replayed = self.0.iter().flat_map(|level| &level.notes.schema_changes);
         let effective_time = replayed.find(|change| change.position == position).map(|change| change.time);
         bound.includes(effective_time.unwrap_or(source_time), position)

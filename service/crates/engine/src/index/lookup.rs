@@ -146,7 +146,7 @@ async fn probe_row_group(
 ) -> Result<Option<FoundRows>> {
     let _memory = reserve_to_load(context, file_slice, group, fields).await;
     let index = row_group_index(context, file_slice, group).await?;
-    if index.0.has_repeats() {
+    if index.0.has_duplicates() {
         return Err(file_slice.repeated_key_error());
     }
     let mut wanted = WantedRows::default();

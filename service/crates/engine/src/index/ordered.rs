@@ -9,7 +9,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use snapflight_cache::Admission;
 use snapflight_core::ddl::Action;
-use snapflight_core::order::{Op, SequencedEvent, Sequencer};
+use snapflight_core::order::{ImageHashes, Op, SequencedEvent, Sequencer, SourceOrder};
 use snapflight_core::position::Position;
 use snapflight_core::version_map::RowAddress;
 use snapflight_core::{Instant, Result};
@@ -124,10 +124,10 @@ fn push_ddl(sequencer: &mut Sequencer<RowAddress>, changes: &[PositionedDdl]) {
         let image = if empties_table { 0 } else { u64::from(number) };
         sequencer.push(SequencedEvent {
             position: change.position,
-            source_order: (0, 0, number),
-            op: if empties_table { Op::Truncate } else { Op::Define },
+            source_order: SourceOrder { line: number, ..SourceOrder::default() },
+            op: if empties_table { Op::Truncate } else { Op::SchemaChange },
             time: change.ddl.time,
-            images: (image, 0),
+            images: ImageHashes { before: image, after: 0 },
             item: RowAddress { segment: NO_SEGMENT, row: number },
         });
     }
@@ -140,10 +140,10 @@ fn push_rows(sequencer: &mut Sequencer<RowAddress>, file_slice: &FileSlice, segm
         let origin_rank = origin_ranks.get(headers.origin[row] as usize).copied().unwrap_or(0);
         sequencer.push(SequencedEvent {
             position,
-            source_order: (headers.offset[row], origin_rank, headers.line[row]),
+            source_order: SourceOrder { offset: headers.offset[row], file_rank: origin_rank, line: headers.line[row] },
             op: headers.op[row],
             time: Instant(headers.time[row]),
-            images: (rows.hashes[row].before, rows.hashes[row].after),
+            images: rows.hashes[row],
             item: RowAddress { segment: segment as u32, row: row as u32 },
         });
     }

@@ -7,7 +7,7 @@ use snapflight_core::cell::Cell;
 use snapflight_core::column_type::ColumnType;
 use snapflight_core::ddl::{Action, Column, Fill};
 use snapflight_core::name::{same_name, unknown};
-use snapflight_core::schema::{Evidence, Observed, SliceSchema, VersionColumn};
+use snapflight_core::schema::{BaseColumns, Evidence, Observed, SliceSchema, VersionColumn};
 use snapflight_core::wire::Hint;
 use snapflight_core::{Error, ErrorKind, Instant, Result};
 
@@ -67,7 +67,11 @@ pub fn resolve_schema(table: &Table, manifest: &SliceManifest, base_columns: Opt
         changes: &changes,
         settled: incarnation.own_among_first(manifest.ddl_range.start),
         later: later.iter().find_map(|change| change.ddl.definition()),
-        export: base_columns.map(|columns| (columns, manifest.base.replay_from, manifest.base.usable_from)),
+        base: base_columns.map(|columns| BaseColumns {
+            columns,
+            window_start: manifest.base.replay_from,
+            window_end: manifest.base.usable_from,
+        }),
         observed: &observed_fields(table, manifest, &incarnation, &known_columns),
     });
     apply_configured_types(table, &mut schema);

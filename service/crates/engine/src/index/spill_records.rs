@@ -72,7 +72,7 @@ impl<'a> ChangeRecord<'a> {
         let ClockRecord { time, position } = ClockRecord::read(input);
         let rank = input.get_u32_le();
         let address = RowAddress { segment: input.get_u32_le(), row: input.get_u32_le() };
-        let op = Op::from_stored(input.get_u8()).unwrap_or(Op::Define);
+        let op = Op::from_stored(input.get_u8()).unwrap_or(Op::SchemaChange);
         let sets_row = input.get_u8() == 1;
         Self { change: Change { time, position, address, op, sets_row }, rank, key: read_key(input) }
     }

@@ -74,7 +74,7 @@ impl SpilledIndexBuilder {
         }
 
         if let Some(key) = key {
-            return self.changes.append(key.share(self.partitions) as usize, &[&self.buffer]);
+            return self.changes.append(key.partition(self.partitions) as usize, &[&self.buffer]);
         }
         self.first_truncate.get_or_insert(rank);
         (0..self.partitions as usize).try_for_each(|partition| self.changes.append(partition, &[&self.buffer]))
@@ -250,7 +250,7 @@ impl GroupKeys {
             for (row, key) in keys.iter() {
                 record.clear();
                 BaseRow { group: self.group as u32, row: (first_row + row) as u32 }.write_with_key(&mut record, key);
-                writer.append(key.share(partitions) as usize, &[&record])?;
+                writer.append(key.partition(partitions) as usize, &[&record])?;
             }
             first_row += keys.rows();
         }

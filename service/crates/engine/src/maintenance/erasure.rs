@@ -41,7 +41,7 @@ fn table_even_if_dropped(session: &Session, name: &str) -> Result<Arc<Table>> {
 
 /// Spells a key in the columns and types that the table had last, so that one key has one spelling.
 async fn key_as_text(session: &Session, table: &Arc<Table>, key: &GivenKey) -> Result<BTreeMap<String, String>> {
-    let last_served = table.timeline.ranges(table.latest()).last().map_or(table.latest(), |(_, last)| *last);
+    let last_served = table.timeline.ranges(table.latest()).last().map_or(table.latest(), |range| range.last);
     let schema = output_schema_between(session, table, last_served, last_served).await?;
     schema.require_key(table)?;
     if schema.key == [ROW_NUMBER] {

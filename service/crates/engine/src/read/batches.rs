@@ -95,7 +95,8 @@ pub(super) fn join_small(mut batches: Batches) -> Batches {
         while let Some(batch) = batches.try_next().await? {
             let is_large = batch.num_rows() >= SMALL_BATCH_ROWS;
             let is_time_to_send = is_large || waiting.rows >= SMALL_BATCH_ROWS;
-            if is_time_to_send && let Some(joined) = waiting.take_joined()? {
+            let joined = if is_time_to_send { waiting.take_joined()? } else { None };
+            if let Some(joined) = joined {
                 yield joined;
             }
             if is_large {

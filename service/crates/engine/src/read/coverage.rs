@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
+use snapflight_core::timeline::ServedRange;
 use snapflight_core::{Error, ErrorKind, Instant, Result};
 
 use super::projection::Projection;
@@ -40,8 +41,10 @@ impl TableSummary {
             table: table.label.clone(),
             key: table.key_from_summaries(latest),
             exports: table.stored_bases().iter().filter(|base| base.usable_from() <= ceiling).count(),
-            first: served.first().map(|(first, _)| if *first == Instant::MIN { table.first_sign() } else { *first }),
-            latest: served.last().map(|(_, last)| *last),
+            first: served
+                .first()
+                .map(|range| if range.first == Instant::MIN { table.first_sign() } else { range.first }),
+            latest: served.last().map(|range| range.last),
             watermark: session.watermark(table),
             whole_seconds: table.state.watermark.is_some() && !table.state.has_fractions && !table.source.is_managed,
             problems: problems_at(session, table, latest),
@@ -90,7 +93,7 @@ pub fn coverage(session: &Session, table: &Table) -> Vec<CoverageRange> {
     let turning_points = turning_points(table);
     let latest = session.latest(table);
     let mut coverage = Coverage { session, table, ranges: Vec::new() };
-    for (first, last) in table.timeline.ranges(latest) {
+    for ServedRange { first, last } in table.timeline.ranges(latest) {
         let mut from = if first == Instant::MIN { table.first_sign().min(last) } else { first };
         coverage.add_gap_until(from.plus(-1));
         for turning_point in &turning_points {

@@ -39,7 +39,7 @@ pub struct HistoryQuery {
 pub async fn history(session: &Session, table: &Arc<Table>, query: HistoryQuery) -> Result<Answer> {
     let to = query.to.unwrap_or_else(|| session.now(table));
     let last_base = session.choose_base(table, to.into())?;
-    let unbroken_since = || table.timeline.ranges(to).last().map_or(to, |(start, _)| *start);
+    let unbroken_since = || table.timeline.ranges(to).last().map_or(to, |range| range.first);
     let from = query.from.unwrap_or_else(unbroken_since);
     if to < from {
         return Err(Error::invalid(format!("to ({to}) is before from ({from}); swap them")));

@@ -167,7 +167,7 @@ impl Resolver<'_> {
             let bound = self.bounds[member as usize];
             let in_force = ColumnsInForce {
                 schema_version: levels.map_or(0, |levels| levels.version_at(file_slice, bound)),
-                last_appearance: appearances.iter().copied().filter(|time| *time <= bound.settled()).max(),
+                last_appearance: appearances.iter().copied().filter(|time| *time <= bound.base_instant()).max(),
             };
             groups.entry(in_force).or_default().push(member);
         }

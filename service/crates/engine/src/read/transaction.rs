@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use snapflight_core::error::quoted;
-use snapflight_core::position::{Position, ReadBound};
+use snapflight_core::position::{Position, PositionBound, ReadBound};
 use snapflight_core::{ErrorKind, Instant, Result};
 
 use super::session::Session;
@@ -53,8 +53,8 @@ impl TransactionBounds {
         let mut after_last = last;
         after_last.coordinate.row = last.coordinate.row.saturating_add(1);
         Ok(Self {
-            before: ReadBound { at, before: Some((first, ceiling)) },
-            after: ReadBound { at, before: Some((after_last, ceiling)) },
+            before: ReadBound { at, before: Some(PositionBound { position: first, ceiling }) },
+            after: ReadBound { at, before: Some(PositionBound { position: after_last, ceiling }) },
         })
     }
 }

@@ -182,7 +182,7 @@ async fn deleted_keys(
     since: Instant,
     until: Instant,
 ) -> Result<Option<HashSet<String>>> {
-    let since = table.timeline.ranges(until).last().map_or(since, |(first, _)| since.max(*first));
+    let since = table.timeline.ranges(until).last().map_or(since, |range| since.max(range.first));
     let Ok(events) = TextChanges::read(session, table, since, until, ChangeMode::All).await else { return Ok(None) };
     let mut deleted = HashSet::new();
     let note_delete = |event: RowChange| {

@@ -36,11 +36,11 @@ pub async fn changes(session: &Session, table: &Arc<Table>, query: ChangesQuery)
 /// The events rest on every file slice in the range, so the receipt covers them all.
 async fn events(session: &Session, table: &Arc<Table>, query: &ChangesQuery, kinds: EventKinds) -> Result<Answer> {
     let mut bounds = vec![query.from, query.to];
-    bounds.extend(file_slice_edges(table, query.from.settled(), query.to.settled()));
+    bounds.extend(file_slice_edges(table, query.from.base_instant(), query.to.base_instant()));
     let mut receipt = Receipt::of_table(session, table);
     epochs_with_receipt(session, table, &bounds, &mut receipt).await?;
     receipt.enforce(session)?;
-    let output_schema = output_schema_between(session, table, query.from.settled(), query.to.at).await?;
+    let output_schema = output_schema_between(session, table, query.from.base_instant(), query.to.at).await?;
     let reader = PairReader::new(session, table, output_schema, query)?;
     Ok(ChangeWriter::new(&reader, query)?.answer(event_pairs(reader, kinds), receipt))
 }

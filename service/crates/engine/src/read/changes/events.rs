@@ -6,7 +6,7 @@ use async_stream::try_stream;
 use futures::{StreamExt, TryStreamExt};
 use snapflight_core::Result;
 use snapflight_core::order::Op;
-use snapflight_core::position::ReadBound;
+use snapflight_core::position::{PositionBound, ReadBound};
 
 use super::pairs::{PairStream, Pairs};
 use super::reader::PairReader;
@@ -57,5 +57,5 @@ async fn load_pairs(reader: &PairReader, file_slice: &Arc<FileSlice>, events: &[
 }
 
 fn just_before(event: &SliceEvent) -> ReadBound {
-    ReadBound { at: event.time, before: Some((event.position, event.time)) }
+    ReadBound { at: event.time, before: Some(PositionBound { position: event.position, ceiling: event.time }) }
 }

@@ -40,13 +40,13 @@ impl Offset {
 
     /// Whether a segment may have events that lie beyond this offset.
     pub(super) fn may_precede(&self, positioned: &PositionedSegment) -> bool {
-        positioned.segment.arrived > self.version || positioned.latest > self.bound.settled()
+        positioned.segment.arrived > self.version || positioned.latest > self.bound.base_instant()
     }
 
     /// Gives the offset that reading on from this one would reach in `session`. It never moves back in time.
     pub fn advanced(&self, session: &Session) -> Result<Self> {
         let table = self.table_in(session, session.catalog(&self.source))?;
-        let has_same_base = table.timeline.base_at(self.bound.settled()) == table.timeline.base_at(Instant::MAX);
+        let has_same_base = table.timeline.base_at(self.bound.base_instant()) == table.timeline.base_at(Instant::MAX);
         if table.source.is_managed && !has_same_base {
             return Err(ErrorKind::OutOfRange.error(format!("it is stale, as {} was dropped or replaced", table.label)));
         }

@@ -238,7 +238,7 @@ impl Collector {
 
     fn take_schema_change(&mut self, record: &Record<'_>, source: &SourceBlock<'_>, ddl: &str) -> Result<(), String> {
         let time = record.source_time(source)?;
-        let BinlogPosition { coordinate, lineage } = source.binlog_position()?;
+        let BinlogPosition { coordinate, server } = source.binlog_position()?;
         let is_streamed = source.is_streamed();
         let change = SchemaChange {
             ddl,
@@ -249,7 +249,7 @@ impl Collector {
         for TableAction { table, action } in change.actions()? {
             self.commit.ddl.push(Arc::new(Ddl { table, coordinate, time, action }));
         }
-        self.commit.ddl_spans.push(Span::of_event(lineage, coordinate, time, record.connector_time(), is_streamed));
+        self.commit.ddl_spans.push(Span::of_event(server, coordinate, time, record.connector_time(), is_streamed));
         self.input.note_schema_change(time);
         Ok(())
     }
@@ -267,7 +267,7 @@ impl Collector {
         };
         let op = record.operation(source)?;
         let time = record.source_time(source)?;
-        let BinlogPosition { coordinate, lineage } = source.binlog_position()?;
+        let BinlogPosition { coordinate, server } = source.binlog_position()?;
         self.input.note_row(database, table, time);
 
         let index = self.open_segment(database, table, hints);
@@ -287,7 +287,7 @@ impl Collector {
             before: record.before.map(RawValue::get),
             after: record.after.map(RawValue::get),
         };
-        let span = Span::of_event(lineage, coordinate, time, record.connector_time(), is_streamed);
+        let span = Span::of_event(server, coordinate, time, record.connector_time(), is_streamed);
         let segment = &mut self.open_segments[index];
         segment.push(&event, span, &self.input.path);
 

@@ -2,7 +2,7 @@
 //! with no events. A statement or a clause that is not understood has no effect.
 
 use snapflight_core::TableName;
-use snapflight_core::ddl::Action;
+use snapflight_core::ddl::{Action, ColumnRename};
 use strum::EnumString;
 
 use super::ddl_tokens::TokenCursor;
@@ -17,12 +17,6 @@ const COMPUTED_DEFAULTS: [&str; 5] = ["(", "current_timestamp", "now", "localtim
 pub struct TableAction {
     pub table: TableName,
     pub action: Action,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ColumnRename {
-    pub old: String,
-    pub new: String,
 }
 
 /// What the text of a statement shows that it did.

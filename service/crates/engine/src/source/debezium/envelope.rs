@@ -111,7 +111,7 @@ pub struct Transaction<'a> {
 pub struct BinlogPosition {
     pub coordinate: Coordinate,
     /// A checksum of the server's id and the binlog's base name. The log stores it, so its formula must not change.
-    pub lineage: u32,
+    pub server: u32,
 }
 
 impl Record<'_> {
@@ -211,7 +211,7 @@ impl SourceBlock<'_> {
         let server_id = self.server_id.unwrap_or(0) as u32;
         Ok(BinlogPosition {
             coordinate: Coordinate { file: file_number, pos: self.pos.unwrap_or(0), row: self.row.unwrap_or(0) },
-            lineage: base_name.bytes().fold(server_id, |sum, byte| sum.wrapping_mul(31) ^ u32::from(byte)),
+            server: base_name.bytes().fold(server_id, |sum, byte| sum.wrapping_mul(31) ^ u32::from(byte)),
         })
     }
 }

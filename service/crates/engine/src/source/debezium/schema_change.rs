@@ -97,7 +97,7 @@ impl TableShape {
         Definition {
             columns: self.columns.into_iter().map(|column| column.into_column(statement)).collect(),
             key: self.primary_key_column_names.unwrap_or_default(),
-            renamed: statement.renamed_columns.iter().map(|rename| (rename.old.clone(), rename.new.clone())).collect(),
+            renamed: statement.renamed_columns.clone(),
             dropped: statement.dropped_columns.clone(),
         }
     }
