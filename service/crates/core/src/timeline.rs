@@ -15,7 +15,7 @@ pub struct Base {
 
 impl Base {
     /// The first instant at which a discontinuity bears on this base.
-    fn exposed_from(&self) -> Instant {
+    pub fn exposed_from(&self) -> Instant {
         match self.provenance {
             // A table may be dropped and created within one tick of the source's clock.
             Provenance::Empty | Provenance::Renamed(_) => self.replay_from.plus(1),

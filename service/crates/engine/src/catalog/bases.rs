@@ -1,12 +1,10 @@
-//! Finds the states from which a table's log can be replayed, and the points past which it cannot.
+//! Finds the states from which a table's log can be replayed.
 
 use snapflight_core::Instant;
-use snapflight_core::ddl::{Action, Definition};
-use snapflight_core::name::same_name;
+use snapflight_core::ddl::Action;
 use snapflight_core::position::Position;
-use snapflight_core::timeline::{Base, Discontinuity, Provenance};
+use snapflight_core::timeline::{Base, Provenance};
 
-use super::lost_input;
 use super::positioned::PositionedSegment;
 use super::summaries::TableSummaries;
 
@@ -125,43 +123,4 @@ fn last_known_absent(table: TableSummaries<'_>) -> Option<Instant> {
         return None;
     }
     table.state.exports.values().map(|export| export.started).filter(|started| *started < first_sign).max()
-}
-
-/// The points past which the log alone does not give the table's rows, in no order.
-pub fn discontinuities(table: TableSummaries<'_>) -> Vec<Discontinuity> {
-    let key_follows_ddl = table.source.settings.primary_key(table.name).is_none();
-    let mut discontinuities = Vec::new();
-    let mut key: Option<&[String]> = None;
-    for ddl in table.ddl.iter().map(|change| &change.ddl) {
-        let is_rekeyed = key.zip(ddl.definition()).is_some_and(|(key, definition)| !keeps_key(definition, key));
-        if let Some(definition) = ddl.definition() {
-            key = Some(&definition.key);
-        }
-        let reason = match ddl.action {
-            Action::Drop => "it was dropped or renamed",
-            Action::Replace(_) => "a statement moved its rows without row events",
-            Action::RenamedFrom(..) => "a table whose rows are not known took its name",
-            Action::Alter(_) | Action::Found(_) if is_rekeyed && key_follows_ddl => "its primary key changed",
-            _ => continue,
-        };
-        discontinuities.push(Discontinuity { at: ddl.time, until: ddl.time, reason: reason.into() });
-    }
-    for gap in lost_input::gaps(table) {
-        // A gap with no start lies before everything that was read. It makes answers incomplete, and refuses none.
-        let Some(at) = gap.from else { continue };
-        let reason = format!("{} lost events that began", gap.origin);
-        discontinuities.push(Discontinuity { at, until: gap.to, reason });
-    }
-    discontinuities
-}
-
-/// Whether a definition's key has the same columns as `old_key`, perhaps under new names.
-fn keeps_key(definition: &Definition, old_key: &[String]) -> bool {
-    old_key.len() == definition.key.len()
-        && old_key.iter().zip(&definition.key).all(|(old, new)| is_same_column(definition, old, new))
-}
-
-fn is_same_column(definition: &Definition, old: &str, new: &str) -> bool {
-    same_name(old, new)
-        || definition.renamed.iter().any(|rename| same_name(&rename.old, old) && same_name(&rename.new, new))
 }

@@ -107,7 +107,16 @@ impl Assessment<'_> {
         self.check_arrival(instant);
         self.check_base();
         self.check_base_meets_changes(instant);
+        self.check_caveats(instant);
         self.check_verification();
+    }
+
+    fn check_caveats(&mut self, instant: Instant) {
+        let window = self.window();
+        for caveat in self.replayed.caveats.iter().filter(|caveat| caveat.concerns(&window, instant)) {
+            self.result
+                .violate(IncompletenessReason::Caveat { premise: caveat.premise, reason: caveat.reason.clone() });
+        }
     }
 
     fn window(&self) -> Base {

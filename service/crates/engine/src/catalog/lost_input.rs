@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use snapflight_core::name::natural_key;
+use snapflight_core::timeline::Discontinuity;
 use snapflight_core::{Instant, TableName};
 
+use super::caveats::Caveat;
 use super::summaries::TableSummaries;
 use crate::log::{Gap, Reject, TableLog};
 
@@ -27,6 +29,20 @@ enum Owner {
 /// The gaps in the table's own topic, and in any topic that is no table's, such as that of schema changes.
 pub fn gaps(table: TableSummaries<'_>) -> impl Iterator<Item = &Gap> {
     table.state.gaps.iter().filter(move |gap| owner_of(&gap.origin, table) != Owner::AnotherTable)
+}
+
+/// The gaps past which the log does not give the table's rows. A gap with no start lies before everything that was
+/// read, so it makes answers incomplete and refuses none.
+pub fn discontinuities(table: TableSummaries<'_>) -> impl Iterator<Item = Discontinuity> {
+    gaps(table).filter_map(|gap| {
+        let reason = format!("{} lost events that began", gap.origin);
+        Some(Discontinuity { at: gap.from?, until: gap.to, reason })
+    })
+}
+
+/// The signs that some of the table's events are missing or are not its own.
+pub fn caveats(_table: TableSummaries<'_>) -> Vec<Caveat> {
+    Vec::new()
 }
 
 /// Of the rejects that may have held events of the table, the one that affects it soonest.

@@ -3,8 +3,11 @@
 //! All of it comes from the log's summaries, and no row or event is read. This is the last layer that asks which kind
 //! a base is.
 
+mod arrival;
 mod bases;
+mod caveats;
 mod completeness;
+mod connector;
 mod logs;
 mod lost_input;
 mod managed_names;
@@ -14,6 +17,7 @@ mod positioned;
 mod premises;
 mod rename_lineage;
 mod renames;
+mod schema_changes;
 mod source_log;
 mod summaries;
 mod table;

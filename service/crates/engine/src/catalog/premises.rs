@@ -118,6 +118,11 @@ pub enum IncompletenessReason {
     InstantBeforeChanges {
         changes_begin: Option<Instant>,
     },
+    /// The text says what puts the premise in doubt.
+    Caveat {
+        premise: Premise,
+        reason: String,
+    },
     FailedVerification,
     NoKey {
         table: TableName,
@@ -143,6 +148,7 @@ impl IncompletenessReason {
                 Premise::AppliedEvents
             }
             Self::UnknownFill { .. } => Premise::ColumnValues,
+            Self::Caveat { premise, .. } => *premise,
             Self::FailedVerification => Premise::Verification,
         }
     }
@@ -157,6 +163,7 @@ impl fmt::Display for IncompletenessReason {
                 write!(formatter, "{file}, line {line}, was set aside: {problem}; ")?;
                 write!(formatter, "{remedy}, or accept the loss with snapflight ingest dismiss")
             }
+            Self::Caveat { reason, .. } => formatter.write_str(reason),
             Self::DefectiveEvent { description } => formatter.write_str(description),
             Self::UndisclosedDefect => {
                 formatter.write_str("an event could not be applied in full; an admin can see why")

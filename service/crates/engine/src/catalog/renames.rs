@@ -87,6 +87,8 @@ impl RenameSource {
             bases.push(base_at(last.plus(1), Provenance::Empty));
         }
         let rejects = predecessor.blocking_reject.iter().chain(&successor.blocking_reject);
+        let earlier_caveats = predecessor.caveats.iter().filter(|caveat| caveat.at <= self.rename.time);
+        let later_caveats = successor.caveats.iter().filter(|caveat| caveat.until >= self.rename.time);
         Table {
             label: successor.label.clone(),
             name: successor.name.clone(),
@@ -100,6 +102,7 @@ impl RenameSource {
             value_forms,
             stored_bases: predecessor.stored_bases.clone(),
             blocking_reject: rejects.min_by_key(|blocking| blocking.safe_until).cloned(),
+            caveats: earlier_caveats.chain(later_caveats).cloned().collect(),
             manifests: vec![OnceLock::new(); bases.len()],
             timeline: Timeline::new(bases, Vec::new()),
             spliced: Vec::new(),

@@ -11,6 +11,8 @@ use snapflight_core::timeline::{Provenance, Timeline};
 use snapflight_core::wire::ValueForms;
 use snapflight_core::{Instant, Result, TableName};
 
+use super::arrival::changes_reach;
+use super::caveats::Caveat;
 use super::lost_input::{self, BlockingReject};
 use super::manifest::{ManifestInputs, SliceManifest};
 use super::positioned::{PositionedDdl, PositionedSegment};
@@ -43,6 +45,7 @@ pub struct Table {
     /// [`Provenance::Export`] is an index into these.
     pub(super) stored_bases: Vec<Arc<dyn StoredBase>>,
     pub(super) blocking_reject: Option<BlockingReject>,
+    pub(crate) caveats: Vec<Caveat>,
     /// The manifest of each base, made on first use.
     pub(super) manifests: Vec<OnceLock<Arc<SliceManifest>>>,
     /// [`Provenance::Renamed`] is an index into these.
@@ -141,8 +144,7 @@ impl Table {
     /// The instant of the table's latest state.
     pub(crate) fn latest(&self) -> Instant {
         let newest_base = self.timeline.bases().last().map(|base| base.usable_from);
-        let changes_reach = self.state.watermark.or_else(|| self.segments.iter().map(|segment| segment.latest).max());
-        newest_base.max(changes_reach).unwrap_or(Instant::MIN)
+        newest_base.max(changes_reach(self.summaries())).unwrap_or(Instant::MIN)
     }
 
     /// The first instant at which anything was known of the table.

@@ -10,12 +10,14 @@ use snapflight_core::timeline::{Provenance, Timeline};
 use snapflight_core::wire::ValueForms;
 use snapflight_core::{Instant, TableName};
 
-use super::bases::{base_at, bases, discontinuities};
+use super::bases::{base_at, bases};
+use super::caveats::Caveat;
 use super::lost_input::blocking_reject;
 use super::positioned::{PositionedDdl, PositionedSegment};
 use super::renames::{Cutoff, RenameSource};
 use super::summaries::TableSummaries;
 use super::table::Table;
+use super::{connector, lost_input, schema_changes};
 use crate::log::{State, TableLog};
 use crate::source::Source;
 
@@ -55,6 +57,7 @@ impl TableBuilder<'_> {
             changes_since: self.changes_since,
             value_forms: value_forms(log),
             blocking_reject: blocking_reject(summaries),
+            caveats: caveats(summaries),
             manifests: vec![OnceLock::new(); timeline.bases().len()],
             spliced: Vec::new(),
             segments,
@@ -114,7 +117,13 @@ fn timeline(table: TableSummaries<'_>, rename_sources: &[RenameSource], cutoff: 
     let renamed = renamed.map(|(index, source)| base_at(source.renamed_at(), Provenance::Renamed(index)));
     let mut bases = bases(table, renamed);
     bases.retain(|base| base.usable_from <= cutoff.time);
-    Timeline::new(bases, discontinuities(table))
+    let mut discontinuities = schema_changes::discontinuities(table);
+    discontinuities.extend(lost_input::discontinuities(table));
+    Timeline::new(bases, discontinuities)
+}
+
+fn caveats(table: TableSummaries<'_>) -> Vec<Caveat> {
+    [schema_changes::caveats(table), lost_input::caveats(table), connector::caveats(table)].concat()
 }
 
 /// The spliced table of each rename source, or `None` where the rename is not among the table's bases.

@@ -114,6 +114,7 @@ fn turning_points(table: &Table) -> Vec<Instant> {
     let watermarks = [table.watermark(), table.state.watermark].into_iter().flatten();
     let mut instants: Vec<Instant> =
         base_starts.chain(watermarks.map(|watermark| watermark.plus(1))).chain(table.changes_since).collect();
+    instants.extend(table.caveats.iter().map(|caveat| caveat.at));
     instants.sort_unstable();
     instants
 }
