@@ -4,40 +4,30 @@
 //! gets no catalog, file format or statement other than those, so SQL can reach nothing that the session cannot.
 //! Every other statement is parsed here, and uses queries for its rows.
 //!
-//! Public futures are boxed. Proving a syntax tree `Send` is slow, and each caller would otherwise do it again.
+//! Each module imports only from those above it in this table.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `errors` | Errors on their way into DataFusion and back |
+//! | `syntax` | Text, tokens and syntax trees |
+//! | `functions` | The functions, casts and operators of MySQL and Snowflake |
+//! | `catalog` | Stored definitions and records, and finding them by name |
+//! | `query` | One query, from its syntax tree to its rows |
+//! | `statements` | All other statements, and scripts |
+//! | `api` | [`Sql`], which answers requests |
+//! | `scheduler` | [`Scheduler`], which runs tasks and pipes |
 
-mod cursor;
-mod dates;
-mod dialect;
+mod api;
+mod catalog;
 mod errors;
-mod information;
-mod json_path;
-mod listing;
-mod mysql;
-mod names;
-mod objects;
-mod options;
-mod parameters;
-mod provider;
-mod pushdown;
+mod functions;
 mod query;
-mod resolver;
-mod script;
-mod series_aggregate;
-mod snowflake;
-mod stages;
-mod statement;
-mod streams;
-mod tables;
-mod tasks;
-mod travel;
-mod using;
-mod views;
-mod work;
+mod scheduler;
+mod statements;
+mod syntax;
 
-pub use dialect::{count_parameters, split_statements};
-pub use parameters::to_parameter;
-pub use query::Sql;
-pub use statement::{database_used, ends_transaction, is_repeatable};
-pub use streams::{Landed, Landings};
-pub use tasks::{Failure, Scheduler, Warehouse};
+pub use api::{Landed, Landings, Sql, database_used, ends_transaction, is_repeatable};
+pub use scheduler::{Failure, Scheduler};
+pub use statements::environment::Warehouse;
+pub use syntax::parameters::{count_parameters, to_parameter};
+pub use syntax::split::split_statements;

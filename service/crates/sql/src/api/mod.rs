@@ -1,0 +1,11 @@
+//! The way in: [`Sql`] answers a request's SQL, be it one query or a script, and serves streams to programs outside.
+
+mod consumers;
+mod inspection;
+mod open_transactions;
+mod sql;
+mod stream_token;
+
+pub use self::consumers::{Landed, Landings};
+pub use self::inspection::{database_used, ends_transaction, is_repeatable};
+pub use self::sql::Sql;

@@ -1,0 +1,19 @@
+//! Takes one query from its syntax tree to its rows.
+//!
+//! The [`resolver`] turns each table of the query into a read of the session before DataFusion sees it. DataFusion
+//! then plans and runs the query over those tables, and no others.
+
+pub mod constants;
+mod engine_reads;
+mod execution;
+mod information_schema;
+pub mod providers;
+mod pushdown;
+pub mod resolver;
+pub mod scope;
+mod series_aggregate;
+pub mod state;
+mod stream_functions;
+pub mod task_condition;
+pub mod time_travel;
+mod view_changes;

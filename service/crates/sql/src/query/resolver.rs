@@ -1,0 +1,324 @@
+//! Resolves each table of a query to a read, and plans the query over those reads.
+//!
+//! A table may be a view or a stream on a view, whose query is planned in the same way, within that of its reader.
+
+use std::sync::Arc;
+
+use datafusion::catalog::TableProvider;
+use datafusion::datasource::ViewTable;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::sql::sqlparser::ast::{Statement, TableVersion};
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
+use snapflight_core::{Error, ErrorKind, Result};
+use snapflight_engine::managed::Stream;
+use snapflight_engine::read::{Answer, Delta, Offset, Plan, Receipt, Table, When};
+
+use super::engine_reads::{self, ChangesClauses, EngineRead};
+use super::providers::{NamedTable, SnapshotKind, SnapshotTable, StreamedTable};
+use super::scope::QueryScope;
+use super::time_travel::time_of;
+use super::view_changes::{self, TableChanges};
+use super::{execution, information_schema, stream_functions};
+use crate::catalog::lookup::{find, key_of};
+use crate::catalog::stream::{after_consuming, delta_of, view_of};
+use crate::catalog::view::View;
+use crate::errors::from_datafusion;
+use crate::syntax::join_using::qualify_join_columns;
+use crate::syntax::letter_case::Spellings;
+use crate::syntax::snippet::Snippet;
+use crate::syntax::table_references::{TableReference, take_table_references};
+
+const MAX_VIEW_DEPTH: usize = 16;
+
+/// What one read of a stream gives.
+pub struct StreamRows {
+    pub rows: Arc<dyn TableProvider>,
+    /// The stream as it stands once those rows are consumed.
+    pub consumed: Stream,
+}
+
+/// Plans one query, and gathers what its answer needs from the tables that it reads.
+pub struct Resolver<'a> {
+    scope: QueryScope<'a>,
+    /// The tables that a statement supplies to its own query.
+    supplied: Vec<NamedTable>,
+    /// How many views are being planned within each other.
+    view_depth: usize,
+    spellings: Spellings,
+    receipt: Receipt,
+    consumed_streams: Vec<Stream>,
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(scope: QueryScope<'a>) -> Self {
+        Self {
+            receipt: Receipt::new(&scope.session),
+            scope,
+            supplied: Vec::new(),
+            view_depth: 0,
+            spellings: Spellings::default(),
+            consumed_streams: Vec::new(),
+        }
+    }
+
+    /// Lets the query read a table that is not the session's.
+    pub fn supply(&mut self, table: NamedTable) {
+        self.supplied.push(table);
+    }
+
+    /// The streams that the query names, each as it would stand once consumed.
+    pub fn consumed_streams(&self) -> &[Stream] {
+        &self.consumed_streams
+    }
+
+    pub fn answer(&mut self, statement: Statement) -> BoxFuture<'_, Result<Answer>> {
+        Box::pin(async move {
+            let plan = self.plan(statement).await?;
+            execution::execute(self.scope.state, &plan, &self.spellings, self.receipt.clone()).await
+        })
+    }
+
+    /// Plans a view's rows, with its tables standing at `time`.
+    pub fn plan_view<'s>(&'s mut self, view: &'s View, time: When) -> BoxFuture<'s, Result<LogicalPlan>> {
+        Box::pin(async move {
+            if self.view_depth >= MAX_VIEW_DEPTH {
+                let name = &view.name;
+                return Err(Error::invalid(format!(
+                    "view {name} is part of a cycle, or lies over {MAX_VIEW_DEPTH} deep"
+                )));
+            }
+            let statement = Snippet::stored(&view.query)?.to_query()?;
+            let session = self.scope.session.in_database(view.database.as_deref());
+            let view_scope = QueryScope { session, default_time: time, ..self.scope.clone() };
+
+            let reader_scope = std::mem::replace(&mut self.scope, view_scope);
+            self.view_depth += 1;
+            let plan = self.plan(statement).await;
+            self.view_depth -= 1;
+            self.scope = reader_scope;
+            self.name_view_columns(view, plan?)
+        })
+    }
+
+    /// Plans a stream's rows. The stream does not move.
+    pub fn read_stream<'s>(&'s mut self, stream: &'s Stream) -> BoxFuture<'s, Result<StreamRows>> {
+        Box::pin(async move {
+            let consumed = after_consuming(&self.scope.stream_session, stream)?;
+            let rows = match view_of(&self.scope.stream_session, stream)? {
+                Some(view) => self.changes_of_view(&view, stream, &consumed).await,
+                None => self.changes_of_table(stream, &consumed).await,
+            };
+            let rows = rows.map_err(|error| error.within(format_args!("stream {}", stream.name)))?;
+            Ok(StreamRows { rows, consumed })
+        })
+    }
+
+    /// The tables of a view, each once. It is an error if no stream can follow the view.
+    pub fn tables_to_follow<'s>(&'s mut self, view: &'s View) -> BoxFuture<'s, Result<Vec<Arc<Table>>>> {
+        Box::pin(async move {
+            let plan = self.plan_view(view, When::Now).await?;
+            if !view_changes::can_follow(&plan)? || self.reads_clock(view, &plan).await? {
+                return Err(Error::invalid(format!(
+                    "a stream cannot follow view {}, which may use only projection, filters, inner joins and UNION ALL \
+                     on tables, with no clock, chance or time travel",
+                    view.name
+                )));
+            }
+            Ok(view_changes::scanned_tables(&plan))
+        })
+    }
+
+    /// The clock is a constant by the time that there is a plan, so it shows only as a difference between two plans.
+    async fn reads_clock(&self, view: &View, plan: &LogicalPlan) -> Result<bool> {
+        let mut later = Self::new(QueryScope { now: self.scope.now.plus(1), ..self.scope.clone() });
+        let later_plan = later.plan_view(view, When::Now).await?;
+        Ok(plan.display_indent().to_string() != later_plan.display_indent().to_string())
+    }
+
+    fn plan(&mut self, mut statement: Statement) -> BoxFuture<'_, Result<LogicalPlan>> {
+        Box::pin(async move {
+            self.spellings.name_outputs(&mut statement);
+            self.scope.parameters.bind(&mut statement)?;
+            stream_functions::evaluate_calls(&self.scope, &mut statement).await?;
+            let tables = self.resolve_tables(&mut statement).await?;
+            self.spellings.lower_names(&mut statement)?;
+            qualify_join_columns(&mut statement)?;
+            self.scope.rewriter().rewrite(&mut statement)?;
+            execution::logical_plan(self.scope.state, statement, tables).await
+        })
+    }
+
+    /// Gives each table of a statement a name of its own, and returns the read for each name.
+    async fn resolve_tables(&mut self, statement: &mut Statement) -> Result<Vec<NamedTable>> {
+        let state = self.scope.state;
+        let references = take_table_references(statement, &|name| state.table_functions().contains_key(name))?;
+        let mut tables = Vec::new();
+        for reference in references {
+            let provider = self.resolve(&reference).await?;
+            tables.push(NamedTable { name: reference.registered_name, provider });
+        }
+        // A name that a WITH clause also defines is a table only where that definition is out of scope.
+        for name in execution::table_names(state, statement)? {
+            let reference = TableReference::bare(&name);
+            if tables.iter().all(|table| table.name != name) && self.exists(&reference) {
+                tables.push(NamedTable { name, provider: self.resolve(&reference).await? });
+            }
+        }
+        Ok(tables)
+    }
+
+    /// Whether a bare name is that of a view, a stream or a table.
+    fn exists(&self, reference: &TableReference) -> bool {
+        matches!(find::<View>(&self.scope.session, &reference.name), Ok(Some(_)))
+            || matches!(find::<Stream>(&self.scope.stream_lookup_session(), &reference.name), Ok(Some(_)))
+            || self.scope.session.table(&reference.registered_name).is_ok()
+    }
+
+    async fn resolve(&mut self, reference: &TableReference) -> Result<Arc<dyn TableProvider>> {
+        let name = reference.name.to_string();
+        let arguments = reference.arguments()?;
+        if let Some(table) = self.supplied.iter().find(|table| table.name == name) {
+            return Ok(Arc::clone(&table.provider));
+        }
+        if let Some(view_name) = information_schema::view_name(&reference.name) {
+            let rows = information_schema::read(&self.scope, view_name, &arguments).await?;
+            return Ok(Arc::new(StreamedTable::in_memory(self.spellings.note_schema(&rows.schema()), vec![rows])));
+        }
+        if let Some(read) = engine_reads::history(&self.scope, reference, &arguments)? {
+            return self.table_of_read(read).await;
+        }
+        if let Some(rows) = self.resolve_view_or_stream(reference).await? {
+            return Ok(rows);
+        }
+        let table = self.scope.session.table(&name)?;
+        if let Some(TableVersion::Changes { changes, at, end }) = &reference.version
+            && !reference.is_call()
+        {
+            let clauses = ChangesClauses { changes, at, end: end.as_ref() };
+            let read = engine_reads::changes(&self.scope, table, clauses).await?;
+            return self.table_of_read(read).await;
+        }
+        self.snapshots(&table, reference).await
+    }
+
+    async fn snapshots(&mut self, table: &Arc<Table>, reference: &TableReference) -> Result<Arc<dyn TableProvider>> {
+        let time = time_of(&self.scope, reference).await?;
+        let plan = Plan::new(&self.scope.session, table, time).await?;
+        self.receipt.merge(&plan.receipt);
+        let kind = if reference.is_call() {
+            SnapshotKind::Series
+        } else if reference.is_plain() && self.scope.reads_present() {
+            SnapshotKind::Present
+        } else {
+            SnapshotKind::Fixed
+        };
+        Ok(Arc::new(SnapshotTable::new(plan, kind, &mut self.spellings)))
+    }
+
+    /// The rows of the view or the stream of that name, if there is one. Under a ceiling, one that was created later
+    /// is unknown.
+    async fn resolve_view_or_stream(&mut self, reference: &TableReference) -> Result<Option<Arc<dyn TableProvider>>> {
+        let ceiling = self.scope.session.scope().ceiling;
+        let stream_session = self.scope.stream_lookup_session();
+        let view = find::<View>(&self.scope.session, &reference.name)?.filter(|view| view.created <= ceiling);
+        let stream = find::<Stream>(&stream_session, &reference.name)?.filter(|stream| stream.created <= ceiling);
+        if view.is_none() && stream.is_none() {
+            return Ok(None);
+        }
+        let key = key_of(&self.scope.session, &reference.name);
+        self.check_not_also_table(reference, &key)?;
+
+        if let Some(stream) = stream
+            && reference.is_plain()
+            && self.scope.reads_present()
+        {
+            let StreamRows { rows, consumed } = self.read_stream(&stream).await?;
+            self.consumed_streams.push(consumed);
+            return Ok(Some(rows));
+        }
+        let Some(view) = view else {
+            return Err(Error::invalid(format!("{key} is a stream, which has no past; use CHANGES on its table")));
+        };
+        if reference.is_call() || matches!(reference.version, Some(TableVersion::Changes { .. })) {
+            return Err(Error::invalid(format!("{key} is a view, which takes only AT and BEFORE")));
+        }
+        let time = time_of(&self.scope, reference).await?;
+        Ok(Some(Arc::new(ViewTable::new(self.plan_view(&view, time).await?, None))))
+    }
+
+    /// In a session with no database, a bare name may also be that of a table in any database.
+    fn check_not_also_table(&self, reference: &TableReference, key: &str) -> Result<()> {
+        let session = &self.scope.session;
+        if let [name] = reference.name.parts()
+            && session.scope().database.is_none()
+            && let Ok(table) = session.table(name)
+        {
+            return Err(Error::invalid(format!("{name:?} may be {key} or {}; write it exactly", table.label)));
+        }
+        Ok(())
+    }
+
+    /// Gives the columns of a view's query the names that the view's readers know.
+    fn name_view_columns(&mut self, view: &View, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let columns = plan.schema().columns();
+        let names = match &view.columns {
+            Some(names) => names.clone(),
+            None => columns.iter().map(|column| column.name.clone()).collect(),
+        };
+        if names.len() != columns.len() {
+            return Err(Error::invalid(format!(
+                "view {} names {} columns, and its query has {}",
+                view.name,
+                names.len(),
+                columns.len()
+            )));
+        }
+        let named = columns.into_iter().zip(&names);
+        let named: Vec<Expr> =
+            named.map(|(column, name)| Expr::Column(column).alias(self.spellings.note(name))).collect();
+        LogicalPlanBuilder::from(plan).project(named).and_then(LogicalPlanBuilder::build).map_err(from_datafusion)
+    }
+
+    async fn changes_of_table(&mut self, stream: &Stream, consumed: &Stream) -> Result<Arc<dyn TableProvider>> {
+        let (Some(from), Some(to)) = (stream.offsets.first(), consumed.offsets.first()) else {
+            return Err(Error::internal("it has no offset"));
+        };
+        self.delta(from, to, delta_of(stream)).await
+    }
+
+    async fn changes_of_view(
+        &mut self,
+        view: &View,
+        stream: &Stream,
+        consumed: &Stream,
+    ) -> Result<Arc<dyn TableProvider>> {
+        let delta = delta_of(stream);
+        let mut tables = Vec::new();
+        for (from, to) in stream.offsets.iter().zip(&consumed.offsets) {
+            tables.push(TableChanges {
+                table: to.table_at_version(&self.scope.stream_session).await?,
+                rows_before: self.delta(from, from, Delta::Whole).await?,
+                rows_after: self.delta(to, to, Delta::Whole).await?,
+                changes: self.delta(from, to, delta).await?,
+            });
+        }
+        let plan = self.plan_view(view, When::Now).await?;
+        if !view_changes::can_follow(&plan)? {
+            return Err(ErrorKind::OutOfRange.error("it is stale, as a view within its view was replaced"));
+        }
+        Ok(Arc::new(ViewTable::new(view_changes::plan_changes(&plan, &tables, delta)?, None)))
+    }
+
+    async fn delta(&mut self, from: &Offset, to: &Offset, delta: Delta) -> Result<Arc<dyn TableProvider>> {
+        self.table_of_read(engine_reads::delta(&self.scope, from, to, delta)).await
+    }
+
+    /// A table that asks the engine again each time that it is scanned.
+    async fn table_of_read(&mut self, read: EngineRead) -> Result<Arc<dyn TableProvider>> {
+        let first = read().await?;
+        self.receipt.merge(&first.receipt);
+        let schema = Arc::new(self.spellings.note_schema(&first.schema));
+        Ok(Arc::new(StreamedTable::new(schema, move || read().map_ok(|answer| answer.batches).boxed())))
+    }
+}

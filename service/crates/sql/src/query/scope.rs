@@ -1,0 +1,84 @@
+//! What the names, the clock and the parameters of a query mean.
+
+use datafusion::execution::SessionState;
+use jiff::tz::TimeZone;
+use snapflight_core::Instant;
+use snapflight_engine::read::{Session, When};
+
+use crate::functions::rewriter::{IntWidth, Rewriter};
+use crate::syntax::parameters::Parameters;
+
+/// What a query is planned for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Read,
+    /// Only its columns are wanted. A null instant then stands for one that is not known yet.
+    Describe,
+    /// Its rows are for a statement that writes.
+    Write,
+}
+
+/// It does not change while a query is planned. A view's query gets a scope of its own.
+#[derive(Clone)]
+pub struct QueryScope<'a> {
+    /// The session that tables and views are read from.
+    pub session: Session,
+    /// The session that streams are read from. In a transaction it lacks that one's own writes, so that a stream's
+    /// rows stay the same throughout.
+    pub stream_session: Session,
+    pub state: &'a SessionState,
+    /// The value of `now()`.
+    pub now: Instant,
+    /// Where a table stands if the query says nothing of its time.
+    pub default_time: When,
+    pub parameters: &'a Parameters,
+    pub purpose: Purpose,
+}
+
+impl<'a> QueryScope<'a> {
+    /// The scope of a query that only reads, outside any transaction and with no parameters.
+    pub fn new(session: Session, state: &'a SessionState, default_time: When) -> Self {
+        Self {
+            now: now(&session, &default_time),
+            stream_session: session.clone(),
+            session,
+            state,
+            default_time,
+            parameters: Parameters::NONE,
+            purpose: Purpose::Read,
+        }
+    }
+
+    pub fn zone(&self) -> &TimeZone {
+        &self.session.scope().zone
+    }
+
+    /// Whether a table that the query says nothing more of is read as it is now.
+    pub fn reads_present(&self) -> bool {
+        matches!(self.default_time, When::Now)
+    }
+
+    /// The session in which the names of streams are looked up.
+    pub fn stream_lookup_session(&self) -> Session {
+        self.stream_session.in_database(self.session.scope().database.as_deref())
+    }
+
+    pub fn rewriter(&self) -> Rewriter<'_> {
+        let int_width = if self.purpose == Purpose::Write { IntWidth::Bits64 } else { IntWidth::Bits32 };
+        Rewriter { now: self.now, zone: self.zone(), int_width }
+    }
+}
+
+/// The instant that a request names, else the end of the pinned log, else the clock's. It is never past the ceiling.
+fn now(session: &Session, default_time: &When) -> Instant {
+    let scope = session.scope();
+    let requested = if let When::One(bound) = default_time { Some(bound.at) } else { scope.as_of };
+    let now = requested.or_else(|| end_of_pinned_log(session)).unwrap_or_else(|| session.clock().now());
+    now.min(scope.ceiling)
+}
+
+/// Under a pin the clock stands here, so that a rerun sees the same `now()`.
+fn end_of_pinned_log(session: &Session) -> Option<Instant> {
+    session.scope().pin.as_ref()?;
+    session.tables().iter().map(|table| session.now(table)).max()
+}

@@ -1,0 +1,15 @@
+//! SQL as text, tokens and syntax trees. Nothing here knows a session, or what a name refers to.
+
+mod dialect;
+pub mod expressions;
+pub mod join_using;
+pub mod letter_case;
+pub mod name;
+pub mod options;
+pub mod parameters;
+pub mod parser;
+pub mod snippet;
+pub mod split;
+pub mod table_references;
+pub mod tokens;
+pub mod walk;

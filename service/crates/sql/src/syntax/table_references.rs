@@ -1,0 +1,195 @@
+//! Takes the tables out of a query, with their arguments and time travel clauses, which DataFusion must not see.
+
+use std::collections::HashSet;
+
+use datafusion::sql::sqlparser::ast::{
+    Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName, ObjectNamePart, Query, Statement,
+    TableAlias, TableFactor, TableVersion,
+};
+use snapflight_core::{Error, Result};
+
+use super::expressions::arguments;
+use super::name::Name;
+use super::walk::{Tree, Visitor};
+
+/// A table as a query refers to it.
+pub struct TableReference {
+    /// The name that stands in its place, under which DataFusion is to know it.
+    pub registered_name: String,
+    pub name: Name,
+    /// The AT, BEFORE, CHANGES or AS OF clause.
+    pub version: Option<TableVersion>,
+    /// The arguments, if the table is called as a function.
+    arguments: Option<Vec<FunctionArg>>,
+}
+
+impl TableReference {
+    /// A reference to a name that stays in the query as it is.
+    pub fn bare(name: &str) -> Self {
+        Self {
+            registered_name: name.to_owned(),
+            name: Name::new(vec![name.to_owned()]),
+            version: None,
+            arguments: None,
+        }
+    }
+
+    /// Whether it is a name and no more.
+    pub fn is_plain(&self) -> bool {
+        self.arguments.is_none() && self.version.is_none()
+    }
+
+    pub fn is_call(&self) -> bool {
+        self.arguments.is_some()
+    }
+
+    pub fn arguments(&self) -> Result<Vec<Argument<'_>>> {
+        self.arguments.iter().flatten().map(Argument::parse).collect()
+    }
+}
+
+/// An argument of a table function or of a time travel clause.
+pub struct Argument<'a> {
+    /// The name before `=>`, in lower case.
+    pub name: Option<String>,
+    pub value: &'a Expr,
+}
+
+impl<'a> Argument<'a> {
+    fn parse(argument: &'a FunctionArg) -> Result<Self> {
+        match argument {
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => Ok(Self { name: None, value }),
+            FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. } => {
+                Ok(Self { name: Some(name.value.to_lowercase()), value })
+            }
+            other => Err(Error::invalid(format!("{other} is no argument for a table"))),
+        }
+    }
+}
+
+/// A clause of the form `KEYWORD(kind => value)`, such as `AT(OFFSET => -60)`.
+pub struct Clause<'a> {
+    /// The keyword, in lower case.
+    pub keyword: String,
+    /// The argument's name in lower case, which is `timestamp` if none is given.
+    pub kind: String,
+    pub value: &'a Expr,
+}
+
+impl<'a> Clause<'a> {
+    pub fn parse(expr: &'a Expr) -> Result<Self> {
+        if let Expr::Function(call) = expr
+            && let [argument] = arguments(call)
+        {
+            let Argument { name, value } = Argument::parse(argument)?;
+            let kind = name.unwrap_or_else(|| "timestamp".to_owned());
+            return Ok(Self { keyword: call.name.to_string().to_lowercase(), kind, value });
+        }
+        Err(Error::invalid(format!("{expr} is not a clause like AT(TIMESTAMP => '2025-10-21 09:00')")))
+    }
+}
+
+/// The name by which the rest of a query knows a table or a subquery, if it has one.
+pub fn exposed_name(table: &TableFactor) -> Option<&Ident> {
+    match table {
+        TableFactor::Table { alias: Some(alias), .. } | TableFactor::Derived { alias: Some(alias), .. } => {
+            Some(&alias.name)
+        }
+        TableFactor::Table { name, .. } => name.0.last()?.as_ident(),
+        _ => None,
+    }
+}
+
+/// Replaces each table by a name of its own, and returns what stood there. Common table expressions stay, and so do
+/// the functions for whose name in lower case `is_builtin_function` holds.
+pub fn take_table_references(
+    statement: &mut Statement,
+    is_builtin_function: &dyn Fn(&str) -> bool,
+) -> Result<Vec<TableReference>> {
+    let mut collector = Collector { is_builtin_function, common_tables: HashSet::new(), references: Vec::new() };
+    statement.walk(&mut collector)?;
+    Ok(collector.references)
+}
+
+struct Collector<'a> {
+    is_builtin_function: &'a dyn Fn(&str) -> bool,
+    /// The names of the common table expressions so far, in lower case and whatever their scope.
+    common_tables: HashSet<String>,
+    references: Vec<TableReference>,
+}
+
+impl Collector<'_> {
+    /// The name of a table that is ours to resolve, and not DataFusion's.
+    fn name_to_resolve(&self, table: &TableFactor) -> Result<Option<Name>> {
+        let (name, is_call, has_version) = match table {
+            TableFactor::Table { partitions, sample, .. } if !partitions.is_empty() || sample.is_some() => {
+                return Err(Error::invalid("PARTITION and SAMPLE are not supported; use WHERE"));
+            }
+            TableFactor::Table { name, args, version, .. } => (name, args.is_some(), version.is_some()),
+            TableFactor::TableFunction { expr: Expr::Function(call), .. } => (&call.name, true, false),
+            _ => return Ok(None),
+        };
+        let name = Name::new(name.0.iter().map(unquoted).collect());
+        let lower_case = name.to_string().to_lowercase();
+        let is_builtin = is_call && (self.is_builtin_function)(&lower_case);
+        let is_common_table = !is_call && !has_version && self.common_tables.contains(&lower_case);
+        Ok(if is_builtin || is_common_table { None } else { Some(name) })
+    }
+}
+
+impl Visitor for Collector<'_> {
+    fn enter_query(&mut self, query: &mut Query) {
+        let common_tables = query.with.iter().flat_map(|with| &with.cte_tables);
+        self.common_tables.extend(common_tables.map(|table| table.alias.name.value.to_lowercase()));
+        // A read sees one version of the log, so there is nothing to lock.
+        query.locks.clear();
+    }
+
+    fn enter_table(&mut self, table: &mut TableFactor) -> Result<()> {
+        let Some(name) = self.name_to_resolve(table)? else { return Ok(()) };
+        let registered_name = format!("{}#{}", name.to_string().to_lowercase(), self.references.len() + 1);
+        let mut reference = TableReference { registered_name, name, version: None, arguments: None };
+        let alias = match table {
+            TableFactor::Table { args, version, alias, .. } => {
+                reference.arguments = args.take().map(|args| args.args);
+                reference.version = version.take();
+                alias.take()
+            }
+            TableFactor::TableFunction { expr: Expr::Function(call), alias } => {
+                reference.arguments = Some(match &mut call.args {
+                    FunctionArguments::List(list) => std::mem::take(&mut list.args),
+                    _ => Vec::new(),
+                });
+                alias.take()
+            }
+            _ => None,
+        };
+        *table = stand_in(&reference, alias);
+        self.references.push(reference);
+        Ok(())
+    }
+}
+
+fn unquoted(part: &ObjectNamePart) -> String {
+    part.as_ident().map_or_else(|| part.to_string(), |name| name.value.clone())
+}
+
+/// The registered name, with an alias by which the rest of the query still finds the table.
+fn stand_in(reference: &TableReference, alias: Option<TableAlias>) -> TableFactor {
+    let alias = alias.unwrap_or_else(|| {
+        let name = Ident::with_quote('`', reference.name.last_part());
+        TableAlias { explicit: true, name, columns: Vec::new(), at: None }
+    });
+    TableFactor::Table {
+        name: ObjectName::from(vec![Ident::with_quote('`', &reference.registered_name)]),
+        alias: Some(alias),
+        args: None,
+        with_hints: Vec::new(),
+        version: None,
+        with_ordinality: false,
+        partitions: Vec::new(),
+        json_path: None,
+        sample: None,
+        index_hints: Vec::new(),
+    }
+}
