@@ -14,7 +14,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use snapflight_core::render::json_rows;
 use snapflight_core::{Instant, literal};
-use snapflight_engine::request::{Conditions, Request, to_json};
+use snapflight_engine::request::{
+    Conditions, DescribeRequest, Operation, Request, SessionOptions, SnapshotRequest, SqlRequest, to_json,
+};
 
 use crate::client::{Client, Connection};
 
@@ -132,24 +134,26 @@ impl Database {
     }
 
     fn request(&self, call: Call) -> Result<Request> {
-        let at_present = Request { as_of: Some(self.now.to_string()), ..Request::default() };
         // The row beyond the most tells that the answer is truncated.
         let row_limit = self.max_rows.saturating_add(1);
-        Ok(match call {
-            Call::ListTables {} => {
-                let sql = "select concat(table_schema, '.', table_name) as `table` from information_schema.tables";
-                Request { sql: Some(sql.into()), ..at_present }
-            }
-            Call::DescribeTable { table } => Request { describe: Some(table), ..at_present },
+        let operation = match call {
+            Call::ListTables {} => Operation::Sql(SqlRequest::new(
+                "select concat(table_schema, '.', table_name) as `table` from information_schema.tables",
+            )),
+            Call::DescribeTable { table } => Operation::Describe(DescribeRequest { table, at: None }),
             Call::GetRows { table, filter, columns, limit } => {
                 let filter = filter.map(|filter| serde_json::from_str::<Conditions>(&filter.to_string()));
                 let filter = filter.transpose().context("where")?;
                 let limit = Some(limit.map_or(row_limit, |limit| limit.min(row_limit)));
-                Request { table: Some(table), filter, columns, limit, ..at_present }
+                Operation::Snapshot(SnapshotRequest { table, filter, columns, limit, ..SnapshotRequest::default() })
             }
             Call::Query { sql } => {
-                Request { sql: Some(sql), read_only: Some(true), limit: Some(row_limit), ..at_present }
+                Operation::Sql(SqlRequest { read_only: true, limit: Some(row_limit), ..SqlRequest::new(sql) })
             }
+        };
+        Ok(Request {
+            operation,
+            options: SessionOptions { as_of: Some(self.now.to_string()), ..SessionOptions::default() },
         })
     }
 
@@ -202,8 +206,8 @@ impl ServerHandler for Database {
 /// The agent's present. The server parses it, as it knows the time zone. From then on the instant is exact.
 async fn present(client: &Client, flags: &Flags) -> Result<Instant> {
     let parameters = Some(vec![to_json(&flags.at.as_ref().or(flags.before.as_ref()))?]);
-    let request = Request { sql: Some("select cast(? as timestamp)".into()), parameters, ..Request::default() };
-    let [Some(micros)] = literal::micros(client.get_all(&request).await?.column(0))?[..] else {
+    let request = SqlRequest { parameters, ..SqlRequest::new("select cast(? as timestamp)") };
+    let [Some(micros)] = literal::micros(client.query(request).await?.column(0))?[..] else {
         bail!("--at is no instant")
     };
     if flags.before.is_some() {

@@ -10,15 +10,13 @@ use futures::{StreamExt, stream};
 use snapflight_core::{Error, ErrorKind, Result};
 use snapflight_engine::Engine;
 use snapflight_engine::read::{Answer, Session};
-use snapflight_engine::request::{Headers, Request};
+use snapflight_engine::request::{Headers, Operation, Request, SessionOptions, StreamRequest, Wait};
 use snapflight_sql::{Landed, Landings, Sql};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::sql_timeout;
 use crate::protocol::sizing;
-
-const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
 /// An answer, with the session that it was resolved in.
 pub struct Answered {
@@ -43,25 +41,25 @@ pub struct Api {
 }
 
 impl Api {
-    pub async fn session(&self, request: &Request, headers: &Headers) -> Result<Session> {
-        self.engine.session(request, headers).await
+    pub async fn session(&self, options: &SessionOptions, headers: &Headers) -> Result<Session> {
+        self.engine.session(options, headers).await
     }
 
     /// A session that only the headers narrow.
     pub async fn plain_session(&self, headers: &Headers) -> Result<Session> {
-        self.session(&Request::default(), headers).await
+        self.session(&SessionOptions::default(), headers).await
     }
 
     /// Resolves any request but a lookup. With `wait`, it is resolved again once the watermark has reached its instants.
     pub async fn answer(&self, request: &Request, headers: &Headers) -> Result<Answered> {
-        let deadline = Instant::now() + longest_wait(request)?;
-        if request.stream.is_some() {
-            return self.read_stream(request, headers, deadline).await;
+        let deadline = Instant::now() + request.operation.wait().map_or(Duration::ZERO, Wait::duration);
+        if let Operation::Stream(stream) = &request.operation {
+            return self.read_stream(stream, &request.options, headers, deadline).await;
         }
         loop {
-            let session = self.session(request, headers).await?;
+            let session = self.session(&request.options, headers).await?;
             let answer = self.answer_in(&session, request, headers).await;
-            let has_fixed_log = session.scope().pin.is_some() || request.log_versions.is_some();
+            let has_fixed_log = session.scope().pin.is_some() || request.options.log_versions.is_some();
             let is_final = has_fixed_log || Instant::now() >= deadline;
             if is_final || timeout_at(deadline, session.watermarks_reached()).await == Ok(false) {
                 return Ok(Answered { session, answer: answer? });
@@ -76,28 +74,31 @@ impl Api {
         request: &'a Request,
         headers: &'a Headers,
     ) -> BoxFuture<'a, Result<Answer>> {
-        if request.sql.is_some() {
-            Box::pin(sql_timeout::within(self.sql_timeout, self.sql.answer(session, request, headers)))
-        } else {
-            Box::pin(session.answer(request))
+        match &request.operation {
+            Operation::Sql(sql) => Box::pin(sql_timeout::within(
+                self.sql_timeout,
+                self.sql.answer(session, sql, &request.options, headers),
+            )),
+            operation => self.engine.answer(session, operation),
         }
     }
 
     /// A stream's rows, once it has any or the deadline has passed.
     fn read_stream<'a>(
         &'a self,
-        request: &'a Request,
+        request: &'a StreamRequest,
+        options: &'a SessionOptions,
         headers: &'a Headers,
         deadline: Instant,
     ) -> BoxFuture<'a, Result<Answered>> {
         Box::pin(async move {
-            if request.follow == Some(true) {
+            if request.follow {
                 return Err(Error::invalid("follow works only in a ticket that goes straight to DoGet"));
             }
             loop {
                 // This is taken before the session, so that a commit between the two is not missed.
                 let next_commit = self.engine.next_commit();
-                let session = self.session(request, headers).await?;
+                let session = self.session(options, headers).await?;
                 let is_ready = Instant::now() >= deadline || self.sql.stream_has_data(&session, request).await?;
                 if is_ready || timeout_at(deadline, next_commit).await.is_err() {
                     let answer = self.sql.read_stream(&session, request).await?;
@@ -108,23 +109,20 @@ impl Api {
     }
 
     /// Follows a stream. When the server drains, the subscription ends with an error that says to follow again.
-    pub fn follow(&self, request: Request, headers: Headers) -> BoxFuture<'_, Result<Subscription>> {
+    pub fn follow(
+        &self,
+        request: StreamRequest,
+        options: SessionOptions,
+        headers: Headers,
+    ) -> BoxFuture<'_, Result<Subscription>> {
         Box::pin(async move {
-            let session = self.session(&request, &headers).await?;
-            let (schema, landings) = Arc::clone(&self.sql).follow_stream(session, request, headers).await?;
+            let session = self.session(&options, &headers).await?;
+            let (schema, landings) = self.sql.follow_stream(session, &request, options, headers).await?;
             let stopping = ErrorKind::Unavailable.error("the server is stopping; follow the stream again");
             let landings = landings.take_until(self.draining.clone().cancelled_owned());
             let landings = landings.chain(stream::iter([Err(stopping)])).boxed();
             let empty = RecordBatch::new_empty(Arc::clone(&schema));
             Ok(Subscription { schema, landings: sizing::kept_alive(landings, move || Landed::Rows(empty.clone())) })
         })
-    }
-}
-
-/// How long a request may wait for its data.
-fn longest_wait(request: &Request) -> Result<Duration> {
-    match Duration::try_from_secs_f64(request.wait.unwrap_or(0.0)) {
-        Ok(wait) if wait <= LONGEST_WAIT => Ok(wait),
-        _ => Err(Error::invalid(format!("wait is from 0 to {} seconds", LONGEST_WAIT.as_secs()))),
     }
 }

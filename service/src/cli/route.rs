@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use arrow::array::RecordBatch;
-use snapflight_engine::request::Request;
+use snapflight_engine::request::{Operation, Request};
 
 use super::output::Output;
 use crate::client::{Client, Connection, Rows};
@@ -22,18 +22,18 @@ impl Route {
     }
 
     /// Sends a request, and writes its answer.
-    pub async fn show(&self, request: Request) -> Result<()> {
-        self.output.show(&self.connect().await?, request).await?;
+    pub async fn show(&self, operation: Operation) -> Result<()> {
+        self.output.show(&self.connect().await?, operation.into()).await?;
         Ok(())
     }
 
     /// Sends a request, and leaves its answer to the command.
-    pub async fn get(&self, request: &Request) -> Result<Rows> {
-        progress::while_waiting(self.connect().await?.get(request)).await
+    pub async fn get(&self, operation: Operation) -> Result<Rows> {
+        progress::while_waiting(self.connect().await?.get(&Request::from(operation))).await
     }
 
     /// The whole answer to a request, as one batch and without its receipt.
-    pub async fn get_all(&self, request: &Request) -> Result<RecordBatch> {
-        self.get(request).await?.rest().await
+    pub async fn get_all(&self, operation: Operation) -> Result<RecordBatch> {
+        self.get(operation).await?.rest().await
     }
 }

@@ -7,7 +7,7 @@ use arrow_flight::flight_service_client::FlightServiceClient;
 use arrow_flight::{Action, FlightData, FlightDescriptor, Ticket};
 use futures::future::BoxFuture;
 use futures::{TryStreamExt, stream};
-use snapflight_engine::request::Request;
+use snapflight_engine::request::{Operation, Request, SqlRequest};
 use snapflight_proto::v1::snapflight_service_client::SnapflightServiceClient;
 use tonic::metadata::MetadataMap;
 use tonic::transport::Channel;
@@ -56,9 +56,9 @@ impl Client {
         })
     }
 
-    /// The whole answer to a request, as one batch and without its receipt.
-    pub async fn get_all(&self, request: &Request) -> Result<RecordBatch> {
-        self.get(request).await?.rest().await
+    /// The whole answer to some SQL, as one batch and without its receipt.
+    pub async fn query(&self, sql: SqlRequest) -> Result<RecordBatch> {
+        self.get(&Operation::Sql(sql).into()).await?.rest().await
     }
 
     /// Performs an action, and drops its result.
@@ -110,7 +110,10 @@ impl Client {
 
     /// A request as JSON, with the connection's database unless it names its own.
     fn json(&self, request: &Request) -> Result<String> {
-        let database = request.database.clone().or_else(|| self.connection.database.clone());
-        Ok(Request { database, ..request.clone() }.to_json()?)
+        let mut request = request.clone();
+        if request.options.database.is_none() {
+            request.options.database.clone_from(&self.connection.database);
+        }
+        Ok(request.to_json()?)
     }
 }

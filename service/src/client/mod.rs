@@ -7,5 +7,5 @@ mod rows;
 
 pub use self::calls::Client;
 pub use self::connection::Connection;
-pub use self::errors::refusal;
+pub use self::errors::{bad_request, refusal};
 pub use self::rows::Rows;

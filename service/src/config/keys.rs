@@ -45,7 +45,7 @@ impl Keys {
 
     /// Takes one text or a list of them.
     pub fn texts(&mut self, key: &'static str) -> Result<Vec<String>> {
-        Ok(self.take::<OneOrMany>(key)?.map(|texts| texts.as_slice().to_vec()).unwrap_or_default())
+        Ok(self.take::<OneOrMany>(key)?.map(OneOrMany::into_vec).unwrap_or_default())
     }
 
     /// Takes a value of any type, and parses its text.

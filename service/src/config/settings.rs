@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use bytesize::{GIB, MIB};
 use jiff::tz::TimeZone;
 use snapflight_core::instant::parse_zone;
-use snapflight_engine::settings::{Memory, Settings};
+use snapflight_engine::settings::{DiskCacheSettings, Memory, Settings};
 use snapflight_engine::{Clock, HotRules};
 use snapflight_sql::Warehouse;
 use toml::Table;
@@ -152,7 +152,9 @@ impl Config {
                 memory: Memory::from_budget(engine_budget),
                 stage_locations: keys.texts("stage_locations")?,
                 clock: Clock::System,
-                disk_cache: keys.take("disk_cache")?.map(|folder| (folder, disk_budget)),
+                disk_cache: keys
+                    .take("disk_cache")?
+                    .map(|folder| DiskCacheSettings { folder, budget_bytes: disk_budget }),
                 hot: HotRules { days: keys.map("hot")?, dates: keys.map("hot_dates")? },
             },
         };

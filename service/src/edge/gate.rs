@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 use parking_lot::RwLock;
 use snapflight_core::access::Access;
 use snapflight_core::{Error, ErrorKind, Result};
-use snapflight_engine::read::AuditRecord;
+use snapflight_engine::request::AuditRecord;
 
 use super::connection::Peer;
 use super::principals::{Principal, Principals};

@@ -8,9 +8,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use snapflight_core::name::unknown;
 use snapflight_core::{Error, ErrorKind, Result};
-use snapflight_engine::Pin;
-use snapflight_engine::read::GivenKey;
-use snapflight_engine::request::{Headers, Json, Request};
+use snapflight_engine::request::{GivenKey, Headers, Json, SessionOptions};
+use snapflight_engine::{Pin, RejectAction};
 use strum::{EnumMessage, IntoEnumIterator};
 
 use super::prepared;
@@ -77,7 +76,8 @@ pub async fn perform(api: &Api, action: &Action, headers: &Headers) -> Result<Op
         ActionName::CreatePin => call.create_pin().boxed(),
         ActionName::ListPins => call.list_pins().boxed(),
         ActionName::DropPin => call.drop_pin().boxed(),
-        ActionName::RetryRejects | ActionName::DismissRejects => call.settle_rejects(name).boxed(),
+        ActionName::RetryRejects => call.settle_rejects(RejectAction::Retry).boxed(),
+        ActionName::DismissRejects => call.settle_rejects(RejectAction::Dismiss).boxed(),
         ActionName::CommitStream => call.commit_stream().boxed(),
         ActionName::Erase => call.erase().boxed(),
         ActionName::CreatePreparedStatement => call.prepare().boxed(),
@@ -100,29 +100,28 @@ impl ActionCall<'_> {
 
     async fn create_pin(&self) -> Result<Option<Bytes>> {
         let Named { name, ceiling } = self.parse_body()?;
-        let session = self.api.session(&Request { ceiling, ..Request::default() }, self.headers).await?;
-        let pin = self.api.engine.create_pin(&session, &name).await?;
+        let session = self.api.session(&SessionOptions { ceiling, ..SessionOptions::default() }, self.headers).await?;
+        let pin = self.api.engine.pins().create(&session, &name).await?;
         Ok(Some(pin_as_json(&pin).to_string().into()))
     }
 
     async fn list_pins(&self) -> Result<Option<Bytes>> {
         let session = self.api.plain_session(self.headers).await?;
-        let pins = self.api.engine.list_pins(&session).await?;
+        let pins = self.api.engine.pins().list(&session).await?;
         Ok(Some(Value::from_iter(pins.iter().map(pin_as_json)).to_string().into()))
     }
 
     async fn drop_pin(&self) -> Result<Option<Bytes>> {
         let session = self.api.plain_session(self.headers).await?;
         let Named { name, .. } = self.parse_body()?;
-        self.api.engine.drop_pin(&session, &name).await?;
+        self.api.engine.pins().remove(&session, &name).await?;
         Ok(None)
     }
 
-    async fn settle_rejects(&self, name: ActionName) -> Result<Option<Bytes>> {
+    async fn settle_rejects(&self, action: RejectAction) -> Result<Option<Bytes>> {
         let session = self.api.plain_session(self.headers).await?;
         let Input { file } = self.parse_body()?;
-        let dismisses = matches!(name, ActionName::DismissRejects);
-        let inputs = self.api.engine.settle_rejects(&session, file.as_deref(), dismisses).await?;
+        let inputs = self.api.engine.intake().settle_rejects(&session, file.as_deref(), action).await?;
         Ok(Some(json!({"inputs": inputs}).to_string().into()))
     }
 
@@ -135,8 +134,11 @@ impl ActionCall<'_> {
 
     async fn erase(&self) -> Result<Option<Bytes>> {
         let Erased { table, key, database, time_zone } = self.parse_body()?;
-        let session = self.api.session(&Request { database, time_zone, ..Request::default() }, self.headers).await?;
-        session.erase(&table, &GivenKey::of(&key)).await?;
+        let session = self
+            .api
+            .session(&SessionOptions { database, time_zone, ..SessionOptions::default() }, self.headers)
+            .await?;
+        snapflight_engine::erase(&session, &table, &GivenKey::of(&key)).await?;
         Ok(None)
     }
 

@@ -6,7 +6,7 @@ use arrow_flight::sql::{Any, Command};
 use bytes::Bytes;
 use prost::Message;
 use snapflight_core::Result;
-use snapflight_engine::request::Request;
+use snapflight_engine::request::{Operation, Request, SnapshotRequest, SqlRequest};
 
 use super::outcome;
 
@@ -27,7 +27,7 @@ impl Asked {
         }
         let request = match flight_sql(bytes) {
             None => Request::parse(bytes)?,
-            Some(Command::CommandStatementQuery(query)) => Request { sql: Some(query.query), ..Request::default() },
+            Some(Command::CommandStatementQuery(query)) => Request::from(Operation::Sql(SqlRequest::new(query.query))),
             Some(Command::CommandPreparedStatementQuery(query)) => Request::parse(&query.prepared_statement_handle)?,
             Some(other) => return Ok(Self::Metadata(Box::new(other))),
         };
@@ -39,7 +39,7 @@ impl Asked {
         if descriptor.r#type() != DescriptorType::Path {
             return Self::parse(&descriptor.cmd);
         }
-        Ok(Self::Request(Box::new(Request { table: Some(descriptor.path.join(".")), ..Request::default() })))
+        Ok(Self::Request(Box::new(latest_state_of(descriptor.path.join(".")))))
     }
 
     pub fn request(&self) -> Option<&Request> {
@@ -48,6 +48,11 @@ impl Asked {
             Self::Metadata(_) | Self::Outcome(_) => None,
         }
     }
+}
+
+/// The request that a path stands for.
+pub fn latest_state_of(table: String) -> Request {
+    Operation::Snapshot(SnapshotRequest { table, ..SnapshotRequest::default() }).into()
 }
 
 /// The Flight SQL command that some bytes are, if they are one.

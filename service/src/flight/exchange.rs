@@ -7,8 +7,8 @@ use arrow_flight::FlightData;
 use futures::{StreamExt, TryStreamExt};
 use snapflight_core::{Error, Result};
 use snapflight_engine::Task;
-use snapflight_engine::read::{Batches, Lookup};
-use snapflight_engine::request::{Headers, Request};
+use snapflight_engine::read::{Batches, Lookup, LookupRows};
+use snapflight_engine::request::{Headers, Operation, Request};
 use tokio::sync::{Semaphore, mpsc};
 use tonic::{Request as Call, Response, Streaming};
 
@@ -34,16 +34,16 @@ pub async fn do_exchange(api: &Api, call: Call<Streaming<FlightData>>) -> Result
 }
 
 pub async fn open_lookup(api: &Api, request: &Request, headers: &Headers) -> Result<Lookup> {
-    let Some(table) = &request.lookup else {
+    let Operation::Lookup(lookup) = &request.operation else {
         return Err(Error::invalid(r#"DoExchange takes a command such as {"lookup": "shop.invoices"}"#));
     };
-    let session = api.session(request, headers).await?;
-    session.lookup(&session.table(table)?, request.columns.as_deref(), request.provenance == Some(true)).await
+    let session = api.session(&request.options, headers).await?;
+    Lookup::new(&session, lookup).await
 }
 
 async fn answer(lookup: Arc<Lookup>, probes: RecordBatch) -> Result<Annotated> {
-    let (rows, receipt) = lookup.answer(&probes).await?;
-    Annotated::with_json(rows, &receipt)
+    let LookupRows { batch, receipt } = lookup.answer(&probes).await?;
+    Annotated::with_json(batch, &receipt)
 }
 
 /// Takes batches from the caller in a task of their own, up to [`READ_AHEAD_KIB`], and gives them on in parts.

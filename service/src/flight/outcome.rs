@@ -45,6 +45,6 @@ pub fn answer(session: &Session, ticket: &Bytes) -> Result<Answer> {
         }
         Ok(decoder.schema().ok_or("it has no schema")?)
     };
-    let schema = snapflight_engine::guarded(read).map_err(|_| Error::invalid("the ticket is damaged"))?;
+    let schema = snapflight_engine::catch_decoder_panic(read).map_err(|_| Error::invalid("the ticket is damaged"))?;
     Ok(Answer { schema, receipt: Receipt::new(session), batches: stream::iter(batches).map(Ok).boxed() })
 }

@@ -13,7 +13,7 @@ use futures::TryStreamExt;
 use prost::Message;
 use snapflight_core::{Error, ErrorKind, Result};
 use snapflight_engine::read::Batches;
-use snapflight_engine::request::{Headers, Json, Request};
+use snapflight_engine::request::{Headers, Json, Operation, Request, SqlRequest};
 
 use super::command::flight_sql;
 use crate::api::Api;
@@ -28,8 +28,8 @@ pub async fn create(api: &Api, body: &[u8], headers: &Headers) -> Result<Bytes> 
         return Err(Error::invalid("the action's body is no ActionCreatePreparedStatementRequest"));
     };
     let count = snapflight_sql::count_parameters(&asked.query)?;
-    let request = Request { sql: Some(asked.query), ..Request::default() };
-    let dataset_schema = match api.sql.describe(&api.session(&request, headers).await?, &request).await {
+    let statement = SqlRequest::new(asked.query);
+    let dataset_schema = match api.sql.describe(&api.plain_session(headers).await?, &statement).await {
         Ok(schema) if schema.fields().is_empty() => Bytes::new(),
         Ok(schema) => schema_as_ipc(&schema)?,
         // The columns may hang on a parameter. What is really wrong shows when the statement runs.
@@ -40,7 +40,7 @@ pub async fn create(api: &Api, body: &[u8], headers: &Headers) -> Result<Bytes> 
     let parameters: Vec<Field> =
         (1..=count).map(|number| Field::new(format!("${number}"), DataType::Utf8, true)).collect();
     let result = ActionCreatePreparedStatementResult {
-        prepared_statement_handle: request.to_json()?.into(),
+        prepared_statement_handle: Request::from(Operation::Sql(statement)).to_json()?.into(),
         dataset_schema,
         parameter_schema: schema_as_ipc(&Schema::new(parameters))?,
     };
@@ -51,13 +51,23 @@ fn parameters(batch: &RecordBatch, row: usize) -> Result<Vec<Json>> {
     batch.columns().iter().map(|column| snapflight_sql::to_parameter(&column.slice(row, 1))).collect()
 }
 
+/// The statement in a handle. A handle comes from the caller, so it may be any other request.
+fn statement_in(handle: &mut Request) -> Result<&mut SqlRequest> {
+    match &mut handle.operation {
+        Operation::Sql(statement) => Ok(statement),
+        _ => Err(Error::invalid("the handle is not that of a prepared statement")),
+    }
+}
+
 /// Answers with a new handle, which holds the parameters.
 async fn bind(handle: &[u8], mut batches: Batches) -> Result<Vec<u8>> {
-    let mut request = Request { parameters: None, ..Request::parse(handle)? };
+    let mut request = Request::parse(handle)?;
+    let statement = statement_in(&mut request)?;
+    statement.parameters = None;
     while let Some(batch) = batches.try_next().await? {
         match batch.num_rows() {
             0 => {}
-            1 if request.parameters.is_none() => request.parameters = Some(parameters(&batch, 0)?),
+            1 if statement.parameters.is_none() => statement.parameters = Some(parameters(&batch, 0)?),
             _ => return Err(Error::invalid("bind one row of parameters at a time; for many keys, use a lookup")),
         }
     }
@@ -91,7 +101,7 @@ async fn update_for_each_row(
     let mut count = None;
     while let Some(batch) = batches.try_next().await? {
         for row in 0..batch.num_rows() {
-            request.parameters = Some(parameters(&batch, row)?);
+            statement_in(&mut request)?.parameters = Some(parameters(&batch, row)?);
             *count.get_or_insert(0) += run_update(api, &request, headers).await?;
         }
     }
@@ -110,7 +120,7 @@ pub async fn put(api: &Api, command: Command, headers: &Headers, batches: Batche
             update_for_each_row(api, Request::parse(&prepared.prepared_statement_handle)?, headers, batches).await?
         }
         Command::CommandStatementUpdate(statement) => {
-            update_for_each_row(api, Request { sql: Some(statement.query), ..Request::default() }, headers, batches)
+            update_for_each_row(api, Request::from(Operation::Sql(SqlRequest::new(statement.query))), headers, batches)
                 .await?
         }
         _ => return Err(Error::invalid("DoPut takes parameters or an update; to load many rows, use COPY INTO")),

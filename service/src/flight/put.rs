@@ -42,7 +42,8 @@ pub async fn do_put(api: &Api, call: Call<Streaming<FlightData>>) -> Result<Repl
     let source = named_source(&command)?;
     let session = api.engine.pushing_session(&headers).await?;
     let engine = api.engine.clone();
-    let commits = batches.map(move |batch| engine.push(&session, source.as_deref(), Message::of_batch(batch?)?));
+    let commits =
+        batches.map(move |batch| engine.intake().push(&session, source.as_deref(), Message::of_batch(batch?)?));
     let results = commits
         .try_buffered(BATCHES_AT_ONCE)
         .map_ok(|version| PutResult { app_metadata: json!({"log_version": version}).to_string().into() });

@@ -9,8 +9,8 @@ use arrow_flight::{FlightData, FlightDescriptor, FlightInfo, SchemaAsIpc, Schema
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use snapflight_core::{Error, Result};
-use snapflight_engine::read::{Answer, Receipt, Session};
-use snapflight_engine::request::{Headers, Request};
+use snapflight_engine::read::{self, Answer, Receipt, Session};
+use snapflight_engine::request::{Headers, Operation, Request, SnapshotRequest};
 use snapflight_sql::Landed;
 use tonic::{Request as Call, Response};
 
@@ -55,11 +55,15 @@ pub async fn get_flight_info(api: &Api, call: Call<FlightDescriptor>) -> Result<
 
 /// The tickets of a read, each pinned to the session's log versions, so that it gives the same rows every time.
 async fn pinned_tickets(session: &Session, request: &Request) -> Result<Vec<Bytes>> {
-    let Some(most_splits) = request.split else {
+    let Operation::Snapshot(snapshot @ SnapshotRequest { split: Some(most_splits), .. }) = &request.operation else {
         return Ok(vec![session.pinned(request).to_json()?.into()]);
     };
-    let splits = session.split(request, most_splits).await?;
-    splits.into_iter().map(|split| Ok(split.to_json()?.into())).collect()
+    let mut tickets = Vec::new();
+    for split in read::split(session, snapshot, *most_splits).await? {
+        let request = Request { operation: Operation::Snapshot(split), options: request.options.clone() };
+        tickets.push(session.pinned(&request).to_json()?.into());
+    }
+    Ok(tickets)
 }
 
 pub async fn get_schema(api: &Api, call: Call<FlightDescriptor>) -> Result<SchemaResult> {
@@ -70,13 +74,13 @@ pub async fn get_schema(api: &Api, call: Call<FlightDescriptor>) -> Result<Schem
 
 async fn schema(api: &Api, asked: &Asked, headers: &Headers) -> Result<SchemaRef> {
     if let Some(request) = asked.request() {
-        if request.lookup.is_some() {
-            return Ok(exchange::open_lookup(api, request, headers).await?.schema);
-        }
-        // SQL is only described, unless it is a query whose columns may hang on its parameters.
-        let is_query_with_parameters = request.parameters.is_some() && snapflight_sql::is_repeatable(request);
-        if request.sql.is_some() && !is_query_with_parameters {
-            return api.sql.describe(&api.session(request, headers).await?, request).await;
+        match &request.operation {
+            Operation::Lookup(_) => return Ok(exchange::open_lookup(api, request, headers).await?.schema),
+            // SQL is only described, unless it is a query whose columns may hang on its parameters.
+            Operation::Sql(sql) if sql.parameters.is_none() || !snapflight_sql::is_repeatable(request) => {
+                return api.sql.describe(&api.session(&request.options, headers).await?, sql).await;
+            }
+            _ => {}
         }
     }
     Ok(answer(api, asked, headers).await?.answer.schema)
@@ -86,16 +90,19 @@ pub async fn do_get(api: &Api, call: Call<Ticket>) -> Result<Response<Replies<Fl
     let asked = Asked::parse(&call.get_ref().ticket)?;
     let headers = headers::read(&call)?;
     if let Some(request) = asked.request() {
-        if request.follow == Some(true) {
-            return follow(api.follow(request.clone(), headers).await?);
-        }
-        if request.split.is_some() {
-            return Err(Error::invalid("split is for GetFlightInfo, which gives a ticket for each share"));
+        match &request.operation {
+            Operation::Stream(stream) if stream.follow => {
+                return follow(api.follow(stream.clone(), request.options.clone(), headers).await?);
+            }
+            Operation::Snapshot(snapshot) if snapshot.split.is_some() => {
+                return Err(Error::invalid("split is for GetFlightInfo, which gives a ticket for each partition"));
+            }
+            _ => {}
         }
     }
     let Answered { session, answer: Answer { schema, batches, .. } } = answer(api, &asked, &headers).await?;
     let batches = sizing::with_keepalives(Arc::clone(&schema), batches).map_ok(Annotated::plain);
-    let wants_statistics = asked.request().is_some_and(|request| request.statistics == Some(true));
+    let wants_statistics = asked.request().is_some_and(|request| request.options.statistics);
     if !wants_statistics {
         return framing::response(&schema, batches.boxed());
     }

@@ -9,7 +9,7 @@ use arrow_flight::error::FlightError;
 use arrow_flight::sql::{Command, CommandGetPrimaryKeys, CommandGetTables};
 use futures::{StreamExt, TryStreamExt, stream};
 use snapflight_core::{Error, Result};
-use snapflight_engine::read::Session;
+use snapflight_engine::read::{Session, TableSummary};
 
 use super::sql_info;
 use super::tables::{TABLES_AT_ONCE, columns};
@@ -98,7 +98,7 @@ fn primary_keys(session: &Session, command: &CommandGetPrimaryKeys) -> Result<Re
         if !is_named {
             continue;
         }
-        for (column, position) in session.summary(&table).key.into_iter().zip(1..) {
+        for (column, position) in TableSummary::of(session, &table).key.into_iter().zip(1..) {
             sources.append_value(table.source_name());
             databases.append_value(&table.name.database);
             tables.append_value(&table.name.table);

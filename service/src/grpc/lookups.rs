@@ -1,12 +1,11 @@
 //! GetRows and Lookup: one row for each probe, which is a key with an instant.
 
-use arrow::array::RecordBatch;
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use snapflight_core::instant::parse_zoned;
 use snapflight_core::{ErrorKind, Instant, Result};
-use snapflight_engine::read::{Lookup, Receipt, Session};
-use snapflight_engine::request::Headers;
+use snapflight_engine::read::{Lookup, LookupRows, Session};
+use snapflight_engine::request::{Headers, LookupRequest};
 use snapflight_proto::v1;
 use snapflight_proto::v1::probe::When;
 use tonic::Streaming;
@@ -29,15 +28,16 @@ impl Prober {
         api: &Api,
         headers: &Headers,
         scope: Option<v1::Scope>,
-        table: &str,
+        table: String,
         columns: Vec<String>,
     ) -> Result<Self> {
-        let session = api.session(&requests::scoped(scope)?, headers).await?;
-        let lookup = session.lookup(&session.table(table)?, requests::listed(columns).as_deref(), false).await?;
+        let session = api.session(&requests::session_options(scope)?, headers).await?;
+        let request = LookupRequest { table, columns: requests::listed(columns), provenance: false };
+        let lookup = Lookup::new(&session, &request).await?;
         Ok(Self { session, lookup })
     }
 
-    async fn answer(&self, probes: Vec<v1::Probe>) -> Result<(RecordBatch, Receipt)> {
+    async fn answer(&self, probes: Vec<v1::Probe>) -> Result<LookupRows> {
         let mut keys = Vec::new();
         let mut instants = Vec::new();
         for probe in probes {
@@ -61,10 +61,10 @@ pub async fn get_rows(api: &Api, headers: &Headers, asked: v1::GetRowsRequest) -
         let message = format!("GetRows takes up to {MOST_PROBES} probes; stream more through Lookup");
         return Err(ErrorKind::TooLarge.error(message));
     }
-    let prober = Prober::open(api, headers, asked.scope, &asked.table, asked.columns).await?;
-    let (rows, receipt) = prober.answer(asked.probes).await?;
-    let chunk = chunks::chunk(&rows, chunks::encoding(asked.encoding)?)?;
-    Ok(v1::GetRowsResponse { chunk: Some(chunks::with_header(chunk, rows.schema_ref(), receipt)) })
+    let prober = Prober::open(api, headers, asked.scope, asked.table, asked.columns).await?;
+    let LookupRows { batch, receipt } = prober.answer(asked.probes).await?;
+    let chunk = chunks::chunk(&batch, chunks::encoding(asked.encoding)?)?;
+    Ok(v1::GetRowsResponse { chunk: Some(chunks::with_header(chunk, batch.schema_ref(), receipt)) })
 }
 
 /// The first message names the table. The first chunk has the columns, and every chunk has a receipt.
@@ -75,15 +75,15 @@ pub async fn lookup(
 ) -> Result<Replies<v1::LookupResponse>> {
     let first = first_message(&mut sent).await?;
     let encoding = chunks::encoding(first.encoding)?;
-    let prober = Prober::open(api, headers, first.scope, &first.table, first.columns).await?;
+    let prober = Prober::open(api, headers, first.scope, first.table, first.columns).await?;
     let later_probes = sent.map_ok(|next| next.probes).map_err(status::unreadable_stream);
     let mut probes = stream::iter([Ok(first.probes)]).chain(later_probes);
     let mut columns = messages::columns(&prober.lookup.schema);
     let answers = async_stream::try_stream! {
         while let Some(probes) = probes.try_next().await? {
-            let (rows, receipt) = prober.answer(probes).await?;
+            let LookupRows { batch, receipt } = prober.answer(probes).await?;
             let receipt = Some(messages::receipt(receipt));
-            for chunk in chunks::chunks(&rows, encoding)? {
+            for chunk in chunks::chunks(&batch, encoding)? {
                 let chunk = v1::Chunk { columns: std::mem::take(&mut columns), receipt: receipt.clone(), ..chunk };
                 yield v1::LookupResponse { chunk: Some(chunk) };
             }

@@ -7,7 +7,10 @@ use snapflight_core::literal::Literal;
 use snapflight_core::render::mysql_time;
 use snapflight_core::{Error, Instant, Result};
 use snapflight_engine::HotChange;
-use snapflight_engine::request::{ChangeMode, Conditions, Json, OneOrMany, Request, to_json};
+use snapflight_engine::request::{
+    ChangeMode, ChangesRequest, Conditions, HistoryRequest, InstantFields, Instants, Json, Operation, Request,
+    SessionOptions, SnapshotRequest, SqlRequest, StreamRequest, TransactionUse, Wait, to_json,
+};
 use snapflight_proto::v1;
 use snapflight_proto::v1::instant::Form;
 use snapflight_proto::v1::stream_snapshots_request::When;
@@ -44,8 +47,8 @@ pub fn optional_instant(given: Option<v1::Instant>) -> Result<Option<String>> {
     given.map(instant).transpose()
 }
 
-pub fn instants(all: Vec<v1::Instant>) -> Result<OneOrMany> {
-    all.into_iter().map(instant).collect::<Result<_>>().map(OneOrMany::Many)
+pub fn instants(all: Vec<v1::Instant>) -> Result<Instants> {
+    all.into_iter().map(instant).collect::<Result<_>>().map(Instants::Listed)
 }
 
 /// A value as a filter in JSON would spell it.
@@ -109,91 +112,112 @@ fn conditions(given: Vec<v1::Condition>) -> Result<Option<Conditions>> {
     Ok(Some(all))
 }
 
-/// A request that asks for nothing yet, within a scope.
-pub fn scoped(scope: Option<v1::Scope>) -> Result<Request> {
+pub fn session_options(scope: Option<v1::Scope>) -> Result<SessionOptions> {
     let scope = scope.unwrap_or_default();
-    Ok(Request {
+    Ok(SessionOptions {
         as_of: optional_instant(scope.as_of)?,
         ceiling: optional_instant(scope.ceiling)?,
         pin: given(scope.pin),
         time_zone: given(scope.time_zone),
         database: given(scope.database),
-        require_complete: Some(scope.require_complete),
-        wait: Some(scope.wait_seconds).filter(|seconds| *seconds != 0.0),
-        ..Request::default()
+        require_complete: scope.require_complete,
+        ..SessionOptions::default()
     })
+}
+
+fn wait(scope: Option<&v1::Scope>) -> Result<Option<Wait>> {
+    match scope {
+        Some(scope) if scope.wait_seconds != 0.0 => Ok(Some(Wait::from_seconds(scope.wait_seconds)?)),
+        _ => Ok(None),
+    }
+}
+
+fn snapshot_instants(when: Option<When>) -> Result<Instants> {
+    match when {
+        None => Ok(Instants::Now),
+        Some(When::At(at)) => Ok(Instants::At(instant(at)?)),
+        Some(When::Listed(listed)) => instants(listed.instants),
+        Some(When::Series(series)) => Instants::try_from(InstantFields {
+            from: optional_instant(series.from)?,
+            to: optional_instant(series.to)?,
+            interval: Some(series.interval),
+            ..InstantFields::default()
+        }),
+        Some(When::Before(before)) => Ok(Instants::Before(instant(before)?)),
+        Some(When::BeforeTransaction(id)) => Ok(Instants::BeforeTransaction(id)),
+    }
 }
 
 pub fn snapshots(asked: v1::StreamSnapshotsRequest) -> Result<Request> {
-    let mut request = Request {
-        table: Some(asked.table),
+    let snapshot = SnapshotRequest {
+        table: asked.table,
         columns: listed(asked.columns),
         filter: conditions(asked.r#where)?,
-        provenance: Some(asked.provenance),
+        instants: snapshot_instants(asked.when)?,
+        provenance: asked.provenance,
         limit: asked.limit,
-        ..scoped(asked.scope)?
+        wait: wait(asked.scope.as_ref())?,
+        ..SnapshotRequest::default()
     };
-    match asked.when {
-        None => {}
-        Some(When::At(at)) => request.at = Some(OneOrMany::One(instant(at)?)),
-        Some(When::Listed(listed)) => request.at = Some(instants(listed.instants)?),
-        Some(When::Series(series)) => {
-            request.from = optional_instant(series.from)?;
-            request.to = optional_instant(series.to)?;
-            request.interval = Some(series.interval);
-        }
-        Some(When::Before(before)) => request.before = Some(instant(before)?),
-        Some(When::BeforeTransaction(id)) => request.before_transaction = Some(id),
+    Ok(Request { operation: Operation::Snapshot(snapshot), options: session_options(asked.scope)? })
+}
+
+fn change_mode(number: i32) -> Result<ChangeMode> {
+    match v1::ChangeMode::try_from(number) {
+        Ok(v1::ChangeMode::Unspecified | v1::ChangeMode::Net) => Ok(ChangeMode::Net),
+        Ok(v1::ChangeMode::AppendOnly) => Ok(ChangeMode::AppendOnly),
+        Ok(v1::ChangeMode::All) => Ok(ChangeMode::All),
+        Err(_) => Err(Error::invalid(format!("{number} is no ChangeMode"))),
     }
-    Ok(request)
 }
 
 pub fn changes(asked: v1::StreamChangesRequest) -> Result<Request> {
-    let mode = match v1::ChangeMode::try_from(asked.mode) {
-        Ok(v1::ChangeMode::Unspecified | v1::ChangeMode::Net) => ChangeMode::Net,
-        Ok(v1::ChangeMode::AppendOnly) => ChangeMode::AppendOnly,
-        Ok(v1::ChangeMode::All) => ChangeMode::All,
-        Err(_) => return Err(Error::invalid(format!("{} is no ChangeMode", asked.mode))),
-    };
-    Ok(Request {
-        changes: Some(asked.table),
-        from: optional_instant(asked.from)?,
+    let changes = ChangesRequest {
+        table: asked.table,
+        mode: change_mode(asked.mode)?,
         to: optional_instant(asked.to)?,
-        mode: Some(mode),
         columns: listed(asked.columns),
         filter: conditions(asked.r#where)?,
-        where_before: conditions(asked.where_before)?,
-        where_after: conditions(asked.where_after)?,
+        filter_before: conditions(asked.where_before)?,
+        filter_after: conditions(asked.where_after)?,
         changed: Some(asked.changed),
         limit: asked.limit,
-        ..scoped(asked.scope)?
-    })
+        wait: wait(asked.scope.as_ref())?,
+        from: ChangesRequest::require_from(optional_instant(asked.from)?)?,
+    };
+    Ok(Request { operation: Operation::Changes(changes), options: session_options(asked.scope)? })
 }
 
 pub fn history(asked: v1::StreamHistoryRequest) -> Result<Request> {
-    Ok(Request {
-        history: Some(asked.table),
-        key: Some(values(&asked.key)?),
+    let history = HistoryRequest {
+        table: asked.table,
+        key: values(&asked.key)?,
         from: optional_instant(asked.from)?,
         to: optional_instant(asked.to)?,
         columns: listed(asked.columns),
-        ..scoped(asked.scope)?
-    })
+        limit: None,
+        wait: wait(asked.scope.as_ref())?,
+    };
+    Ok(Request { operation: Operation::History(history), options: session_options(asked.scope)? })
 }
 
 pub fn query(asked: v1::QueryRequest) -> Result<Request> {
-    Ok(Request {
-        sql: Some(asked.sql),
+    let sql = SqlRequest {
+        sql: asked.sql,
         parameters: Some(asked.parameters.iter().map(parameter).collect::<Result<_>>()?),
         before_transaction: given(asked.before_transaction),
-        read_only: Some(asked.read_only),
-        transaction: asked.transaction,
-        ..scoped(asked.scope)?
-    })
+        limit: None,
+        wait: wait(asked.scope.as_ref())?,
+        read_only: asked.read_only,
+        transaction: TransactionUse::from_field(asked.transaction),
+    };
+    Ok(Request { operation: Operation::Sql(sql), options: session_options(asked.scope)? })
 }
 
+/// A read of a stream that does not follow it.
 pub fn stream(asked: v1::ReadStreamRequest) -> Result<Request> {
-    Ok(Request { stream: Some(asked.stream), ..scoped(asked.scope)? })
+    let stream = StreamRequest { stream: asked.stream, follow: false, wait: wait(asked.scope.as_ref())? };
+    Ok(Request { operation: Operation::Stream(stream), options: session_options(asked.scope)? })
 }
 
 pub fn hot_change(asked: v1::UpdateHotTierRequest) -> Result<HotChange> {

@@ -3,8 +3,8 @@
 use futures::TryStreamExt;
 use futures::stream::MapOk;
 use snapflight_core::Result;
-use snapflight_engine::read::Session;
-use snapflight_engine::request::{Headers, Request};
+use snapflight_engine::read::{self, Description, Session, TableSummary};
+use snapflight_engine::request::{Headers, Request, StreamRequest};
 use snapflight_proto::v1::snapflight_service_server::SnapflightService;
 use snapflight_proto::v1::{self, Chunk};
 use tonic::{Request as Call, Streaming};
@@ -35,7 +35,7 @@ impl Grpc {
     }
 
     async fn session(&self, headers: Result<Headers>, scope: Option<v1::Scope>) -> Result<Session> {
-        self.api.session(&requests::scoped(scope)?, &headers?).await
+        self.api.session(&requests::session_options(scope)?, &headers?).await
     }
 
     async fn answer(&self, headers: Result<Headers>, encoding: i32, request: Result<Request>) -> Reply<Replies<Chunk>> {
@@ -46,10 +46,11 @@ impl Grpc {
         .await
     }
 
-    async fn follow(&self, headers: Result<Headers>, encoding: i32, request: Result<Request>) -> Reply<Replies<Chunk>> {
+    async fn follow(&self, headers: Result<Headers>, asked: v1::ReadStreamRequest) -> Reply<Replies<Chunk>> {
         reply(async {
-            let subscription = self.api.follow(request?, headers?).await?;
-            chunks::of_subscription(subscription, chunks::encoding(encoding)?)
+            let request = StreamRequest { stream: asked.stream, follow: true, wait: None };
+            let subscription = self.api.follow(request, requests::session_options(asked.scope)?, headers?).await?;
+            chunks::of_subscription(subscription, chunks::encoding(asked.encoding)?)
         })
         .await
     }
@@ -68,7 +69,8 @@ impl SnapflightService for Grpc {
         let (headers, asked) = open(call);
         reply(async {
             let session = self.session(headers, asked.scope).await?;
-            let tables = session.tables().iter().map(|table| messages::table(session.summary(table))).collect();
+            let tables =
+                session.tables().iter().map(|table| messages::table(TableSummary::of(&session, table))).collect();
             Ok(v1::ListTablesResponse { tables, problems: session.problems() })
         })
         .await
@@ -78,8 +80,8 @@ impl SnapflightService for Grpc {
         let (headers, asked) = open(call);
         reply(async {
             let session = self.session(headers, asked.scope).await?;
-            let at = session.instant(requests::optional_instant(asked.at)?.as_ref())?;
-            let description = session.describe(&session.table(&asked.table)?, at).await?;
+            let at = session.scope().instant(requests::optional_instant(asked.at)?.as_deref())?;
+            let description = Description::of(&session, &session.table(&asked.table)?, at).await?;
             Ok(v1::DescribeTableResponse {
                 table: Some(messages::table(description.summary)),
                 columns: messages::columns(&description.schema),
@@ -92,8 +94,10 @@ impl SnapflightService for Grpc {
         let (headers, asked) = open(call);
         reply(async {
             let table = requests::given(asked.table).unwrap_or_else(|| "*".into());
-            let ranges = self.session(headers, asked.scope).await?.coverage_of(&table)?;
-            Ok(v1::GetCoverageResponse { stretches: ranges.into_iter().map(messages::coverage_range).collect() })
+            let session = self.session(headers, asked.scope).await?;
+            let tables = session.tables_named(&[table])?;
+            let ranges = tables.iter().flat_map(|table| read::coverage(&session, table));
+            Ok(v1::GetCoverageResponse { stretches: ranges.map(messages::coverage_range).collect() })
         })
         .await
     }
@@ -101,9 +105,10 @@ impl SnapflightService for Grpc {
     async fn check_instants(&self, call: Call<v1::CheckInstantsRequest>) -> Reply<v1::CheckInstantsResponse> {
         let (headers, asked) = open(call);
         reply(async {
-            let request = Request { at: Some(requests::instants(asked.instants)?), ..Request::default() };
+            let instants = requests::instants(asked.instants)?;
             let tables = requests::listed(asked.tables).unwrap_or_else(|| vec!["*".into()]);
-            let checked = self.session(headers, asked.scope).await?.check_all(&tables, &request).await?;
+            let session = self.session(headers, asked.scope).await?;
+            let checked = read::check(&session, &tables, &instants).await?;
             Ok(v1::CheckInstantsResponse { gaps: checked.into_iter().filter_map(messages::gap).collect() })
         })
         .await
@@ -146,7 +151,7 @@ impl SnapflightService for Grpc {
     async fn read_stream(&self, call: Call<v1::ReadStreamRequest>) -> Reply<Self::ReadStreamStream> {
         let (headers, asked) = open(call);
         let chunks = if asked.follow {
-            self.follow(headers, asked.encoding, requests::stream(asked)).await
+            self.follow(headers, asked).await
         } else {
             self.answer(headers, asked.encoding, requests::stream(asked)).await
         };
@@ -167,7 +172,7 @@ impl SnapflightService for Grpc {
         let (headers, asked) = open(call);
         reply(async {
             let session = self.session(headers, asked.scope).await?;
-            let pin = self.api.engine.create_pin(&session, &asked.name).await?;
+            let pin = self.api.engine.pins().create(&session, &asked.name).await?;
             Ok(v1::CreatePinResponse { pin: Some(messages::pin(pin)) })
         })
         .await
@@ -176,7 +181,7 @@ impl SnapflightService for Grpc {
     async fn list_pins(&self, call: Call<v1::ListPinsRequest>) -> Reply<v1::ListPinsResponse> {
         reply(async {
             let session = self.session(headers::read(&call), None).await?;
-            let pins = self.api.engine.list_pins(&session).await?;
+            let pins = self.api.engine.pins().list(&session).await?;
             Ok(v1::ListPinsResponse { pins: pins.into_iter().map(messages::pin).collect() })
         })
         .await
@@ -186,7 +191,7 @@ impl SnapflightService for Grpc {
         let (headers, asked) = open(call);
         reply(async {
             let session = self.session(headers, None).await?;
-            self.api.engine.drop_pin(&session, &asked.name).await?;
+            self.api.engine.pins().remove(&session, &asked.name).await?;
             Ok(v1::DropPinResponse {})
         })
         .await
@@ -195,7 +200,7 @@ impl SnapflightService for Grpc {
     async fn get_hot_tier(&self, call: Call<v1::GetHotTierRequest>) -> Reply<v1::GetHotTierResponse> {
         reply(async {
             let session = self.session(headers::read(&call), None).await?;
-            let status = self.api.engine.hot_status(&session).await?;
+            let status = self.api.engine.hot_tier().status(&session).await?;
             Ok(v1::GetHotTierResponse { hot_tier: Some(messages::hot_tier(status)) })
         })
         .await
@@ -206,7 +211,7 @@ impl SnapflightService for Grpc {
         reply(async {
             let change = requests::hot_change(asked)?;
             let session = self.session(headers, None).await?;
-            let status = self.api.engine.change_hot(&session, change).await?;
+            let status = self.api.engine.hot_tier().change(&session, change).await?;
             Ok(v1::UpdateHotTierResponse { hot_tier: Some(messages::hot_tier(status)) })
         })
         .await

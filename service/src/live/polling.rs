@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use snapflight_core::Result;
 use snapflight_core::position::Sequence;
-use snapflight_engine::request::{Headers, Request};
+use snapflight_engine::request::{Headers, SessionOptions};
 use snapflight_engine::{Engine, Progress};
 use snapflight_sql::Scheduler;
 use tokio::sync::Notify;
@@ -51,11 +51,11 @@ pub enum Maintenance {
 }
 
 impl Maintenance {
-    fn run(self, engine: &Arc<Engine>) -> BoxFuture<'_, Result<()>> {
+    fn run(self, engine: &Engine) -> BoxFuture<'_, Result<()>> {
         match self {
-            Self::Log => Box::pin(engine.upkeep()),
-            Self::Verification => Box::pin(engine.verify_new_exports()),
-            Self::HotTier => Box::pin(engine.refresh_hot()),
+            Self::Log => engine.maintain(),
+            Self::Verification => engine.verify_new_exports(),
+            Self::HotTier => Box::pin(engine.hot_tier().refresh()),
         }
     }
 }
@@ -73,7 +73,7 @@ pub async fn maintain(engine: Arc<Engine>, interval: Duration, maintenance: Main
     loop {
         let began = Instant::now();
         let log_versions =
-            engine.session(&Request::default(), &Headers::default()).await.map(|session| session.log_versions());
+            engine.session(&SessionOptions::default(), &Headers::default()).await.map(|session| session.log_versions());
         let is_due =
             last_run.as_ref().is_none_or(|last| last.log_versions != log_versions || began - last.began > LONGEST_IDLE);
         if is_due {

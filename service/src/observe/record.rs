@@ -8,7 +8,7 @@ use http::HeaderMap;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use snapflight_core::ErrorKind;
-use snapflight_engine::read::{AuditRecord, TableRead};
+use snapflight_engine::request::{AuditEntry, AuditRecord, TableRead};
 
 use super::outcome::{Outcome, UNKNOWN_METHOD};
 use super::recorder::Recorder;
@@ -115,7 +115,7 @@ impl CallRecord {
     /// cannot leave a read out of the log.
     pub fn log_activity(&mut self) {
         let Some(audit) = &self.audit else { return };
-        let (reads, action) = audit.take();
+        let AuditEntry { reads, action } = audit.take();
         if reads.is_empty() && action.is_none() {
             return;
         }

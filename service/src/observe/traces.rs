@@ -17,7 +17,7 @@ use opentelemetry_sdk::trace::{
     BatchConfigBuilder, BatchSpanProcessor, Sampler, SdkTracer, SdkTracerProvider, Span, SpanData, SpanExporter,
 };
 use parking_lot::Mutex;
-use snapflight_engine::read::TableRead;
+use snapflight_engine::request::TableRead;
 
 use super::outcome::{Outcome, UNKNOWN_METHOD};
 use crate::support::failure_log::FailureLog;

@@ -7,7 +7,6 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Result, bail};
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use snapflight_engine::settings::Settings;
 use snapflight_engine::{Engine, Progress};
 use snapflight_sql::Sql;
 use tokio::task::JoinSet;
@@ -62,12 +61,10 @@ impl Server {
             until_exit.spawn(ports::serve_status(listener, Arc::clone(&edge), Arc::clone(&status_port)));
         }
 
-        let sql = Arc::new(Sql::new(config.engine.memory.queries, config.warehouses.clone())?);
-        let engine = tokio::select! {
-            engine = open_and_sync(config.engine.clone()).boxed_local() => engine?,
+        let api = tokio::select! {
+            api = open_and_sync(&config).boxed_local() => api?,
             () = &mut stop_signal => bail!("stopped before it was ready"),
         };
-        let api = Api { engine, sql, sql_timeout: config.sql_timeout, draining: CancellationToken::new() };
         api_once_synced.get_or_init(|| api.clone());
 
         let interval = config.poll_interval;
@@ -124,9 +121,10 @@ impl Server {
     }
 }
 
-async fn open_and_sync(settings: Settings) -> Result<Arc<Engine>> {
-    let engine = Engine::open(settings).await?;
+async fn open_and_sync(config: &Config) -> Result<Api> {
+    let engine = Engine::open(config.engine.clone()).await?;
+    let sql = Arc::new(Sql::new(Arc::clone(&engine), config.engine.memory.queries, config.warehouses.clone())?);
     let progress = Progress::default();
     progress::while_reading(&progress, engine.sync(&progress)).await?;
-    Ok(engine)
+    Ok(Api { engine, sql, sql_timeout: config.sql_timeout, draining: CancellationToken::new() })
 }

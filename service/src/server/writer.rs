@@ -41,7 +41,7 @@ impl Writer {
         // Under a ceiling of the server's own, nothing can be written.
         if config.engine.ceiling.is_none() {
             let on_failure = failure_reporter(recorder, self.webhook);
-            let scheduler = Scheduler::new(Arc::clone(&api.sql), Arc::clone(&api.engine), on_failure)?;
+            let scheduler = Scheduler::new(Arc::clone(&api.sql), on_failure)?;
             tasks.spawn(polling::run_pipes(Arc::clone(&scheduler), interval, Arc::clone(&new_files)).boxed());
             tasks.spawn(scheduler.run_tasks().boxed());
         }

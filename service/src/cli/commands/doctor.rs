@@ -60,8 +60,12 @@ pub async fn run(config: Config) -> Result<()> {
 
 /// A reader lists neither change files nor stages, so it needs no access to them.
 async fn check_folders(settings: &Settings, report: &mut Report) -> Result<()> {
-    let state = health::check_state(&settings.state, settings.is_reader);
-    report.check(&format!("state {}", settings.state), state.err_into().boxed_local()).await?;
+    let state = if settings.is_reader {
+        health::check_listable(&settings.state).err_into().boxed_local()
+    } else {
+        health::check_writable_state(&settings.state).err_into().boxed_local()
+    };
+    report.check(&format!("state {}", settings.state), state).await?;
     for source in &settings.sources {
         let has_input = source.exports.is_some() || source.changes.is_some() || source.push || source.streamed;
         if !has_input {
@@ -122,7 +126,7 @@ async fn check_column_names(principals: &Principals, settings: Settings) -> Resu
     for access in principals.all.iter().map(|principal| &principal.access) {
         for name in access.masked.0.iter().chain(access.rows.keys()) {
             let pattern = Patterns(vec![name.clone()]);
-            let is_known = columns.iter().any(|(source, table, column)| pattern.has_column(source, table, column));
+            let is_known = columns.iter().any(|column| pattern.has_column(&column.source, &column.table, &column.name));
             ensure!(is_known, "principal {:?} names {name:?}, which is no column; correct it", access.principal);
         }
     }

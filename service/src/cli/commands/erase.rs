@@ -1,7 +1,7 @@
 //! `erase`: removes a key for good, or lists those that were removed.
 
 use anyhow::Result;
-use snapflight_engine::request::Request;
+use snapflight_engine::request::{ErasuresRequest, Operation};
 
 use crate::cli::output::terminal::print_line;
 use crate::cli::route::Route;
@@ -22,7 +22,7 @@ pub struct Erase {
 impl Erase {
     pub async fn run(self) -> Result<()> {
         let Some(table) = self.table else {
-            return self.route.show(Request { erasures: Some(true), ..Request::default() }).await;
+            return self.route.show(Operation::Erasures(ErasuresRequest::default())).await;
         };
         let body = serde_json::json!({"table": table, "key": self.key, "database": self.route.connection.database});
         self.route.connect().await?.act(ActionName::Erase, body).await?;

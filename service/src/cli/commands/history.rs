@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::{Result, bail};
 use arrow::array::RecordBatch;
 use snapflight_core::render::Renderer;
-use snapflight_engine::request::{Request, to_json};
+use snapflight_engine::request::{HistoryRequest, Operation, to_json};
 
 use crate::cli::output::terminal::{print_notes, printable};
 use crate::cli::route::Route;
@@ -31,18 +31,18 @@ pub struct History {
 
 impl History {
     pub async fn run(self) -> Result<()> {
-        let request = Request {
-            history: Some(self.table),
-            key: Some(to_json(&self.key)?),
+        let operation = Operation::History(HistoryRequest {
+            table: self.table,
+            key: to_json(&self.key)?,
             from: self.from,
             to: self.to,
             columns: self.columns,
-            ..Request::default()
-        };
+            ..HistoryRequest::default()
+        });
         if !self.route.output.is_default() {
-            return self.route.show(request).await;
+            return self.route.show(operation).await;
         }
-        let mut rows = self.route.get(&request).await?;
+        let mut rows = self.route.get(operation).await?;
         let versions = rows.rest().await?;
         if versions.num_rows() == 0 {
             eprintln!("No row had this key in that time.");

@@ -1,7 +1,7 @@
 //! `ingest`: what became of each change file, and the events that were rejected.
 
 use anyhow::{Result, bail};
-use snapflight_engine::request::Request;
+use snapflight_engine::request::{IngestedRequest, Operation, RejectsRequest};
 
 use crate::cli::route::Route;
 use crate::protocol::actions::ActionName;
@@ -33,7 +33,7 @@ impl Ingest {
     pub async fn run(self) -> Result<()> {
         match self.action {
             Action::History | Action::Rejects if self.file.is_some() => bail!("only retry and dismiss take a file"),
-            Action::History => self.route.show(Request { ingested: Some(true), ..Request::default() }).await,
+            Action::History => self.route.show(Operation::Ingested(IngestedRequest::default())).await,
             Action::Rejects => self.show_rejects().await,
             Action::Retry => self.settle_rejects(ActionName::RetryRejects).await,
             Action::Dismiss => self.settle_rejects(ActionName::DismissRejects).await,
@@ -41,7 +41,7 @@ impl Ingest {
     }
 
     async fn show_rejects(&self) -> Result<()> {
-        self.route.show(Request { rejects: Some(true), ..Request::default() }).await
+        self.route.show(Operation::Rejects(RejectsRequest::default())).await
     }
 
     /// Performs the action, and shows the rejects that are left.

@@ -10,10 +10,11 @@ use jiff::tz::TimeZone;
 use snapflight_core::instant::{parse_zone, parse_zoned};
 use snapflight_core::interval::Interval;
 use snapflight_core::render::Renderer;
-use snapflight_engine::request::{OneOrMany, Request};
+use snapflight_engine::request::{self, CheckRequest, InstantFields, OneOrMany, Operation};
 
 use crate::cli::cases::CaseFlags;
 use crate::cli::route::Route;
+use crate::client::bad_request;
 
 #[derive(clap::Args)]
 pub struct Instants {
@@ -79,15 +80,15 @@ impl Instants {
     /// Shows the reads that would not be complete, and fails if there are any.
     async fn check_tables(self, tables: Vec<String>) -> Result<()> {
         let listed = self.cases.as_ref().map(|path| self.instants_in(path)).transpose()?;
-        let request = Request {
-            check: Some(OneOrMany::Many(tables)),
+        let fields = InstantFields {
             at: listed.map(OneOrMany::Many),
             from: self.from,
             to: self.to,
             interval: self.interval,
-            ..Request::default()
+            ..InstantFields::default()
         };
-        let checked = self.route.get_all(&request).await?;
+        let instants = request::Instants::try_from(fields).map_err(bad_request)?;
+        let checked = self.route.get_all(Operation::Check(CheckRequest { tables, instants, wait: None })).await?;
         let gaps = filter_record_batch(&checked, &not(checked["complete"].as_boolean())?)?;
         if gaps.num_rows() > 0 || !self.route.output.is_default() {
             self.route.output.write(&gaps)?;

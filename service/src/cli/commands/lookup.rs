@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use snapflight_core::name::same_name;
-use snapflight_engine::request::Request;
+use snapflight_engine::request::{LookupRequest, Operation, Request};
 use snapflight_proto::v1::{Column, DescribeTableRequest, DescribeTableResponse, Scope};
 
 use crate::cli::cases::{CaseFlags, Cases, KeyColumn};
@@ -46,7 +46,8 @@ impl Lookup {
         let instant_name = if self.before { "before" } else { "as_of" };
         let names = key.iter().map(String::as_str).chain([instant_name]);
         let probes = RecordBatch::try_from_iter(names.zip(cases.key.iter().chain([&cases.instants]).cloned()))?;
-        let request = Request { lookup: Some(self.table.clone()), columns: self.columns.clone(), ..Request::default() };
+        let lookup = LookupRequest { table: self.table.clone(), columns: self.columns.clone(), provenance: false };
+        let request = Request::from(Operation::Lookup(lookup));
         let rows = progress::while_waiting(client.lookup(&request, probes)).await?;
         self.write(&cases, rows).await
     }

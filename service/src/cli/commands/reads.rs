@@ -3,12 +3,15 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use snapflight_engine::request::{ChangeMode, Conditions, OneOrMany, Request, to_json};
+use snapflight_engine::request::{
+    ChangeMode, ChangesRequest, Conditions, CoverageRequest, DescribeRequest, InstantFields, Instants, OneOrMany,
+    Operation, Request, SessionOptions, SnapshotRequest, TablesRequest, Wait, to_json,
+};
 use snapflight_proto::v1::ListTablesRequest;
 
 use crate::cli::output::terminal::printable;
 use crate::cli::route::Route;
-use crate::client::refusal;
+use crate::client::{bad_request, refusal};
 
 /// Parses `COLUMN=VALUE` pairs. A column that is given twice may have either value.
 fn conditions(pairs: &[String]) -> Result<Option<Conditions>> {
@@ -30,7 +33,7 @@ pub struct Tables {
 impl Tables {
     pub async fn run(self) -> Result<()> {
         let client = self.route.connect().await?;
-        self.route.output.show(&client, Request { tables: Some(true), ..Request::default() }).await?;
+        self.route.output.show(&client, Operation::Tables(TablesRequest).into()).await?;
         let call = client.call(ListTablesRequest::default())?;
         let listed = client.typed().max_decoding_message_size(usize::MAX).list_tables(call).await.map_err(refusal)?;
         for problem in &listed.get_ref().problems {
@@ -52,9 +55,7 @@ pub struct Describe {
 
 impl Describe {
     pub async fn run(self) -> Result<()> {
-        self.route
-            .show(Request { describe: Some(self.table), at: self.at.map(OneOrMany::One), ..Request::default() })
-            .await
+        self.route.show(Operation::Describe(DescribeRequest { table: self.table, at: self.at })).await
     }
 }
 
@@ -68,9 +69,7 @@ pub struct Coverage {
 
 impl Coverage {
     pub async fn run(self) -> Result<()> {
-        self.route
-            .show(Request { coverage: Some(self.table.unwrap_or_else(|| "*".into())), ..Request::default() })
-            .await
+        self.route.show(Operation::Coverage(CoverageRequest { table: self.table.unwrap_or_else(|| "*".into()) })).await
     }
 }
 
@@ -122,24 +121,30 @@ pub struct Get {
 
 impl Get {
     pub async fn run(mut self) -> Result<()> {
-        let request = Request {
-            table: Some(self.table),
+        let filter = conditions(&self.filter)?;
+        let client = self.route.connect().await?;
+        let instant_fields = InstantFields {
             at: if self.at.len() > 1 { Some(OneOrMany::Many(self.at)) } else { self.at.pop().map(OneOrMany::One) },
             from: self.from,
             to: self.to,
             interval: self.interval,
             before: self.before,
             before_transaction: self.before_transaction,
-            columns: self.columns,
-            filter: conditions(&self.filter)?,
-            provenance: Some(self.provenance),
-            limit: self.limit,
-            wait: self.wait,
-            explain: Some(self.explain),
-            statistics: Some(self.statistics),
-            ..Request::default()
         };
-        self.route.show(request).await
+        let operation = Operation::Snapshot(SnapshotRequest {
+            table: self.table,
+            wait: self.wait.map(Wait::from_seconds).transpose().map_err(bad_request)?,
+            instants: Instants::try_from(instant_fields).map_err(bad_request)?,
+            columns: self.columns,
+            filter,
+            provenance: self.provenance,
+            limit: self.limit,
+            explain: self.explain,
+            ..SnapshotRequest::default()
+        });
+        let options = SessionOptions { statistics: self.statistics, ..SessionOptions::default() };
+        self.route.output.show(&client, Request { operation, options }).await?;
+        Ok(())
     }
 }
 
@@ -178,19 +183,19 @@ pub struct Changes {
 
 impl Changes {
     pub async fn run(self) -> Result<()> {
-        let request = Request {
-            changes: Some(self.table),
-            from: Some(self.from),
+        let request = ChangesRequest {
+            table: self.table,
+            from: self.from,
             to: self.to,
-            mode: Some(serde_json::from_value::<ChangeMode>(self.mode.into())?),
+            mode: serde_json::from_value::<ChangeMode>(self.mode.into())?,
             columns: self.columns,
             filter: conditions(&self.filter)?,
-            where_before: conditions(&self.where_before)?,
-            where_after: conditions(&self.where_after)?,
+            filter_before: conditions(&self.where_before)?,
+            filter_after: conditions(&self.where_after)?,
             changed: self.changed,
             limit: self.limit,
-            ..Request::default()
+            wait: None,
         };
-        self.route.show(request).await
+        self.route.show(Operation::Changes(request)).await
     }
 }

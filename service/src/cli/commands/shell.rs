@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 
 use anyhow::{Result, bail};
 use rustyline::error::ReadlineError;
-use snapflight_engine::request::{Request, to_json};
+use snapflight_engine::request::{Operation, Request, SessionOptions, SqlRequest, TransactionUse, to_json};
 
 use crate::cli::output::terminal::print_error;
 use crate::cli::route::Route;
@@ -46,8 +46,8 @@ impl Sql {
             None => shell.run_script().await,
         };
         let Some(transaction) = shell.open_transaction else { return outcome };
-        let rollback = Request { sql: Some("rollback".into()), transaction: Some(transaction), ..Request::default() };
-        shell.client.get(&rollback).await.ok();
+        let rollback = SqlRequest { transaction: TransactionUse::Within(transaction), ..SqlRequest::new("rollback") };
+        shell.client.query(rollback).await.ok();
         outcome?;
         bail!("BEGIN has no COMMIT, so the transaction was rolled back")
     }
@@ -75,20 +75,26 @@ impl Shell {
             self.open_transaction.clone()
         };
         let flags = &self.flags;
-        // Where more statements may follow, an empty transaction asks the server to keep open one that they begin.
         let more_may_follow = flags.query.is_none();
-        let request = Request {
-            database: self.database.clone(),
-            transaction: more_may_follow.then(|| open_transaction.unwrap_or_default()),
-            sql: Some(sql.to_owned()),
-            as_of: flags.as_of.clone(),
+        let transaction = match open_transaction {
+            Some(id) => TransactionUse::Within(id),
+            None if more_may_follow => TransactionUse::KeepOpen,
+            None => TransactionUse::SelfContained,
+        };
+        let operation = Operation::Sql(SqlRequest {
+            transaction,
             before_transaction: flags.before_transaction.clone(),
             parameters: Some(flags.parameters.iter().map(to_json).collect::<Result<_, _>>()?),
             limit: flags.limit,
-            statistics: Some(flags.statistics),
-            ..Request::default()
+            ..SqlRequest::new(sql)
+        });
+        let options = SessionOptions {
+            database: self.database.clone(),
+            as_of: flags.as_of.clone(),
+            statistics: flags.statistics,
+            ..SessionOptions::default()
         };
-        let receipt = flags.route.output.show(&self.client, request).await?;
+        let receipt = flags.route.output.show(&self.client, Request { operation, options }).await?;
         self.open_transaction = receipt.and_then(|receipt| receipt.transaction);
         Ok(())
     }

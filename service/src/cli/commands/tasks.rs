@@ -3,10 +3,9 @@
 use std::collections::HashSet;
 
 use anyhow::Result;
-use arrow::array::RecordBatch;
 use snapflight_core::ErrorKind;
 use snapflight_core::name::unknown;
-use snapflight_engine::request::Request;
+use snapflight_engine::request::SqlRequest;
 
 use crate::cli::output::terminal::print_line;
 use crate::client::{Client, Connection};
@@ -59,8 +58,8 @@ impl<'a> Tree<'a> {
 impl Tasks {
     pub async fn run(self) -> Result<()> {
         let client = Client::connect(&self.connection).await?;
-        let tasks = query(&client, TASKS_SQL).await?;
-        let history = query(&client, HISTORY_SQL).await?;
+        let tasks = client.query(SqlRequest::new(TASKS_SQL)).await?;
+        let history = client.query(SqlRequest::new(HISTORY_SQL)).await?;
         let nodes = task_graphs::nodes(&tasks, &history)?;
         let wanted = self.task.map(|name| name.to_lowercase());
         let mut lines = Vec::new();
@@ -83,8 +82,4 @@ impl Tasks {
             None => print_line("there are no tasks"),
         }
     }
-}
-
-async fn query(client: &Client, sql: &str) -> Result<RecordBatch> {
-    client.get_all(&Request { sql: Some(sql.to_owned()), ..Request::default() }).await
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use arrow::array::AsArray;
-use snapflight_engine::request::Request;
+use snapflight_engine::request::{Operation, VerifyRequest};
 
 use crate::cli::route::Route;
 
@@ -21,9 +21,9 @@ pub struct Verify {
 
 impl Verify {
     pub async fn run(self) -> Result<()> {
-        let verify = Some(self.table.unwrap_or_else(|| "*".into()));
-        let request = Request { verify, from: self.from, to: self.to, ..Request::default() };
-        let rows = self.route.get_all(&request).await?;
+        let table = self.table.unwrap_or_else(|| "*".into());
+        let request = VerifyRequest { table, from: self.from, to: self.to };
+        let rows = self.route.get_all(Operation::Verify(request)).await?;
         self.route.output.write(&rows)?;
         let outcomes: Vec<&str> = rows["outcome"].as_string::<i32>().iter().flatten().collect();
         if outcomes.iter().any(|outcome| outcome.starts_with("missing")) {

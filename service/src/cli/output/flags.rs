@@ -8,7 +8,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use indicatif::ProgressBar;
 use snapflight_engine::read::Receipt;
-use snapflight_engine::request::Request;
+use snapflight_engine::request::{ChangesRequest, Operation, Request, SnapshotRequest, SqlRequest};
 
 use super::sink::{Destination, Format, Formulas, Sink};
 use super::terminal::print_notes;
@@ -64,13 +64,12 @@ impl Output {
 
     /// Asks for rows, writes them, and gives their receipt.
     pub async fn show(&self, client: &Client, mut request: Request) -> Result<Option<Receipt>> {
-        let can_be_long = request.table.is_some() || request.changes.is_some() || request.sql.is_some();
         let is_table_on_terminal = self.format()? == Format::Table && self.is_on_terminal();
         let mut rows_left = u64::MAX;
-        if is_table_on_terminal && can_be_long && request.limit.is_none() {
+        if is_table_on_terminal && let Some(limit @ None) = limit_of_long_answer(&mut request.operation) {
             rows_left = SCREENFUL;
             // The row beyond the screenful tells that there are more.
-            request.limit = Some(SCREENFUL + 1);
+            *limit = Some(SCREENFUL + 1);
         }
         let mut rows = progress::while_waiting(client.get(&request)).await?;
         let mut sink = self.open(&rows.schema)?;
@@ -107,5 +106,15 @@ impl Output {
 
     fn is_on_terminal(&self) -> bool {
         self.output.is_none() && std::io::stdout().is_terminal()
+    }
+}
+
+/// The limit of an operation whose answer can be longer than anyone reads on a terminal.
+fn limit_of_long_answer(operation: &mut Operation) -> Option<&mut Option<u64>> {
+    match operation {
+        Operation::Snapshot(SnapshotRequest { limit, .. })
+        | Operation::Changes(ChangesRequest { limit, .. })
+        | Operation::Sql(SqlRequest { limit, .. }) => Some(limit),
+        _ => None,
     }
 }

@@ -51,7 +51,7 @@ impl Kafka {
 
     async fn read_and_commit(&mut self, engine: &Engine) -> Result<()> {
         let mut reader = self.take_reader()?;
-        let position = engine.consumer_position(&self.settings.source)?;
+        let position = engine.intake().consumer_position(&self.settings.source)?;
         // Closing a consumer blocks too, so one that has failed is dropped on a blocking thread.
         let (round, reader) = spawn_blocking(move || reader.read(&position).map(|round| (round, reader))).await??;
         if let Some(round) = round
@@ -69,6 +69,6 @@ impl Kafka {
         for of_partition in fetched {
             batch.deliveries.push(self.registry.decode(of_partition).await?);
         }
-        Ok(engine.append(&self.settings.source, &batch).await?)
+        Ok(engine.intake().append(&self.settings.source, &batch).await?)
     }
 }

@@ -1,7 +1,6 @@
 //! The status page. It has no script, and changes nothing.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
@@ -11,8 +10,8 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use snapflight_core::access::Right;
 use snapflight_core::{Instant, Result};
 use snapflight_engine::HotStatus;
-use snapflight_engine::read::{CoverageRange, Session, Table, TableSummary};
-use snapflight_engine::request::{Headers, Request};
+use snapflight_engine::read::{self, CoverageRange, Session, Table, TableSummary};
+use snapflight_engine::request::{Headers, Operation, Request, SqlRequest};
 
 use crate::api::Api;
 use crate::protocol::task_graphs::{self, HISTORY_SQL, Nodes, TASKS_SQL};
@@ -53,9 +52,9 @@ struct TableRow {
 }
 
 impl TableRow {
-    fn new(session: &Session, table: &Arc<Table>) -> Self {
+    fn new(session: &Session, table: &Table) -> Self {
         let is_managed = table.managed_definition().is_some();
-        Self { summary: session.summary(table), coverage: session.coverage(table), is_managed }
+        Self { summary: TableSummary::of(session, table), coverage: read::coverage(session, table), is_managed }
     }
 
     fn lag(&self, now: Instant) -> String {
@@ -99,7 +98,7 @@ fn timeline(ranges: &[CoverageRange], axis: Axis) -> Markup {
 }
 
 fn tables(session: &Session, name_filter: &str, hot: &HotStatus) -> Markup {
-    let now = session.engine().clock().now();
+    let now = session.clock().now();
     let mut matching = session.tables();
     matching.retain(|table| table.label.to_lowercase().contains(&name_filter.to_lowercase()));
     let rows: Vec<_> = matching.iter().take(MOST_TABLES).map(|table| TableRow::new(session, table)).collect();
@@ -167,7 +166,7 @@ fn task<'a>(nodes: &'a Nodes, key: &'a str, seen: &mut HashSet<&'a str>) -> Mark
 
 /// The whole answer to a query, as one batch.
 async fn query(api: &Api, sql: &str, headers: &Headers) -> Result<RecordBatch> {
-    let request = Request { sql: Some(sql.to_owned()), ..Request::default() };
+    let request = Request::from(Operation::Sql(SqlRequest::new(sql)));
     let answer = api.answer(&request, headers).await?.answer;
     let batches: Vec<RecordBatch> = answer.batches.try_collect().await?;
     Ok(arrow::compute::concat_batches(&answer.schema, &batches)?)
@@ -177,7 +176,7 @@ async fn query(api: &Api, sql: &str, headers: &Headers) -> Result<RecordBatch> {
 pub async fn render(api: &Api, headers: &Headers, name_filter: &str) -> Result<String> {
     headers.access.require(Right::Admin, "see the status page")?;
     let session = api.plain_session(headers).await?;
-    let hot = api.engine.hot_status(&session).await?;
+    let hot = api.engine.hot_tier().status(&session).await?;
     let tasks = query(api, TASKS_SQL, headers).await?;
     let history = query(api, HISTORY_SQL, headers).await?;
     let nodes = task_graphs::nodes(&tasks, &history)?;
