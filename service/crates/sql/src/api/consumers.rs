@@ -112,7 +112,7 @@ impl Follower {
             if has_data(&session, stream).await? {
                 return Ok(session);
             }
-            // A session keeps its version of the log from being cleaned up, so none is held while waiting.
+            // A session holds a version of each log, so none is kept while waiting.
             drop(session);
             next_commit.await;
         }

@@ -41,7 +41,7 @@ impl Scheduler {
             let all_pipes: Vec<Pipe> = background_session(self.sql.engine()).await?.documents().list("")?;
             let mut may_have_more = false;
             for pipe in all_pipes.into_iter().filter(Pipe::is_running) {
-                // A load streams its files, so the smallest grant will do.
+                // A pipe has no record of the memory that it needs, and gets the smallest grant.
                 let expected_bytes = 0;
                 let grant = self.compute.grant_shared(expected_bytes).await?;
                 let sql = Arc::clone(&self.sql);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::future::BoxFuture;
-use snapflight_core::{ErrorKind, Instant, Result};
+use snapflight_core::{Error, ErrorKind, Instant, Result};
 use snapflight_engine::managed::Transaction;
 use snapflight_engine::request::SessionOptions;
 
@@ -93,8 +93,7 @@ impl TaskRunner {
                 biased;
                 outcome = self.compute.spawn(body) => outcome,
                 () = self.sql.engine().clock().sleep_until(*deadline.get_or_insert(now.plus(settings.timeout))) => {
-                    let millis = settings.timeout / 1000;
-                    return Err(ErrorKind::TooLarge.error(format!("it ran for longer than USER_TASK_TIMEOUT_MS ({millis})")));
+                    return Err(timed_out(settings.timeout));
                 }
             };
             match outcome {
@@ -137,6 +136,11 @@ impl TaskRunner {
             Ok(())
         })
     }
+}
+
+/// `timeout` is in microseconds.
+fn timed_out(timeout: i64) -> Error {
+    ErrorKind::TooLarge.error(format!("it ran for longer than USER_TASK_TIMEOUT_MS ({})", timeout / 1000))
 }
 
 fn record_start(transaction: &mut Transaction, run_key: &str, now: Instant) -> Result<()> {

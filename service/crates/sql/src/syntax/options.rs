@@ -59,10 +59,6 @@ impl Options {
         check_names(self.0.keys(), known)
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     pub fn contains(&self, name: &str) -> bool {
         self.0.contains_key(name)
     }
