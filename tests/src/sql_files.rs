@@ -14,7 +14,7 @@ use serde_json::{Map, Value, json};
 use snapflight_core::render::Renderer;
 use snapflight_core::{Error, ErrorKind, Instant, Result};
 use snapflight_engine::read::Answer;
-use snapflight_engine::request::{Headers, Request};
+use snapflight_engine::request::{Headers, Operation, Request};
 use snapflight_engine::settings::{Settings, SourceSettings};
 use snapflight_engine::{Clock, Engine, Progress};
 use snapflight_sql::{Scheduler, Sql};
@@ -52,8 +52,8 @@ impl Server {
         };
         shop::write_start(folder.path());
         let engine = Engine::open(settings).await.unwrap();
-        let sql = Arc::new(Sql::new(SQL_MEMORY_BYTES, Vec::new()).unwrap());
-        let scheduler = Scheduler::new(Arc::clone(&sql), Arc::clone(&engine), drop).unwrap();
+        let sql = Arc::new(Sql::new(Arc::clone(&engine), SQL_MEMORY_BYTES, Vec::new()).unwrap());
+        let scheduler = Scheduler::new(Arc::clone(&sql), drop).unwrap();
         let server = Self { folder, time, engine, sql, scheduler };
         server.poll().await;
         server
@@ -73,9 +73,10 @@ impl Server {
 
     async fn answer(&self, request: &Value) -> Result<Answer> {
         let request = Request::parse(request.to_string().as_bytes())?;
+        let Operation::Sql(statements) = &request.operation else { panic!("{request:?} is not SQL") };
         let headers = Headers::default();
-        let session = self.engine.session(&request, &headers).await?;
-        self.sql.answer(&session, &request, &headers).await
+        let session = self.engine.session(&request.options, &headers).await?;
+        self.sql.answer(&session, statements, &request.options, &headers).await
     }
 
     fn stage_folder(&self) -> PathBuf {
