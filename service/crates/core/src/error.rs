@@ -3,14 +3,17 @@
 use std::fmt;
 
 use arrow::error::ArrowError;
+use strum::{EnumCount, IntoStaticStr, VariantArray};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What went wrong, as far as a caller needs to know in order to react.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumCount, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum ErrorKind {
     /// The request or the configuration is wrong.
     Invalid,
-    /// No such table, column, pin or transaction.
+    /// The table, column, pin or transaction does not exist.
     NotFound,
     /// A name is taken.
     Exists,
@@ -32,47 +35,17 @@ pub enum ErrorKind {
     Damaged,
     /// Storage did not answer. A retry may succeed.
     Unavailable,
-    /// A fault in snapflight.
+    /// The fault is in snapflight itself.
     Internal,
 }
 
 impl ErrorKind {
-    pub const ALL: [Self; 13] = {
-        use ErrorKind::*;
-        [
-            Invalid,
-            NotFound,
-            Exists,
-            OutOfRange,
-            Incomplete,
-            Unsettled,
-            Unauthenticated,
-            Denied,
-            Conflict,
-            TooLarge,
-            Damaged,
-            Unavailable,
-            Internal,
-        ]
-    };
+    /// Every kind, in the order of declaration.
+    pub const ALL: [Self; Self::COUNT] = *Self::VARIANTS.first_chunk().expect("the compiler evaluates this");
 
-    /// The stable spelling that clients match on.
+    /// The stable spelling that clients match on, such as `not_found`. Renaming a variant changes it.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Invalid => "invalid",
-            Self::NotFound => "not_found",
-            Self::Exists => "exists",
-            Self::OutOfRange => "out_of_range",
-            Self::Incomplete => "incomplete",
-            Self::Unsettled => "unsettled",
-            Self::Unauthenticated => "unauthenticated",
-            Self::Denied => "denied",
-            Self::Conflict => "conflict",
-            Self::TooLarge => "too_large",
-            Self::Damaged => "damaged",
-            Self::Unavailable => "unavailable",
-            Self::Internal => "internal",
-        }
+        self.into()
     }
 
     pub fn error(self, message: impl Into<String>) -> Error {
@@ -80,6 +53,7 @@ impl ErrorKind {
     }
 }
 
+/// A failure, with a kind for programs and a message for people.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
     pub kind: ErrorKind,
@@ -95,9 +69,9 @@ impl Error {
         ErrorKind::Internal.error(format!("internal error: {message}"))
     }
 
-    /// Says where the error arose, ahead of its message.
-    pub fn within(self, place: impl fmt::Display) -> Self {
-        self.kind.error(format!("{place}: {}", self.message))
+    /// Puts `context`, which says where the error arose, ahead of the message. The kind stays.
+    pub fn within(self, context: impl fmt::Display) -> Self {
+        self.kind.error(format!("{context}: {}", self.message))
     }
 }
 
@@ -115,11 +89,23 @@ impl From<ArrowError> for Error {
     }
 }
 
-/// Users' text for a message: quoted, escaped and cut to a readable length.
+/// Prepares a user's text for a message: quoted, escaped and shortened to a readable length.
 pub fn quoted(text: &str) -> String {
-    const LONGEST: usize = 80;
-    match text.char_indices().nth(LONGEST) {
+    const MAX_CHARS: usize = 80;
+    match text.char_indices().nth(MAX_CHARS) {
         Some((end, _)) => format!("{:?}...", &text[..end]),
         None => format!("{text:?}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_names_that_clients_match_on_are_stable() {
+        let expected = "invalid not_found exists out_of_range incomplete unsettled unauthenticated denied conflict \
+                        too_large damaged unavailable internal";
+        assert_eq!(ErrorKind::ALL.map(ErrorKind::name).join(" "), expected);
     }
 }

@@ -5,19 +5,20 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{DataType, Int64Type, TimeUnit};
-use arrow::util::display::ArrayFormatter;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
 use jiff::tz::TimeZone;
 
-use crate::cell::{Cell, ColumnBuilder, ValueError};
+use crate::cell::{Cell, ColumnBuilder, Parsed, ValueError};
 use crate::column_type::ColumnType;
-use crate::error::quoted;
-use crate::instant::Written;
-use crate::{Error, Instant, Result, json, wire};
+use crate::error::{Error, Result, quoted};
+use crate::instant::{DAY, Instant, SECOND, Written};
+use crate::{json, wire};
 
+/// A caller's value, before the type of the column that it is compared with is known.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Literal {
     Null,
-    /// Read as MySQL would print a value of the column. For a binary column: `0x` and hex, or base64.
+    /// A value as MySQL would print it. For a binary column, the text is `0x` and hex, or base64.
     Text(String),
     Bytes(Vec<u8>),
     /// A timestamp or a duration.
@@ -25,7 +26,7 @@ pub enum Literal {
 }
 
 impl Literal {
-    /// From the text of a JSON value, so that a long number keeps its digits.
+    /// Reads the text of a JSON value, so that a long number keeps its digits.
     pub fn from_json(token: &str) -> Self {
         match json::unquote(token) {
             Some(text) => Self::Text(text.into_owned()),
@@ -34,79 +35,124 @@ impl Literal {
         }
     }
 
+    /// One literal for each row. Whatever is not binary, a timestamp or a duration goes by its text.
     pub fn from_array(array: &dyn Array) -> Result<Vec<Self>> {
-        fn each<T>(values: impl IntoIterator<Item = Option<T>>, literal: impl Fn(T) -> Literal) -> Vec<Literal> {
-            values.into_iter().map(|value| value.map_or(Literal::Null, &literal)).collect()
-        }
-        Ok(match array.data_type() {
-            DataType::Dictionary(_, values) => return Self::from_array(&cast(array, values)?),
+        match array.data_type() {
+            DataType::Dictionary(_, value_type) => Self::from_array(&cast(array, value_type)?),
             DataType::Binary | DataType::LargeBinary | DataType::BinaryView | DataType::FixedSizeBinary(_) => {
-                each(cast(array, &DataType::Binary)?.as_binary::<i32>(), |bytes| Self::Bytes(bytes.to_vec()))
+                let binary = cast(array, &DataType::Binary)?;
+                let values = binary.as_binary::<i32>().iter();
+                Ok(values.map(|value| value.map_or(Self::Null, |bytes| Self::Bytes(bytes.to_vec()))).collect())
             }
-            DataType::Timestamp(..) | DataType::Duration(_) => each(micros(array)?, Self::Micros),
-            _ => {
-                let (formatter, nulls) = (ArrayFormatter::try_new(array, &Default::default())?, array.logical_nulls());
-                let valid = |row: &usize| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(*row));
-                let rows = (0..array.len()).map(|row| Some(row).filter(valid));
-                each(rows, |row| Self::Text(formatter.value(row).to_string()))
+            DataType::Timestamp(..) | DataType::Duration(_) => {
+                Ok(micros(array)?.into_iter().map(|value| value.map_or(Self::Null, Self::Micros)).collect())
             }
-        })
+            _ => Self::from_printed(array),
+        }
     }
 
-    /// The value in a column of `column_type`, or `None` if no value of that column can equal it.
+    fn from_printed(array: &dyn Array) -> Result<Vec<Self>> {
+        let formatter = ArrayFormatter::try_new(array, &FormatOptions::default())?;
+        let nulls = array.logical_nulls();
+        let literals = (0..array.len()).map(|row| {
+            let is_null = nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
+            if is_null { Self::Null } else { Self::Text(formatter.value(row).to_string()) }
+        });
+        Ok(literals.collect())
+    }
+
+    /// The value in a column of `column_type`, or `None` if no value of that column can equal it, as with 1.5 and
+    /// integers. A literal of another type altogether is an error. A timestamp with no offset is read in `zone`.
     pub fn cell(&self, column_type: ColumnType, zone: &TimeZone) -> Result<Option<Cell<'_>>> {
-        let parsed = match (self, column_type) {
-            (Self::Null, _) => Ok(Cell::Null),
-            (Self::Bytes(bytes), ColumnType::Binary | ColumnType::Geometry) => Ok(Cell::Bytes(bytes.into())),
-            (Self::Bytes(bytes), _) => std::str::from_utf8(bytes)
-                .map_err(|_| ValueError::Malformed)
-                .and_then(|text| Cell::parse(column_type, text)),
-            (Self::Micros(micros), ColumnType::Timestamp | ColumnType::Time) => Ok(Cell::Int(*micros)),
-            (Self::Micros(micros), ColumnType::Date) => match micros.rem_euclid(crate::instant::DAY) {
-                0 => Cell::integer(column_type, (micros / crate::instant::DAY).into()),
-                _ => Err(ValueError::OutOfRange),
-            },
-            (Self::Micros(_), _) => Err(ValueError::Malformed),
-            (Self::Text(text), ColumnType::Binary | ColumnType::Geometry) => {
-                let bytes = text.strip_prefix("0x").map_or_else(|| wire::base64(text), wire::hex);
-                bytes.map(|bytes| Cell::Bytes(bytes.into())).ok_or(ValueError::Malformed)
-            }
-            (Self::Text(text), ColumnType::Timestamp) if *zone != TimeZone::UTC => {
-                Ok(Cell::Int(Instant::parse_value(text, zone)?.0))
-            }
-            (Self::Text(text), ColumnType::Date | ColumnType::Timestamp) => {
-                Written::parse(text).map(|_| Cell::parse(column_type, text))?
-            }
-            (Self::Text(text), _) => Cell::parse(column_type, text),
+        let parsed = match self {
+            Self::Null => Ok(Cell::Null),
+            Self::Text(text) => text_cell(text, column_type, zone)?,
+            Self::Bytes(bytes) => bytes_cell(bytes, column_type),
+            Self::Micros(micros) => micros_cell(*micros, column_type),
         };
         match parsed {
             Ok(cell) => Ok(Some(cell)),
             Err(ValueError::OutOfRange) => Ok(None),
             Err(ValueError::Malformed) => {
-                let shown = match self {
-                    Self::Text(text) => quoted(text),
-                    Self::Bytes(_) => "a binary value".into(),
-                    Self::Null | Self::Micros(_) => "a time".into(),
-                };
-                Err(Error::invalid(format!("{shown} is not a value of type {}", column_type.data_type())))
+                Err(Error::invalid(format!("{} is not a value of type {}", self.describe(), column_type.data_type())))
             }
+        }
+    }
+
+    /// How an error message names the literal.
+    fn describe(&self) -> String {
+        match self {
+            Self::Text(text) => quoted(text),
+            Self::Bytes(_) => "a binary value".into(),
+            Self::Null | Self::Micros(_) => "a time".into(),
         }
     }
 }
 
-/// A caller's array as values of `column_type`. One that no value of that kind can equal becomes null.
+/// Reads text as a value of `column_type`. The outer error is for a bad date, whose message says how to write one.
+fn text_cell<'a>(text: &'a str, column_type: ColumnType, zone: &TimeZone) -> Result<Parsed<'a>> {
+    match column_type {
+        ColumnType::Binary | ColumnType::Geometry => {
+            let bytes = match text.strip_prefix("0x") {
+                Some(digits) => wire::hex(digits),
+                None => wire::base64(text),
+            };
+            Ok(bytes.map(|bytes| Cell::Bytes(bytes.into())).ok_or(ValueError::Malformed))
+        }
+        ColumnType::Timestamp if *zone != TimeZone::UTC => {
+            let instant = Instant::parse_value(text, zone)?;
+            Ok(Ok(Cell::Int(instant.0)))
+        }
+        ColumnType::Date | ColumnType::Timestamp => {
+            // `Cell::parse` takes a date that no calendar has for null. From a caller, it is a mistake.
+            Written::parse(text)?;
+            Ok(Cell::parse(column_type, text))
+        }
+        _ => Ok(Cell::parse(column_type, text)),
+    }
+}
+
+fn bytes_cell(bytes: &[u8], column_type: ColumnType) -> Parsed<'_> {
+    if matches!(column_type, ColumnType::Binary | ColumnType::Geometry) {
+        return Ok(Cell::Bytes(bytes.into()));
+    }
+    let text = std::str::from_utf8(bytes).map_err(|_| ValueError::Malformed)?;
+    Cell::parse(column_type, text)
+}
+
+fn micros_cell(micros: i64, column_type: ColumnType) -> Parsed<'static> {
+    match column_type {
+        ColumnType::Timestamp | ColumnType::Time => Ok(Cell::Int(micros)),
+        ColumnType::Date => {
+            let is_midnight = micros % DAY == 0;
+            if !is_midnight {
+                return Err(ValueError::OutOfRange);
+            }
+            Cell::integer(column_type, (micros / DAY).into())
+        }
+        _ => Err(ValueError::Malformed),
+    }
+}
+
+/// Converts a caller's array to values of `column_type`. One that no value of that type can equal becomes null.
 pub fn coerce(array: &ArrayRef, column_type: ColumnType, zone: &TimeZone) -> Result<ArrayRef> {
-    let (from, to) = (array.data_type(), column_type.data_type());
-    if *from == to {
+    let given = array.data_type();
+    let wanted = column_type.data_type();
+    if *given == wanted {
         return Ok(Arc::clone(array));
     }
-    let texts = column_type == ColumnType::Text && matches!(from, DataType::LargeUtf8 | DataType::Utf8View);
-    if texts || (from.is_integer() && to.is_integer()) {
-        return Ok(cast(array, &to)?);
+    // Arrow's cast is exact in these two cases, and gives null for an integer that does not fit.
+    let both_are_text = column_type == ColumnType::Text && matches!(given, DataType::LargeUtf8 | DataType::Utf8View);
+    let both_are_integers = given.is_integer() && wanted.is_integer();
+    if both_are_text || both_are_integers {
+        return Ok(cast(array, &wanted)?);
     }
     let literals = Literal::from_array(array)?;
-    let cells = literals.iter().map(|literal| Ok(literal.cell(column_type, zone)?.unwrap_or(Cell::Null)));
-    ColumnBuilder::collect(column_type, cells.collect::<Result<Vec<_>>>()?)
+    let mut builder = ColumnBuilder::new(column_type, literals.len());
+    for literal in &literals {
+        builder.push(&literal.cell(column_type, zone)?.unwrap_or(Cell::Null));
+    }
+    builder.finish()
 }
 
 /// The microseconds of a timestamp or duration array, rounded down.
@@ -114,32 +160,48 @@ pub fn micros(array: &dyn Array) -> Result<Vec<Option<i64>>> {
     let (DataType::Timestamp(unit, _) | DataType::Duration(unit)) = array.data_type() else {
         return Err(Error::invalid(format!("{} is not a time type", array.data_type())));
     };
-    let ticks = cast_with_options(array, &DataType::Int64, &CastOptions { safe: false, ..Default::default() })?;
-    let convert = |ticks: i64| match unit {
-        TimeUnit::Second => ticks.saturating_mul(1_000_000),
-        TimeUnit::Millisecond => ticks.saturating_mul(1000),
-        TimeUnit::Microsecond => ticks,
-        TimeUnit::Nanosecond => ticks.div_euclid(1000),
-    };
-    Ok(ticks.as_primitive::<Int64Type>().iter().map(|ticks| ticks.map(convert)).collect())
+    let counts = cast_with_options(array, &DataType::Int64, &CastOptions { safe: false, ..Default::default() })?;
+    Ok(counts.as_primitive::<Int64Type>().iter().map(|count| Some(to_micros(count?, *unit))).collect())
 }
 
-/// A caller's column of instants. Text, dates and timestamps with no zone are read in `zone`.
-pub fn instants(array: &dyn Array, zone: &TimeZone) -> Result<Vec<Instant>> {
-    let naive = matches!(array.data_type(), DataType::Timestamp(_, None)) && *zone != TimeZone::UTC;
-    let missing = || Error::invalid("an instant is null; give every row one");
-    if matches!(array.data_type(), DataType::Timestamp(..)) && !naive {
-        return micros(array)?.into_iter().map(|micros| micros.map(Instant).ok_or_else(missing)).collect();
+fn to_micros(count: i64, unit: TimeUnit) -> i64 {
+    match unit {
+        TimeUnit::Second => count.saturating_mul(SECOND),
+        TimeUnit::Millisecond => count.saturating_mul(1000),
+        TimeUnit::Microsecond => count,
+        TimeUnit::Nanosecond => count.div_euclid(1000),
     }
-    let read = |literal: Literal| match literal {
+}
+
+/// Reads a caller's column of instants. Text, dates and timestamps with no zone are read in `zone`.
+pub fn instants(array: &dyn Array, zone: &TimeZone) -> Result<Vec<Instant>> {
+    if let DataType::Timestamp(_, array_zone) = array.data_type() {
+        let is_wall_clock = array_zone.is_none() && *zone != TimeZone::UTC;
+        let instants = micros(array)?.into_iter().map(|value| {
+            let micros = value.ok_or_else(null_instant)?;
+            if is_wall_clock { wall_clock_instant(micros, zone) } else { Ok(Instant(micros)) }
+        });
+        return instants.collect();
+    }
+    let instants = Literal::from_array(array)?.into_iter().map(|literal| match literal {
         Literal::Text(text) => Instant::parse(&text, zone),
-        Literal::Micros(micros) if naive => {
-            Instant::parse(&TimeZone::UTC.to_datetime(Instant(micros).timestamp()?).to_string(), zone)
+        Literal::Null => Err(null_instant()),
+        Literal::Bytes(_) | Literal::Micros(_) => {
+            Err(Error::invalid(format!("{} is not a type of instant; use a timestamp", array.data_type())))
         }
-        Literal::Null => Err(missing()),
-        _ => Err(Error::invalid(format!("{} is not a type of instant; use a timestamp", array.data_type()))),
-    };
-    Literal::from_array(array)?.into_iter().map(read).collect()
+    });
+    instants.collect()
+}
+
+/// The instant at which the clocks of `zone` show a timestamp that has no zone. It goes by way of text, so that a
+/// time that a clock change skips or repeats is refused as a typed one is.
+fn wall_clock_instant(micros: i64, zone: &TimeZone) -> Result<Instant> {
+    let wall_clock = TimeZone::UTC.to_datetime(Instant(micros).timestamp()?);
+    Instant::parse(&wall_clock.to_string(), zone)
+}
+
+fn null_instant() -> Error {
+    Error::invalid("an instant is null; give every row one")
 }
 
 #[cfg(test)]
@@ -156,7 +218,7 @@ mod tests {
     }
 
     #[test]
-    fn a_timestamp_without_a_zone_is_read_in_the_requests() {
+    fn a_timestamp_without_a_zone_is_read_in_the_zone_of_the_request() {
         let given = TimestampNanosecondArray::from(vec![9 * 3_600_000_000_000 + 1999]);
         assert_eq!(instants(&given, &TimeZone::get("Asia/Tokyo").unwrap()), Ok(vec![Instant(1)]));
     }

@@ -4,9 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::quoted;
-use crate::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind, quoted};
 
+/// A table's name within one source. It is stored as the pair `[database, table]`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(from = "(String, String)", into = "(String, String)")]
 pub struct TableName {
@@ -38,40 +38,59 @@ impl fmt::Display for TableName {
     }
 }
 
-pub fn same_name(a: &str, b: &str) -> bool {
-    if a.is_ascii() && b.is_ascii() { a.eq_ignore_ascii_case(b) } else { a.to_lowercase() == b.to_lowercase() }
+/// Whether two names are equal but for letter case.
+pub fn same_name(left: &str, right: &str) -> bool {
+    if left.is_ascii() && right.is_ascii() {
+        return left.eq_ignore_ascii_case(right);
+    }
+    left.to_lowercase() == right.to_lowercase()
 }
 
-/// The index of `wanted` in any letter case. An exact match wins.
+/// The index of `wanted` among `known`, in any letter case. An exact match wins.
 pub fn position_of<'a>(wanted: &str, mut known: impl Iterator<Item = &'a str> + Clone) -> Option<usize> {
-    known.clone().position(|name| name == wanted).or_else(|| known.position(|name| same_name(name, wanted)))
+    let exact = known.clone().position(|name| name == wanted);
+    exact.or_else(|| known.position(|name| same_name(name, wanted)))
 }
 
-/// "unknown `what` `word`", with the nearest known word.
+/// An error such as `unknown column "nme"; the nearest is "name"`, in which `what` is `column` and `word` is `nme`.
 pub fn unknown<'a>(kind: ErrorKind, what: &str, word: &str, known: impl IntoIterator<Item = &'a str>) -> Error {
-    let typed: String = word.to_lowercase().chars().take(200).collect();
-    let likeness = |name: &str| {
-        let name = name.to_lowercase();
-        strsim::normalized_damerau_levenshtein(&typed, &name) + strsim::jaro_winkler(&typed, &name)
-    };
-    let nearest = known.into_iter().map(|name| (likeness(name), name)).reduce(|a, b| if b.0 > a.0 { b } else { a });
-    match nearest {
-        Some((_, name)) => kind.error(format!("unknown {what} {}; the nearest is {}", quoted(word), quoted(name))),
+    match nearest(word, &mut known.into_iter()) {
+        Some(name) => kind.error(format!("unknown {what} {}; the nearest is {}", quoted(word), quoted(name))),
         None => kind.error(format!("unknown {what} {}; there are none", quoted(word))),
     }
 }
 
-/// Orders file names as people do: `part-9` before `part-10`.
+/// The known name that is most like `word`. Of several that are equally like it, the first wins.
+fn nearest<'a>(word: &str, known: &mut dyn Iterator<Item = &'a str>) -> Option<&'a str> {
+    // The cost of an edit distance grows with the length of the word, which the user chooses.
+    const MAX_COMPARED_CHARS: usize = 200;
+    let typed: String = word.to_lowercase().chars().take(MAX_COMPARED_CHARS).collect();
+    let mut best = None;
+    let mut best_similarity = f64::NEG_INFINITY;
+    for name in known {
+        let lower = name.to_lowercase();
+        let similarity = strsim::normalized_damerau_levenshtein(&typed, &lower) + strsim::jaro_winkler(&typed, &lower);
+        if similarity > best_similarity {
+            best = Some(name);
+            best_similarity = similarity;
+        }
+    }
+    best
+}
+
+/// A sort key that orders file names as people do: `part-9` before `part-10`.
 pub fn natural_key(name: &str) -> Vec<u8> {
     let mut key = Vec::with_capacity(name.len() + 8);
-    for run in name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
-        if run[0].is_ascii_digit() {
-            let digits = &run[run.iter().take_while(|&&digit| digit == b'0').count()..];
-            key.extend([b'0', digits.len().min(255) as u8]);
-            key.extend(digits);
-        } else {
-            key.extend(run);
+    for chunk in name.as_bytes().chunk_by(|left, right| left.is_ascii_digit() == right.is_ascii_digit()) {
+        if !chunk[0].is_ascii_digit() {
+            key.extend(chunk);
+            continue;
         }
+        let leading_zeros = chunk.iter().take_while(|digit| **digit == b'0').count();
+        let digits = &chunk[leading_zeros..];
+        // The `0` sorts a number among other text as any digit would. The length then puts shorter numbers first.
+        key.extend([b'0', u8::try_from(digits.len()).unwrap_or(u8::MAX)]);
+        key.extend(digits);
     }
     key
 }

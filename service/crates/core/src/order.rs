@@ -1,68 +1,92 @@
 //! Puts a table's events in binlog order, drops redeliveries and gives each event its effective time.
+//!
+//! Source times may run backwards. An event's effective time is the greatest source time up to it in binlog order,
+//! so that the events up to any instant are a prefix of the log.
 
 use hashbrown::HashSet;
+use strum::{FromRepr, IntoStaticStr};
 
-use crate::Instant;
+use crate::instant::Instant;
 use crate::position::Position;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// What an event does. The discriminant is the byte that stands for it in storage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, FromRepr, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 #[repr(u8)]
 pub enum Op {
+    #[strum(serialize = "insert")]
     Create = b'c',
     Update = b'u',
     Delete = b'd',
     Truncate = b't',
     /// A row of a consistent snapshot.
+    #[strum(serialize = "snapshot")]
     Read = b'r',
-    /// A row of an incremental snapshot, true at its place in the stream.
+    /// A row of an incremental snapshot, which is true at its position in the stream.
+    #[strum(serialize = "snapshot")]
     IncrementalRead = b'i',
     /// A schema change.
+    #[strum(serialize = "schema")]
     Define = b'D',
 }
 
 impl Op {
-    /// The operations that a log segment may hold.
+    /// Reads an operation from a log segment, which never holds [`Self::Define`].
     pub fn from_stored(byte: u8) -> Option<Self> {
-        [Self::Create, Self::Update, Self::Delete, Self::Truncate, Self::Read, Self::IncrementalRead]
-            .into_iter()
-            .find(|op| *op as u8 == byte)
+        Self::from_repr(byte).filter(|op| *op != Self::Define)
     }
 
+    /// Whether the event is a row of a snapshot, and so reports no change.
     pub fn is_read(self) -> bool {
         matches!(self, Self::Read | Self::IncrementalRead)
     }
 
+    /// The name that users see.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Create => "insert",
-            Self::Update => "update",
-            Self::Delete => "delete",
-            Self::Truncate => "truncate",
-            Self::Read | Self::IncrementalRead => "snapshot",
-            Self::Define => "schema",
-        }
+        self.into()
     }
 }
 
-/// An event on its way through the [`Sequencer`], with whatever the caller needs to find it again.
+/// An event on its way through the [`Sequencer`].
 #[derive(Clone, Copy, Debug)]
 pub struct SequencedEvent<T> {
     pub position: Position,
-    /// Breaks ties: the Kafka offset, the rank of the input file, the line.
+    /// The Kafka offset, the rank of the input file and the line, which order the events at one position.
     pub source_order: (u64, u32, u32),
     pub op: Op,
-    /// Source time on the way in, effective time on the way out.
+    /// The source time on the way in, and the effective time on the way out.
     pub time: Instant,
-    /// Hashes of the before and after images.
+    /// The hashes of the before image and the after image.
     pub images: (u64, u64),
+    /// Whatever the caller needs to find the event again.
     pub item: T,
+}
+
+impl<T> SequencedEvent<T> {
+    fn content(&self) -> EventContent {
+        let (before, after) = self.images;
+        let time = if self.op.is_read() { None } else { Some(self.time) };
+        EventContent { op: self.op, time, before, after }
+    }
+}
+
+/// What makes an event a redelivery of another at the same position.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct EventContent {
+    op: Op,
+    /// A snapshot read has no time here, because it carries the connector's clock, which differs on each attempt.
+    time: Option<Instant>,
+    before: u64,
+    after: u64,
 }
 
 /// Takes events in batches and hands them on in order, holding only those that a later batch could still precede.
 pub struct Sequencer<T> {
+    /// The events that have been pushed and not yet put in order.
     waiting: Vec<SequencedEvent<T>>,
-    /// Snapshot reads, which may be no later than the streamed event that follows them.
-    reads: Vec<SequencedEvent<T>>,
+    /// Snapshot reads that wait for the next streamed event, because their time may be no later than its time.
+    pending_reads: Vec<SequencedEvent<T>>,
+    /// The effective time of the last streamed event. Snapshot reads do not move it.
     clock: Instant,
 }
 
@@ -73,85 +97,107 @@ impl<T: Copy> Default for Sequencer<T> {
 }
 
 impl<T: Copy> Sequencer<T> {
-    /// For events that follow some whose effective time has reached `clock`.
+    /// A sequencer for the rest of a log, whose earlier events have reached the effective time `clock`.
     pub fn after(clock: Instant) -> Self {
-        Self { waiting: Vec::new(), reads: Vec::new(), clock }
+        Self { waiting: Vec::new(), pending_reads: Vec::new(), clock }
     }
 
-    pub fn push(&mut self, stamp: SequencedEvent<T>) {
-        self.waiting.push(stamp);
+    pub fn push(&mut self, event: SequencedEvent<T>) {
+        self.waiting.push(event);
     }
 
-    /// Hands on the events that stand before `horizon`. The caller will push no more of those.
+    /// Hands on the events that stand before `horizon`, but for snapshot reads that no streamed event follows yet.
+    /// The caller must push no more events before `horizon`.
     pub fn drain_before(&mut self, horizon: Position, emit: &mut impl FnMut(SequencedEvent<T>)) {
-        if self.waiting.iter().all(|stamp| stamp.position >= horizon) {
+        if self.waiting.iter().all(|event| event.position >= horizon) {
             return;
         }
         let mut waiting = std::mem::take(&mut self.waiting);
-        waiting.sort_by_key(|stamp| (stamp.position, stamp.source_order));
-        let ready = waiting.partition_point(|stamp| stamp.position < horizon);
-        for tie in waiting[..ready].chunk_by(|a, b| a.position == b.position) {
-            match tie {
-                [only] => self.advance(*only, emit),
-                _ => untie(tie).into_iter().for_each(|stamp| self.advance(stamp, emit)),
+        waiting.sort_by_key(|event| (event.position, event.source_order));
+        let ready = waiting.partition_point(|event| event.position < horizon);
+        for tie in waiting[..ready].chunk_by(|left, right| left.position == right.position) {
+            if let [only] = tie {
+                self.advance(*only, emit);
+                continue;
+            }
+            for event in resolve_tie(tie) {
+                self.advance(event, emit);
             }
         }
         waiting.drain(..ready);
         self.waiting = waiting;
     }
 
+    /// Hands on all the events that are left.
     pub fn finish(mut self, emit: &mut impl FnMut(SequencedEvent<T>)) {
         self.drain_before(Position::MAX, emit);
         self.release_reads(Instant::MAX, emit);
     }
 
-    fn advance(&mut self, mut stamp: SequencedEvent<T>, emit: &mut impl FnMut(SequencedEvent<T>)) {
-        if stamp.op.is_read() {
-            self.reads.push(stamp);
+    /// Takes the next event in binlog order.
+    fn advance(&mut self, mut event: SequencedEvent<T>, emit: &mut impl FnMut(SequencedEvent<T>)) {
+        if event.op.is_read() {
+            self.pending_reads.push(event);
             return;
         }
-        stamp.time = stamp.time.max(self.clock);
-        self.release_reads(stamp.time, emit);
-        self.clock = stamp.time;
-        emit(stamp);
+        event.time = event.time.max(self.clock);
+        self.release_reads(event.time, emit);
+        self.clock = event.time;
+        emit(event);
     }
 
+    /// Hands on the pending reads, with effective times no later than `next_streamed`.
+    ///
     /// A consistent snapshot appears whole, when it began. An incremental read shows what the events before it left,
-    /// so it takes their time.
-    fn release_reads(&mut self, next: Instant, emit: &mut impl FnMut(SequencedEvent<T>)) {
-        let mut floor = self.clock;
-        for run in self.reads.chunk_by(|a, b| a.position == b.position && a.op == b.op) {
-            if run[0].op == Op::Read || floor == Instant::MIN {
-                floor = floor.max(run.iter().map(|read| read.time).fold(next, Instant::min));
+    /// so it takes their time if there are any.
+    fn release_reads(&mut self, next_streamed: Instant, emit: &mut impl FnMut(SequencedEvent<T>)) {
+        let mut time = self.clock;
+        for snapshot in
+            self.pending_reads.chunk_by(|left, right| left.position == right.position && left.op == right.op)
+        {
+            let is_consistent = snapshot[0].op == Op::Read;
+            let starts_the_log = time == Instant::MIN;
+            if is_consistent || starts_the_log {
+                let began = snapshot.iter().map(|read| read.time).fold(next_streamed, Instant::min);
+                time = time.max(began);
             }
-            run.iter().for_each(|read| emit(SequencedEvent { time: floor, ..*read }));
+            for read in snapshot {
+                emit(SequencedEvent { time, ..*read });
+            }
         }
-        self.reads.clear();
+        self.pending_reads.clear();
     }
 }
 
-/// Orders events that share a position, without their redeliveries. Deletes go first, as in a key change, unless one
-/// removes the very row that an earlier event of the tie wrote, as in a compressed transaction.
-fn untie<T: Copy>(tie: &[SequencedEvent<T>]) -> Vec<SequencedEvent<T>> {
-    let has_deletes = !tie[0].position.coordinate.is_blank() && tie.iter().any(|stamp| stamp.op == Op::Delete);
-    let (mut seen, mut written) = (HashSet::new(), HashSet::new());
-    let (mut first, mut rest) = (Vec::new(), Vec::with_capacity(tie.len()));
-    for stamp in tie {
-        let time = (!stamp.op.is_read()).then_some(stamp.time);
-        if !seen.insert((stamp.op, time, stamp.images)) {
+/// Orders events that share a position and are given in source order, and drops their redeliveries.
+///
+/// Deletes go first, as in a key change, unless one removes the very row that an earlier event of the tie wrote, as in
+/// a compressed transaction. Events without coordinates tie only for want of them, and keep their source order.
+fn resolve_tie<T: Copy>(tie: &[SequencedEvent<T>]) -> Vec<SequencedEvent<T>> {
+    let has_coordinates = !tie[0].position.coordinate.is_blank();
+    let may_move_deletes = has_coordinates && tie.iter().any(|event| event.op == Op::Delete);
+    let mut seen = HashSet::new();
+    let mut written_images = HashSet::new();
+    let mut leading_deletes = Vec::new();
+    let mut ordered = Vec::with_capacity(tie.len());
+    for event in tie {
+        let content = event.content();
+        let is_redelivery = !seen.insert(content);
+        if is_redelivery {
             continue;
         }
-        if has_deletes && stamp.op == Op::Delete && !written.contains(&stamp.images.0) {
-            first.push(*stamp);
-            continue;
+        if may_move_deletes {
+            let deletes_older_row = event.op == Op::Delete && !written_images.contains(&content.before);
+            if deletes_older_row {
+                leading_deletes.push(*event);
+                continue;
+            }
+            written_images.insert(content.after);
         }
-        if has_deletes {
-            written.insert(stamp.images.1);
-        }
-        rest.push(*stamp);
+        ordered.push(*event);
     }
-    rest.splice(..0, first);
-    rest
+    ordered.splice(..0, leading_deletes);
+    ordered
 }
 
 #[cfg(test)]
@@ -159,7 +205,7 @@ mod tests {
     use super::*;
     use Op::*;
 
-    /// Events as (op, pos, time, before, after) in source order; the result as (index, effective time).
+    /// Takes events as (op, pos, time, before, after) in source order, and returns them as (index, effective time).
     fn ordered(events: &[(Op, u64, i64, u64, u64)]) -> Vec<(usize, i64)> {
         let mut sequencer = Sequencer::default();
         for (item, &(op, pos, time, before, after)) in events.iter().enumerate().rev() {
@@ -175,7 +221,7 @@ mod tests {
             });
         }
         let mut out = Vec::new();
-        sequencer.finish(&mut |stamp| out.push((stamp.item, stamp.time.0)));
+        sequencer.finish(&mut |event| out.push((event.item, event.time.0)));
         out
     }
 
@@ -209,5 +255,13 @@ mod tests {
     #[test]
     fn a_later_snapshot_is_not_dated_back_to_the_event_before_it() {
         assert_eq!(ordered(&[(Create, 1, 10, 0, 1), (Read, 9, 500, 0, 2)]), [(0, 10), (1, 500)]);
+    }
+
+    #[test]
+    fn operations_keep_their_stored_bytes_and_their_names() {
+        let names = b"cudtri".map(|byte| Op::from_stored(byte).unwrap().name());
+        assert_eq!(names, ["insert", "update", "delete", "truncate", "snapshot", "snapshot"]);
+        assert_eq!(Define.name(), "schema");
+        assert_eq!(Op::from_stored(Define as u8), None);
     }
 }

@@ -1,21 +1,25 @@
-//! Places in the binlog, places in snapflight's own log, and the cuts that requests make.
+//! Positions in the binlog, commits in snapflight's own log, and the bound up to which a read sees events.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Instant;
+use crate::instant::Instant;
 
-/// Where an event stands within one generation of the binlog. All zeros means that the event did not say.
+/// Where an event stands within one generation of the binlog. It is stored as the triple `[file, pos, row]`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(from = "(u32, u64, u32)", into = "(u32, u64, u32)")]
 pub struct Coordinate {
+    /// The number that ends the binlog file's name.
     pub file: u32,
+    /// The byte offset in that file.
     pub pos: u64,
+    /// The row's index within its binlog event.
     pub row: u32,
 }
 
 impl Coordinate {
+    /// Whether the event did not say where it stands.
     pub fn is_blank(self) -> bool {
         self.file == 0 && self.pos == 0
     }
@@ -36,6 +40,7 @@ impl From<Coordinate> for (u32, u64, u32) {
 /// Where an event stands in the source's whole history. This, not the clock, is the order of truth.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Position {
+    /// How often the binlog's coordinates had restarted before the event.
     pub generation: u32,
     pub coordinate: Coordinate,
 }
@@ -73,19 +78,28 @@ impl fmt::Display for Sequence {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReadBound {
     pub at: Instant,
-    /// Where the transaction starts, and the ceiling, which holds even for the events ahead of it.
+    /// For a read just ahead of a transaction, the position at which that starts, and the request's ceiling. Events
+    /// after the ceiling stay hidden even if they are ahead of the transaction.
     pub before: Option<(Position, Instant)>,
 }
 
 impl ReadBound {
+    /// Whether the prefix holds an event with this effective time and position.
     #[inline]
     pub fn includes(self, time: Instant, position: Position) -> bool {
-        self.before.map_or(time <= self.at, |(start, ceiling)| position < start && time <= ceiling)
+        match self.before {
+            Some((transaction_start, ceiling)) => position < transaction_start && time <= ceiling,
+            None => time <= self.at,
+        }
     }
 
-    /// The instant that picks the export, which must not hold the transaction either.
+    /// The instant by which the read's base is chosen.
     pub fn settled(self) -> Instant {
-        self.at.plus(-i64::from(self.before.is_some()))
+        if self.before.is_some() {
+            // A base that is usable only from `at` may hold the transaction already.
+            return self.at.plus(-1);
+        }
+        self.at
     }
 }
 

@@ -1,4 +1,4 @@
-//! Arrow values as text and as JSON, exactly, and in forms that a filter accepts back.
+//! Prints Arrow values as text and as JSON, exactly, and in forms that a filter accepts back.
 
 use std::fmt::Write;
 
@@ -7,19 +7,32 @@ use arrow::buffer::NullBuffer;
 use arrow::datatypes::DataType;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
+use crate::error::Result;
 use crate::instant::{HOUR, MINUTE, SECOND};
-use crate::{Result, literal};
+use crate::literal;
 
+/// How the values of an array are printed.
 enum Form<'a> {
+    /// Numbers and booleans, which JSON takes without quotes.
     Number(ArrayFormatter<'a>),
     Text(ArrayFormatter<'a>),
     Hex(ArrayFormatter<'a>),
+    /// Durations in microseconds, which are printed as MySQL's `TIME`.
     Duration(Vec<Option<i64>>),
-    List(&'a [i32], Box<Renderer<'a>>),
-    /// Each member's name, in quotes.
-    Object(Vec<(String, Renderer<'a>)>),
+    List {
+        offsets: &'a [i32],
+        items: Box<Renderer<'a>>,
+    },
+    Object(Vec<Member<'a>>),
 }
 
+/// A column that is printed as a member of JSON objects.
+struct Member<'a> {
+    quoted_name: String,
+    values: Renderer<'a>,
+}
+
+/// Prints the values of one array, row by row.
 pub struct Renderer<'a> {
     form: Form<'a>,
     nulls: Option<NullBuffer>,
@@ -27,29 +40,29 @@ pub struct Renderer<'a> {
 
 impl<'a> Renderer<'a> {
     pub fn new(array: &'a dyn Array) -> Result<Self> {
-        let formatter = || ArrayFormatter::try_new(array, &FormatOptions::new());
         let form = match array.data_type() {
             DataType::Duration(_) => Form::Duration(literal::micros(array)?),
             DataType::List(_) => {
                 let list = array.as_list::<i32>();
-                Form::List(list.value_offsets(), Box::new(Self::new(list.values())?))
+                Form::List { offsets: list.value_offsets(), items: Box::new(Self::new(list.values())?) }
             }
             DataType::Struct(fields) => {
-                let names = fields.iter().map(|field| serde_json::Value::from(field.name().as_str()).to_string());
-                Form::Object(names.zip(Self::all(array.as_struct().columns())?).collect())
+                let names = fields.iter().map(|field| field.name().as_str());
+                Form::Object(members(names, array.as_struct().columns())?)
             }
-            DataType::Binary | DataType::LargeBinary | DataType::FixedSizeBinary(_) => Form::Hex(formatter()?),
-            other if other.is_numeric() || *other == DataType::Boolean => Form::Number(formatter()?),
-            _ => Form::Text(formatter()?),
+            DataType::Binary | DataType::LargeBinary | DataType::FixedSizeBinary(_) => Form::Hex(formatter(array)?),
+            other if other.is_numeric() || *other == DataType::Boolean => Form::Number(formatter(array)?),
+            _ => Form::Text(formatter(array)?),
         };
         Ok(Self { form, nulls: array.logical_nulls() })
     }
 
+    /// One renderer for each column.
     pub fn all(columns: &'a [ArrayRef]) -> Result<Vec<Self>> {
         columns.iter().map(|column| Self::new(column)).collect()
     }
 
-    /// `None` for null.
+    /// The value as text, or `None` for null. A list or a struct is printed as JSON.
     pub fn text(&self, row: usize) -> Option<String> {
         if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
             return None;
@@ -58,47 +71,57 @@ impl<'a> Renderer<'a> {
             Form::Number(formatter) | Form::Text(formatter) => formatter.value(row).to_string(),
             Form::Hex(formatter) => format!("0x{}", formatter.value(row)),
             Form::Duration(micros) => mysql_time(micros[row]?),
-            Form::Object(members) => {
-                let members: Vec<_> =
-                    members.iter().map(|(name, values)| format!("{name}:{}", values.json(row))).collect();
-                format!("{{{}}}", members.join(","))
-            }
-            Form::List(offsets, items) => {
+            Form::Object(members) => json_object(members, row),
+            Form::List { offsets, items } => {
                 let items: Vec<_> = (offsets[row]..offsets[row + 1]).map(|item| items.json(item as usize)).collect();
                 format!("[{}]", items.join(","))
             }
         })
     }
 
-    /// Numbers keep all their digits. Those that JSON lacks, such as NaN, become strings.
+    /// The value as JSON. Numbers keep all their digits, and those that JSON lacks, such as NaN, become strings.
     pub fn json(&self, row: usize) -> String {
-        match (self.text(row), &self.form) {
-            (None, _) => "null".to_owned(),
-            (Some(text), Form::List(..) | Form::Object(_)) => text,
-            (Some(text), Form::Number(_)) if !text.ends_with(['N', 'f']) => text,
-            (Some(text), _) => serde_json::Value::String(text).to_string(),
-        }
+        let Some(text) = self.text(row) else { return "null".to_owned() };
+        let is_json = match self.form {
+            Form::List { .. } | Form::Object(_) => true,
+            Form::Number(_) => !matches!(text.as_str(), "NaN" | "inf" | "-inf"),
+            Form::Text(_) | Form::Hex(_) | Form::Duration(_) => false,
+        };
+        if is_json { text } else { serde_json::Value::String(text).to_string() }
     }
 }
 
-/// Each row as a JSON object.
-pub fn json_rows<'a>(names: impl Iterator<Item = &'a str>, columns: &[ArrayRef], rows: usize) -> Result<Vec<String>> {
-    let names: Vec<String> = names.map(|name| serde_json::Value::from(name).to_string()).collect();
-    let columns = Renderer::all(columns)?;
-    let object = |row| {
-        let members: Vec<_> =
-            names.iter().zip(&columns).map(|(name, column)| format!("{name}:{}", column.json(row))).collect();
-        format!("{{{}}}", members.join(","))
-    };
-    Ok((0..rows).map(object).collect())
+fn formatter(array: &dyn Array) -> Result<ArrayFormatter<'_>> {
+    Ok(ArrayFormatter::try_new(array, &FormatOptions::new())?)
 }
 
-/// A TIME as MySQL prints it.
+/// Pairs each column with its name.
+fn members<'a, 'name>(names: impl Iterator<Item = &'name str>, columns: &'a [ArrayRef]) -> Result<Vec<Member<'a>>> {
+    let quoted_names = names.map(|name| serde_json::Value::from(name).to_string());
+    Ok(quoted_names.zip(Renderer::all(columns)?).map(|(quoted_name, values)| Member { quoted_name, values }).collect())
+}
+
+fn json_object(members: &[Member<'_>], row: usize) -> String {
+    let printed: Vec<_> =
+        members.iter().map(|member| format!("{}:{}", member.quoted_name, member.values.json(row))).collect();
+    format!("{{{}}}", printed.join(","))
+}
+
+/// Prints each of the first `rows` rows as a JSON object.
+pub fn json_rows<'a>(names: impl Iterator<Item = &'a str>, columns: &[ArrayRef], rows: usize) -> Result<Vec<String>> {
+    let members = members(names, columns)?;
+    Ok((0..rows).map(|row| json_object(&members, row)).collect())
+}
+
+/// Prints a duration as MySQL prints a `TIME`.
 pub fn mysql_time(micros: i64) -> String {
-    let (sign, length) = (if micros < 0 { "-" } else { "" }, micros.saturating_abs());
+    let sign = if micros < 0 { "-" } else { "" };
+    let length = micros.saturating_abs();
     let mut text = format!("{sign}{:02}:{:02}:{:02}", length / HOUR, length / MINUTE % 60, length / SECOND % 60);
-    if length % SECOND != 0 {
-        write!(text, ".{:06}", length % SECOND).ok();
+    let fraction = length % SECOND;
+    if fraction != 0 {
+        // Writing to a string cannot fail.
+        write!(text, ".{fraction:06}").ok();
     }
     text
 }
@@ -120,6 +143,7 @@ mod tests {
             (ColumnType::Timestamp, "2025-10-21 09:00:00.000001", r#""2025-10-21T09:00:00.000001Z""#),
             (ColumnType::Binary, "hi", r#""0x6869""#),
             (ColumnType::Double, "inf", r#""inf""#),
+            (ColumnType::Float, "-inf", r#""-inf""#),
             (ColumnType::Text, "a\"\n", r#""a\"\n""#),
         ] {
             let cell = Cell::parse(column_type, text).unwrap();

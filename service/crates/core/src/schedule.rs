@@ -1,65 +1,103 @@
 //! When a task runs: every so often, or by a cron expression in a time zone.
 
+use std::fmt;
+
 use croner::Cron;
 use jiff::tz::TimeZone;
 
-use crate::error::quoted;
-use crate::instant::{DAY, HOUR, MINUTE, SECOND, parse_zone};
-use crate::{Error, Instant, Result};
+use crate::error::{Error, Result, quoted};
+use crate::instant::{DAY, HOUR, Instant, MINUTE, SECOND, parse_zone};
 
+/// The times at which a task is due, which are called ticks.
 #[derive(Clone, Debug)]
 pub enum Schedule {
-    /// In microseconds.
+    /// The ticks are this many microseconds apart.
     Every(i64),
+    /// The ticks are the times at which the zone's wall clock matches the expression.
     Cron(Box<Cron>, TimeZone),
 }
 
 impl Schedule {
-    /// `5 MINUTES`, or `USING CRON 0 9 * * MON Europe/Paris`.
+    /// Reads `5 MINUTES`, or `USING CRON 0 9 * * MON Europe/Paris`.
     pub fn parse(text: &str) -> Result<Self> {
-        let wrong = |problem: &dyn std::fmt::Display| Error::invalid(format!("schedule {}: {problem}", quoted(text)));
         let words: Vec<&str> = text.split_whitespace().collect();
-        if words.first().is_some_and(|word| word.eq_ignore_ascii_case("using")) {
-            let (cron, zone) = match words[1..] {
-                [cron, _, _, _, _, _, zone] if cron.eq_ignore_ascii_case("cron") => (words[2..7].join(" "), zone),
-                _ => return Err(wrong(&"USING CRON takes five fields and a time zone")),
-            };
-            let schedule = Self::Cron(Box::new(cron.parse().map_err(|error| wrong(&error))?), parse_zone(zone)?);
-            return schedule.next(Instant(0), Instant(0)).map(|_| schedule).ok_or_else(|| wrong(&"no day matches it"));
+        if let [first, rest @ ..] = &words[..]
+            && first.eq_ignore_ascii_case("using")
+        {
+            return Self::parse_cron(text, rest);
         }
-        let text = text.trim().to_ascii_lowercase();
-        let (count, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-        let unit = match unit.trim() {
-            "s" | "second" | "seconds" => Some(SECOND),
-            "m" | "minute" | "minutes" => Some(MINUTE),
-            "h" | "hour" | "hours" => Some(HOUR),
-            "d" | "day" | "days" => Some(DAY),
-            _ => None,
-        };
-        let length = count.parse::<i64>().ok().zip(unit).and_then(|(count, unit)| count.checked_mul(unit));
-        let length = length.filter(|length| (SECOND..=366 * DAY).contains(length));
-        length.map(Self::Every).ok_or_else(|| wrong(&"write it like '5 MINUTES' or 'USING CRON 0 9 * * * UTC'"))
+        match parse_length(text) {
+            Some(length) => Ok(Self::Every(length)),
+            None => Err(invalid(text, "write it like '5 MINUTES' or 'USING CRON 0 9 * * * UTC'")),
+        }
     }
 
-    /// The first tick after `after`. An interval counts from `resumed`.
+    /// Reads the `words` that follow `USING` in `text`.
+    fn parse_cron(text: &str, words: &[&str]) -> Result<Self> {
+        let (fields, zone) = match words {
+            [keyword, fields @ .., zone] if keyword.eq_ignore_ascii_case("cron") && fields.len() == 5 => (fields, zone),
+            _ => return Err(invalid(text, "USING CRON takes five fields and a time zone")),
+        };
+        let cron: Cron = fields.join(" ").parse().map_err(|error| invalid(text, error))?;
+        let zone = parse_zone(zone)?;
+        let ever_ticks = next_cron_tick(&cron, &zone, Instant(0)).is_some();
+        if !ever_ticks {
+            return Err(invalid(text, "no day matches it"));
+        }
+        Ok(Self::Cron(Box::new(cron), zone))
+    }
+
+    /// The first tick that is later than both `after` and `resumed`. [`Self::Every`] counts from `resumed`.
     pub fn next(&self, resumed: Instant, after: Instant) -> Option<Instant> {
         let after = after.max(resumed);
-        let (cron, zone) = match self {
-            Self::Every(length) => return Some(resumed.plus(((after.0 - resumed.0) / length + 1) * length)),
-            Self::Cron(cron, zone) => (cron, zone),
-        };
-        // Each stretch of one offset is searched by itself, so a repeated time is found twice and a missing one never.
-        let (mut from, mut inclusive) = (Instant(after.0 - after.0.rem_euclid(SECOND)).timestamp().ok()?, false);
-        loop {
-            let offset = zone.to_offset(from);
-            let local = cron.find_next_occurrence(&offset.to_datetime(from), inclusive).ok()?;
-            let tick = offset.to_timestamp(local).ok()?;
-            match zone.following(from).next().map(|change| change.timestamp()) {
-                Some(change) if change <= tick => (from, inclusive) = (change, true),
-                _ => return Some(Instant::floor(tick)),
+        match self {
+            Self::Every(length) => {
+                let ticks_passed = (after.0 - resumed.0) / length;
+                Some(resumed.plus((ticks_passed + 1) * length))
             }
+            Self::Cron(cron, zone) => next_cron_tick(cron, zone, after),
         }
     }
+}
+
+/// Reads a length such as `5 MINUTES` as microseconds. It must be from a second to 366 days.
+fn parse_length(text: &str) -> Option<i64> {
+    let text = text.trim().to_ascii_lowercase();
+    let digits = text.bytes().take_while(u8::is_ascii_digit).count();
+    let (count, unit) = text.split_at(digits);
+    let unit = match unit.trim() {
+        "s" | "second" | "seconds" => SECOND,
+        "m" | "minute" | "minutes" => MINUTE,
+        "h" | "hour" | "hours" => HOUR,
+        "d" | "day" | "days" => DAY,
+        _ => return None,
+    };
+    let length = count.parse::<i64>().ok()?.checked_mul(unit)?;
+    (SECOND..=366 * DAY).contains(&length).then_some(length)
+}
+
+/// Searches from one clock change to the next, each time with a fixed offset. A local time that a change repeats is
+/// therefore found twice, and one that it skips is never found.
+fn next_cron_tick(cron: &Cron, zone: &TimeZone, after: Instant) -> Option<Instant> {
+    let whole_second = Instant(after.0 - after.0.rem_euclid(SECOND));
+    let mut from = whole_second.timestamp().ok()?;
+    let mut from_is_included = false;
+    loop {
+        let offset = zone.to_offset(from);
+        let local_tick = cron.find_next_occurrence(&offset.to_datetime(from), from_is_included).ok()?;
+        let tick = offset.to_timestamp(local_tick).ok()?;
+        match zone.following(from).next() {
+            Some(clock_change) if clock_change.timestamp() <= tick => {
+                from = clock_change.timestamp();
+                from_is_included = true;
+            }
+            _ => return Some(Instant::floor(tick)),
+        }
+    }
+}
+
+fn invalid(text: &str, problem: impl fmt::Display) -> Error {
+    Error::invalid(format!("schedule {}: {problem}", quoted(text)))
 }
 
 #[cfg(test)]
@@ -67,8 +105,8 @@ mod tests {
     use super::*;
 
     fn ticks(schedule: &str, resumed: &str, count: usize) -> Vec<String> {
-        let (schedule, resumed) =
-            (Schedule::parse(schedule).unwrap(), Instant::parse(resumed, &TimeZone::UTC).unwrap());
+        let schedule = Schedule::parse(schedule).unwrap();
+        let resumed = Instant::parse(resumed, &TimeZone::UTC).unwrap();
         let ticks = std::iter::successors(Some(resumed), |last| schedule.next(resumed, *last));
         ticks.skip(1).take(count).map(|tick| tick.to_string()[5..16].to_owned()).collect()
     }

@@ -1,17 +1,30 @@
 //! Which base serves an instant, and why none does.
 
-use crate::{Error, ErrorKind, Instant, Result};
+use crate::error::{Error, ErrorKind, Result};
+use crate::instant::Instant;
 
-/// A state of the table from which its log is replayed.
+/// A whole state of the table, from which its log is replayed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Base {
-    /// Events from this effective time on are replayed (`lo`).
+    /// The start of the window within which the base was read. Events from this effective time on are replayed.
     pub replay_from: Instant,
-    /// The first instant that it serves (`hi`).
+    /// The end of that window, which is the first instant that the base serves.
     pub usable_from: Instant,
     pub origin: Provenance,
 }
 
+impl Base {
+    /// The first instant at which a discontinuity bears on this base.
+    fn exposed_from(&self) -> Instant {
+        match self.origin {
+            // A table may be dropped and created within one tick of the source's clock.
+            Provenance::Empty | Provenance::Renamed(_) => self.replay_from.plus(1),
+            Provenance::Export(_) | Provenance::PresumedEmpty => self.replay_from,
+        }
+    }
+}
+
+/// Where a base's rows come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Provenance {
     /// The table's export with this index.
@@ -28,24 +41,27 @@ pub enum Provenance {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Discontinuity {
     pub at: Instant,
-    /// The last instant that it concerns. A base that replays from later on is clear of it.
+    /// The last instant that the discontinuity concerns. A base that replays from later on is clear of it.
     pub until: Instant,
+    /// What happened, as a clause that a refusal continues with "at" and the instant.
     pub reason: String,
 }
 
+/// A table's bases and discontinuities, each in order of time.
 #[derive(Clone, Debug, Default)]
 pub struct Timeline {
     bases: Vec<Base>,
-    breaks: Vec<Discontinuity>,
+    discontinuities: Vec<Discontinuity>,
 }
 
 impl Timeline {
-    pub fn new(mut bases: Vec<Base>, mut breaks: Vec<Discontinuity>) -> Self {
+    pub fn new(mut bases: Vec<Base>, mut discontinuities: Vec<Discontinuity>) -> Self {
         bases.sort_by_key(|base| (base.usable_from, base.replay_from));
-        breaks.sort_by_key(|item| item.at);
-        Self { bases, breaks }
+        discontinuities.sort_by_key(|discontinuity| discontinuity.at);
+        Self { bases, discontinuities }
     }
 
+    /// The bases in the order in which they become usable. The other methods' indexes refer to this order.
     pub fn bases(&self) -> &[Base] {
         &self.bases
     }
@@ -55,60 +71,78 @@ impl Timeline {
         self.bases.get(index + 1).map_or(Instant::MAX, |next| next.usable_from.plus(-1))
     }
 
-    /// The first break that base `index` would have to replay.
-    fn break_after(&self, index: usize) -> Option<&Discontinuity> {
-        let base = &self.bases[index];
-        // A table may be dropped and created within one tick of the source's clock.
-        let from = base.replay_from.plus(i64::from(matches!(base.origin, Provenance::Empty | Provenance::Renamed(_))));
-        self.breaks.iter().find(|item| item.until >= from)
-    }
-
-    /// The index of the base that serves `instant`.
+    /// The index of the base that serves `instant`. Only the newest usable base can, and only up to a discontinuity.
     pub fn base_at(&self, instant: Instant) -> Option<usize> {
-        let index = self.bases.partition_point(|base| base.usable_from <= instant).checked_sub(1)?;
-        self.break_after(index).is_none_or(|item| instant < item.at).then_some(index)
+        let index = self.newest_usable(instant)?;
+        let crosses_discontinuity = self.first_discontinuity(index).is_some_and(|first| first.at <= instant);
+        if crosses_discontinuity {
+            return None;
+        }
+        Some(index)
     }
 
-    /// As [`Self::base_at`], with the reason for a refusal. It mentions nothing after `ceiling`.
+    /// Chooses like [`Self::base_at`], and gives the reason for a refusal. That mentions no range after `ceiling`.
     pub fn choose(&self, instant: Instant, ceiling: Instant) -> Result<usize> {
         self.base_at(instant).ok_or_else(|| self.refusal(instant, ceiling))
     }
 
-    fn refusal(&self, instant: Instant, ceiling: Instant) -> Error {
-        let newest = self.bases.partition_point(|base| base.usable_from <= instant).checked_sub(1);
-        let cause = match newest.and_then(|index| self.break_after(index)) {
-            Some(item) => format!("{} at {}", item.reason, item.at),
-            None if self.bases.first().is_some_and(|base| !matches!(base.origin, Provenance::Export(_))) => {
-                "that is before its log begins".to_owned()
-            }
-            None => "that is before its first complete export".to_owned(),
-        };
-        let spell = |&(from, to): &(Instant, Instant)| match to {
-            Instant::MAX => format!("from {from} on"),
-            _ => format!("from {from} to {to}"),
-        };
-        let ranges: Vec<String> = self.ranges(ceiling).iter().map(spell).collect();
-        let remedy = match ranges[..] {
-            [] => "no instant can be served until it has a complete export".to_owned(),
-            _ => format!("ask for an instant {}", ranges.join(" or ")),
-        };
-        ErrorKind::OutOfRange.error(format!("cannot be served at {instant}: {cause}; {remedy}"))
-    }
-
-    /// The stretches that can be served, both ends inclusive, up to `ceiling`.
+    /// The time ranges that can be served up to `ceiling`, as (first instant, last instant).
     pub fn ranges(&self, ceiling: Instant) -> Vec<(Instant, Instant)> {
         let mut ranges: Vec<(Instant, Instant)> = Vec::new();
         for (index, base) in self.bases.iter().enumerate() {
-            let unbroken = self.break_after(index).map_or(Instant::MAX, |item| item.at.plus(-1));
-            let to = self.last_instant(index).min(unbroken).min(ceiling);
+            let continuous_until = self.first_discontinuity(index).map_or(Instant::MAX, |first| first.at.plus(-1));
+            let last = self.last_instant(index).min(continuous_until).min(ceiling);
+            let serves_nothing = last < base.usable_from;
+            if serves_nothing {
+                continue;
+            }
             match ranges.last_mut() {
-                _ if to < base.usable_from => {}
-                Some((_, end)) if end.plus(1) == base.usable_from => *end = to,
-                _ => ranges.push((base.usable_from, to)),
+                Some((_, previous_last)) if previous_last.plus(1) == base.usable_from => *previous_last = last,
+                _ => ranges.push((base.usable_from, last)),
             }
         }
         ranges
     }
+
+    /// The index of the newest base that is usable at `instant`, whatever discontinuities follow it.
+    fn newest_usable(&self, instant: Instant) -> Option<usize> {
+        self.bases.partition_point(|base| base.usable_from <= instant).checked_sub(1)
+    }
+
+    /// The first discontinuity that a replay on base `index` would meet.
+    fn first_discontinuity(&self, index: usize) -> Option<&Discontinuity> {
+        let exposed_from = self.bases[index].exposed_from();
+        self.discontinuities.iter().find(|discontinuity| discontinuity.until >= exposed_from)
+    }
+
+    fn refusal(&self, instant: Instant, ceiling: Instant) -> Error {
+        let cause = self.refusal_cause(instant);
+        let ranges: Vec<String> =
+            self.ranges(ceiling).into_iter().map(|(first, last)| describe_range(first, last)).collect();
+        let remedy = if ranges.is_empty() {
+            "no instant can be served until it has a complete export".to_owned()
+        } else {
+            format!("ask for an instant {}", ranges.join(" or "))
+        };
+        ErrorKind::OutOfRange.error(format!("cannot be served at {instant}: {cause}; {remedy}"))
+    }
+
+    fn refusal_cause(&self, instant: Instant) -> String {
+        if let Some(index) = self.newest_usable(instant)
+            && let Some(discontinuity) = self.first_discontinuity(index)
+        {
+            return format!("{} at {}", discontinuity.reason, discontinuity.at);
+        }
+        let starts_with_log = self.bases.first().is_some_and(|base| !matches!(base.origin, Provenance::Export(_)));
+        if starts_with_log {
+            return "that is before its log begins".to_owned();
+        }
+        "that is before its first complete export".to_owned()
+    }
+}
+
+fn describe_range(first: Instant, last: Instant) -> String {
+    if last == Instant::MAX { format!("from {first} on") } else { format!("from {first} to {last}") }
 }
 
 #[cfg(test)]
@@ -116,9 +150,9 @@ mod tests {
     use super::*;
 
     fn timeline() -> Timeline {
-        let export = |index, lo, hi| Base {
-            replay_from: Instant(lo),
-            usable_from: Instant(hi),
+        let export = |index, start, end| Base {
+            replay_from: Instant(start),
+            usable_from: Instant(end),
             origin: Provenance::Export(index),
         };
         let swap = Discontinuity { at: Instant(195), until: Instant(195), reason: "it was replaced".into() };
@@ -126,7 +160,7 @@ mod tests {
     }
 
     #[test]
-    fn an_export_serves_from_the_end_of_its_window_until_a_break() {
+    fn an_export_serves_from_the_end_of_its_window_until_a_discontinuity() {
         let bases = [99, 100, 194, 195, 250, 300].map(|instant| timeline().base_at(Instant(instant)));
         assert_eq!(bases, [None, Some(0), Some(0), None, None, Some(2)]);
         assert_eq!(timeline().ranges(Instant::MAX), [(Instant(100), Instant(194)), (Instant(300), Instant::MAX)]);

@@ -1,0 +1,105 @@
+//! Matches an export's columns to the table's definitions, and refines the bare types that an export gives.
+
+use super::evidence::{Evidence, LoggedDefinition, Observed};
+use crate::column_type::ColumnType;
+use crate::ddl::{Column, Definition};
+use crate::instant::Instant;
+use crate::name::{position_of, same_name};
+
+/// An export's columns, and its window: the export shows the table at one unknown instant within that.
+pub(super) struct ExportSchema<'a> {
+    columns: &'a [Column],
+    window_start: Instant,
+    pub window_end: Instant,
+}
+
+impl<'a> ExportSchema<'a> {
+    /// Returns `None` if the file slice's base is no export.
+    pub(super) fn of(evidence: &Evidence<'a>) -> Option<Self> {
+        let (columns, window_start, window_end) = evidence.export?;
+        Some(Self { columns, window_start, window_end })
+    }
+
+    /// The index of the exported column of this name.
+    pub(super) fn column_index(&self, name: &str) -> Option<usize> {
+        position_of(name, self.columns.iter().map(|column| column.name.as_str()))
+    }
+
+    /// How many of `definitions` had been made when the window ended.
+    pub(super) fn definitions_by_window_end(&self, definitions: &[LoggedDefinition<'_>]) -> usize {
+        definitions.iter().take_while(|logged| logged.time <= self.window_end).count()
+    }
+
+    /// The index of the latest definition that was in force within the window and has the export's column names.
+    pub(super) fn matching_definition(&self, definitions: &[LoggedDefinition<'_>]) -> Option<usize> {
+        let made_before_window = definitions.iter().take_while(|logged| logged.time < self.window_start).count();
+        let in_force_within_window = made_before_window.saturating_sub(1)..self.definitions_by_window_end(definitions);
+        in_force_within_window.rev().find(|index| self.has_columns_of(definitions[*index].definition))
+    }
+
+    fn has_columns_of(&self, definition: &Definition) -> bool {
+        if self.columns.is_empty() {
+            // An export that lists no columns contradicts no definition.
+            return true;
+        }
+        definition.columns.len() == self.columns.len()
+            && definition.columns.iter().all(|column| self.column_index(&column.name).is_some())
+    }
+
+    /// A definition made of the export's own columns, for when none matches it. An export gives bare types, so they
+    /// are refined by the `nearest` definition, or else by a Connect schema, wherever that agrees with them.
+    pub(super) fn to_definition(&self, nearest: Option<&Definition>, observed: &[Observed]) -> Definition {
+        let defined = nearest.map_or(&[][..], |definition| &definition.columns);
+        let refined = self.columns.iter().map(|column| {
+            refine_by_definition(column, defined).unwrap_or_else(|| refine_by_connect_schema(column, observed))
+        });
+        Definition { columns: refined.collect(), key: Vec::new(), renamed: Vec::new(), dropped: Vec::new() }
+    }
+}
+
+/// Whether the export says that a column is a decimal, but not with what scale.
+fn has_unknown_scale(exported: &Column) -> bool {
+    matches!(exported.column_type, ColumnType::Decimal(..)) && exported.digits.is_none()
+}
+
+/// Whether a column that is defined with the type `defined` could have been exported as `exported`.
+fn type_agrees(exported: &Column, defined: ColumnType) -> bool {
+    match (exported.column_type, defined) {
+        (ColumnType::Decimal(_, exported_scale), ColumnType::Decimal(_, defined_scale)) => {
+            has_unknown_scale(exported) || exported_scale == defined_scale
+        }
+        (ColumnType::Int32, ColumnType::Int64) => true,
+        _ => exported.column_type == defined,
+    }
+}
+
+/// Returns `None` unless one of the `defined` columns has the exported column's name and agrees with its type.
+fn refine_by_definition(exported: &Column, defined: &[Column]) -> Option<Column> {
+    let defined = defined
+        .iter()
+        .find(|defined| same_name(&defined.name, &exported.name) && type_agrees(exported, defined.column_type))?;
+    let column_type = if has_unknown_scale(exported) {
+        defined.column_type
+    } else {
+        defined.column_type.widen(exported.column_type).unwrap_or(defined.column_type)
+    };
+    Some(Column { column_type, digits: defined.digits, ..exported.clone() })
+}
+
+/// A Connect schema can give a decimal its scale, and can widen a decimal or an integer. It changes nothing else.
+fn refine_by_connect_schema(exported: &Column, observed: &[Observed]) -> Column {
+    let mut column = exported.clone();
+    let field = observed.iter().find(|field| same_name(&field.name, &exported.name));
+    let Some(hint) = field.and_then(|field| field.hint) else { return column };
+    match (exported.column_type, hint.column_type) {
+        (_, ColumnType::Decimal(_, scale)) if has_unknown_scale(exported) => {
+            column.column_type = hint.column_type;
+            column.digits = Some(scale);
+        }
+        (ColumnType::Decimal(..), ColumnType::Decimal(..)) | (ColumnType::Int32, ColumnType::Int64) => {
+            column.column_type = exported.column_type.widen(hint.column_type).unwrap_or(exported.column_type);
+        }
+        _ => {}
+    }
+    column
+}

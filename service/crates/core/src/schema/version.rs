@@ -1,0 +1,34 @@
+//! A table's columns between two schema changes.
+
+use crate::column_type::ColumnType;
+use crate::instant::Instant;
+use crate::name::position_of;
+use crate::position::Position;
+
+/// A column as one version of the schema names and types it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct VersionColumn {
+    pub name: String,
+    /// The index of the schema field that holds the column's values.
+    pub field_id: usize,
+    /// The type in this version. The field's type may be wider.
+    pub column_type: ColumnType,
+    /// The number of digits after the point of a decimal or a time, where it is known.
+    pub digits: Option<u8>,
+}
+
+/// The columns that are in force from one schema change to the next.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct SchemaVersion {
+    /// The position and source time of the schema change that began this version. The first version has none.
+    pub begins: Option<(Position, Instant)>,
+    pub columns: Vec<VersionColumn>,
+}
+
+impl SchemaVersion {
+    /// The column of this name, in any letter case. An exact match wins.
+    pub fn find(&self, name: &str) -> Option<&VersionColumn> {
+        let index = position_of(name, self.columns.iter().map(|column| column.name.as_str()))?;
+        Some(&self.columns[index])
+    }
+}
