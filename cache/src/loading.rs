@@ -12,6 +12,9 @@ use moka::notification::RemovalCause;
 use moka::policy::EvictionPolicy;
 use parking_lot::Mutex;
 
+/// moka weighs entries in `u32`, so its unit is the KiB.
+const KIB: u64 = 1024;
+
 /// What a value costs to keep.
 pub trait Weigh: Any + Send + Sync {
     fn bytes(&self) -> usize;
@@ -21,20 +24,23 @@ pub trait Weigh: Any + Send + Sync {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Admission {
     Keep,
-    /// For a scan too large to fit, which would only push out what others use.
+    /// The value is not kept. A scan that is too large to fit would only push out what others use.
     PassBy,
 }
 
+/// What the cache holds in bytes, and how it has been used since it was made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Usage {
     pub capacity: u64,
-    /// Pinned bytes included.
+    /// All that counts against the capacity, with pinned values and those that are evicted but still in use.
     pub held: u64,
     pub pinned: u64,
     pub hits: u64,
+    /// How many loads were started. Callers that share a load count as one.
     pub loads: u64,
 }
 
+/// A value of any type, with its weight.
 #[derive(Clone)]
 struct Entry {
     value: Arc<dyn Any + Send + Sync>,
@@ -47,26 +53,37 @@ impl Entry {
     }
 }
 
+struct PinnedEntry {
+    entry: Entry,
+    /// How many [`Pin`]s keep the entry.
+    pins: usize,
+}
+
+struct EvictedEntry {
+    value: Weak<dyn Any + Send + Sync>,
+    bytes: u64,
+}
+
 /// Values that were evicted while in use. They take memory until their last user is done.
 #[derive(Default)]
-struct Lingering(Mutex<Vec<(Weak<dyn Any + Send + Sync>, u64)>>);
+struct Lingering(Mutex<Vec<EvictedEntry>>);
 
 impl Lingering {
     fn note(&self, evicted: &Entry) {
         // Two references are moka's: its own, and the one that it hands to the listener.
         if Arc::strong_count(&evicted.value) > 2 {
-            self.0.lock().push((Arc::downgrade(&evicted.value), evicted.bytes));
+            self.0.lock().push(EvictedEntry { value: Arc::downgrade(&evicted.value), bytes: evicted.bytes });
         }
     }
 
     fn bytes(&self) -> u64 {
-        let mut values = self.0.lock();
-        values.retain(|(value, _)| value.strong_count() > 0);
-        values.iter().map(|(_, bytes)| bytes).sum()
+        let mut entries = self.0.lock();
+        entries.retain(|entry| entry.value.strong_count() > 0);
+        entries.iter().map(|entry| entry.bytes).sum()
     }
 }
 
-/// `None` is a load that panicked.
+/// A load that any number of callers can wait for. It gives `None` if it has panicked.
 type Load<E> = Shared<BoxFuture<'static, Option<Result<Entry, E>>>>;
 
 struct Inner<K, E> {
@@ -74,12 +91,12 @@ struct Inner<K, E> {
     /// The key `None` is ballast that stands for pins and lingering values, because moka's capacity cannot be changed.
     recent: moka::sync::Cache<Option<K>, Entry>,
     lingering: Arc<Lingering>,
-    pinned: Mutex<HashMap<K, (Entry, usize)>>,
+    pinned: Mutex<HashMap<K, PinnedEntry>>,
     pinned_bytes: AtomicU64,
     loading: Mutex<HashMap<K, Load<E>>>,
     hits: AtomicU64,
     loads: AtomicU64,
-    broken: fn(&'static str) -> E,
+    internal_error: fn(&'static str) -> E,
 }
 
 /// Holds values of any type. A key must always be used with the same one.
@@ -92,13 +109,13 @@ impl<K, E> Clone for Cache<K, E> {
 }
 
 impl<K: Clone + Hash + Eq + Send + Sync + 'static, E: Clone + Send + Sync + 'static> Cache<K, E> {
-    /// `broken` makes the error for a load that panicked.
-    pub fn new(capacity: u64, broken: fn(&'static str) -> E) -> Self {
+    /// `capacity` is in bytes. `internal_error` makes the error for a load that panicked, or a key with two types.
+    pub fn new(capacity: u64, internal_error: fn(&'static str) -> E) -> Self {
         let lingering = Arc::new(Lingering::default());
         let evicted = Arc::clone(&lingering);
         let recent = moka::sync::Cache::builder()
-            .max_capacity(capacity / 1024)
-            .weigher(|_, entry: &Entry| u32::try_from(entry.bytes / 1024 + 1).unwrap_or(u32::MAX))
+            .max_capacity(capacity / KIB)
+            .weigher(|_, entry: &Entry| u32::try_from(entry.bytes / KIB + 1).unwrap_or(u32::MAX))
             .eviction_policy(EvictionPolicy::lru())
             .eviction_listener(move |_, entry, cause| {
                 if cause == RemovalCause::Size {
@@ -106,19 +123,28 @@ impl<K: Clone + Hash + Eq + Send + Sync + 'static, E: Clone + Send + Sync + 'sta
                 }
             })
             .build();
-        let (pinned, loading) = (Mutex::default(), Mutex::default());
-        let (pinned_bytes, hits, loads) = Default::default();
-        Self(Arc::new(Inner { capacity, recent, lingering, pinned, pinned_bytes, loading, hits, loads, broken }))
+        Self(Arc::new(Inner {
+            capacity,
+            recent,
+            lingering,
+            pinned: Mutex::default(),
+            pinned_bytes: AtomicU64::new(0),
+            loading: Mutex::default(),
+            hits: AtomicU64::new(0),
+            loads: AtomicU64::new(0),
+            internal_error,
+        }))
     }
 
+    /// The cached value, which then counts as recently used.
     pub fn get<T: Weigh>(&self, key: &K) -> Option<Arc<T>> {
         let recent = self.0.recent.get(&Some(key.clone()));
-        let entry = recent.or_else(|| self.0.pinned.lock().get(key).map(|(entry, _)| entry.clone()))?;
+        let entry = recent.or_else(|| self.0.pinned.lock().get(key).map(|pinned| pinned.entry.clone()))?;
         self.0.hits.fetch_add(1, Ordering::Relaxed);
         entry.value.downcast().ok()
     }
 
-    /// Does not count as a use.
+    /// Whether a value is cached. Asking does not count as a use of it.
     pub fn contains(&self, key: &K) -> bool {
         self.0.recent.contains_key(&Some(key.clone())) || self.0.pinned.lock().contains_key(key)
     }
@@ -140,16 +166,18 @@ impl<K: Clone + Hash + Eq + Send + Sync + 'static, E: Clone + Send + Sync + 'sta
         let load = load();
         let shared = {
             let mut loading = self.0.loading.lock();
+            // A load may have ended since the first look.
             if let Some(value) = self.get(&key) {
                 return Ok(value);
             }
-            loading.entry(key.clone()).or_insert_with(|| self.start(key, admission, load)).clone()
+            loading.entry(key.clone()).or_insert_with(|| self.spawn_load(key, admission, load)).clone()
         };
-        let entry = shared.await.ok_or_else(|| (self.0.broken)("a load did not finish"))??;
-        entry.value.downcast().map_err(|_| (self.0.broken)("one cache key was used for two types"))
+        let entry = shared.await.ok_or_else(|| (self.0.internal_error)("a load did not finish"))??;
+        entry.value.downcast().map_err(|_| (self.0.internal_error)("one cache key was used for two types"))
     }
 
-    fn start<T: Weigh>(
+    /// Runs a load in a task of its own, so that no one caller can cancel it.
+    fn spawn_load<T: Weigh>(
         &self,
         key: K,
         admission: Admission,
@@ -169,28 +197,33 @@ impl<K: Clone + Hash + Eq + Send + Sync + 'static, E: Clone + Send + Sync + 'sta
         task.map(|joined| joined.ok().flatten()).boxed().shared()
     }
 
+    /// Keeps an entry, unless it would push out all others.
     fn admit(&self, key: K, entry: Entry) {
         if entry.bytes < self.room() {
             self.0.recent.insert(Some(key), entry);
-            self.settle();
+            self.evict();
         }
     }
 
     /// Makes the ballast the most recent entry, so that eviction takes everything else first, and evicts.
-    fn settle(&self) {
+    fn evict(&self) {
         // Lingering values never take all of the room, so that new work can still share what it loads.
-        match self.0.pinned_bytes.load(Ordering::Relaxed) + self.0.lingering.bytes().min(self.room() / 2) {
-            0 => self.0.recent.invalidate(&None),
-            bytes => self.0.recent.insert(None, Entry { value: Arc::new(()), bytes }),
+        let lingering_bytes = self.0.lingering.bytes().min(self.room() / 2);
+        let ballast_bytes = self.0.pinned_bytes.load(Ordering::Relaxed) + lingering_bytes;
+        if ballast_bytes == 0 {
+            self.0.recent.invalidate(&None);
+        } else {
+            self.0.recent.insert(None, Entry { value: Arc::new(()), bytes: ballast_bytes });
         }
         self.0.recent.run_pending_tasks();
     }
 
+    /// Forgets a value. One that is pinned stays.
     pub fn remove(&self, key: &K) {
         self.0.recent.invalidate(&Some(key.clone()));
     }
 
-    /// Keeps `value` until the pin is dropped. `None` if pins would then take more than `limit` bytes.
+    /// Keeps `value` until the pin is dropped. There is no pin if all pins would then take more than `limit` bytes.
     pub fn pin<T: Weigh>(&self, key: K, value: Arc<T>, limit: u64) -> Option<Pin> {
         let entry = Entry::new(value);
         let bytes = entry.bytes;
@@ -202,23 +235,23 @@ impl<K: Clone + Hash + Eq + Send + Sync + 'static, E: Clone + Send + Sync + 'sta
                 }
                 self.0.pinned_bytes.fetch_add(bytes, Ordering::Relaxed);
             }
-            pinned.entry(key.clone()).or_insert((entry, 0)).1 += 1;
+            pinned.entry(key.clone()).or_insert(PinnedEntry { entry, pins: 0 }).pins += 1;
         }
         self.remove(&key);
-        self.settle();
+        self.evict();
         let cache = self.clone();
         Some(Pin { bytes, release: Some(Box::new(move || cache.unpin(&key))) })
     }
 
     fn unpin(&self, key: &K) {
         let mut pinned = self.0.pinned.lock();
-        let Some((entry, pins)) = pinned.get_mut(key) else { return };
+        let Some(PinnedEntry { entry, pins }) = pinned.get_mut(key) else { return };
         *pins -= 1;
         if *pins == 0 {
             self.0.pinned_bytes.fetch_sub(entry.bytes, Ordering::Relaxed);
             pinned.remove(key);
             drop(pinned);
-            self.settle();
+            self.evict();
         }
     }
 
@@ -228,10 +261,10 @@ impl<K: Clone + Hash + Eq + Send + Sync + 'static, E: Clone + Send + Sync + 'sta
     }
 
     pub fn usage(&self) -> Usage {
-        self.settle();
+        self.evict();
         Usage {
             capacity: self.0.capacity,
-            held: self.0.recent.weighted_size() * 1024,
+            held: self.0.recent.weighted_size() * KIB,
             pinned: self.0.pinned_bytes.load(Ordering::Relaxed),
             hits: self.0.hits.load(Ordering::Relaxed),
             loads: self.0.loads.load(Ordering::Relaxed),
@@ -241,6 +274,7 @@ impl<K: Clone + Hash + Eq + Send + Sync + 'static, E: Clone + Send + Sync + 'sta
 
 /// Keeps one value in the cache for as long as it lives.
 pub struct Pin {
+    /// The weight of the value.
     pub bytes: u64,
     release: Option<Box<dyn FnOnce() + Send + Sync>>,
 }

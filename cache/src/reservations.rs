@@ -7,12 +7,15 @@ use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// How long the pool may stand still before a waiter goes ahead without its memory.
-const PATIENCE: Duration = Duration::from_secs(4);
+const LONGEST_STALL: Duration = Duration::from_secs(4);
+/// A waiter counts as starved after this long.
 const LONG_WAIT: Duration = Duration::from_secs(1);
 
+/// A budget of memory that work reserves from. Its clones share the budget.
 #[derive(Clone)]
 pub struct Pool {
     kib: u32,
+    /// One permit for each KiB that is not reserved.
     free: Arc<Semaphore>,
     /// Counts signs of life: releases, holders' reports of progress, and waiters that went ahead.
     activity: Arc<AtomicU64>,
@@ -20,7 +23,9 @@ pub struct Pool {
     starved: Arc<Semaphore>,
 }
 
+/// Memory that goes back to its pool when this is dropped.
 pub struct Reservation {
+    /// A reservation that overdraws the pool has no permit.
     _permit: Option<OwnedSemaphorePermit>,
     activity: Arc<AtomicU64>,
 }
@@ -58,20 +63,22 @@ impl Pool {
         let _starved = self.starved.try_acquire();
         loop {
             let seen = self.activity.load(Ordering::Relaxed);
-            if let Ok(permit) = tokio::time::timeout(PATIENCE, &mut acquire).await {
+            if let Ok(permit) = tokio::time::timeout(LONGEST_STALL, &mut acquire).await {
                 return self.reservation(permit.ok());
             }
+            // Going ahead counts as activity, so of the waiters that saw the same stall, only one goes.
             if self.activity.compare_exchange(seen, seen + 1, Ordering::Relaxed, Ordering::Relaxed).is_ok() {
                 return self.reservation(None);
             }
         }
     }
 
+    /// Whether any work has been waiting long for its memory.
     pub fn is_starved(&self) -> bool {
         self.starved.available_permits() < Semaphore::MAX_PERMITS
     }
 
-    /// For reading ahead, which is never worth a wait.
+    /// Reserves only what is free now. It is for reading ahead, which is never worth a wait.
     pub fn try_reserve(&self, bytes: u64) -> Option<Reservation> {
         let permit = Arc::clone(&self.free).try_acquire_many_owned(self.permits(bytes)).ok()?;
         Some(self.reservation(Some(permit)))
