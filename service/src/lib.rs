@@ -1,5 +1,22 @@
-//! The snapflight server and its command line. This is the edge: it turns gRPC, Flight and flags into the engine's
-//! requests, and its answers and errors back. No rule about rows lives here.
+//! The snapflight server and its command line. They turn gRPC, Flight and flags into the engine's requests, and its
+//! answers and errors back. No rule about rows lives here.
+//!
+//! Each module imports only those that come before it in this table.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `support` | Outbound HTTP, AWS signatures, PEM files, progress bars, and the log of repeated failures |
+//! | `protocol` | What the server and its clients agree on: headers, actions, error codes and the sizes of messages |
+//! | `observe` | Metrics, traces and the access log |
+//! | `edge` | What every call passes: TLS, authentication and limits |
+//! | `api` | The way from a call to the engine and to SQL |
+//! | `flight`, `grpc`, `web` | The routes: Arrow Flight, the typed API, and the plain HTTP ports |
+//! | `live` | Kafka, SQS, polling, and the other work that goes on beside calls |
+//! | `config` | Flags, variables and the config file |
+//! | `server` | Starting, serving and draining |
+//! | `client` | Calls to a running server |
+//! | `demo`, `mcp` | Two commands that are programs of their own |
+//! | `cli` | The command line |
 
 mod api;
 pub mod cli;
@@ -12,4 +29,7 @@ mod grpc;
 mod live;
 mod mcp;
 mod observe;
+mod protocol;
 mod server;
+mod support;
+mod web;

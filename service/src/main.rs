@@ -1,3 +1,5 @@
+//! The `snapflight` binary.
+
 use std::process::ExitCode;
 
 #[global_allocator]

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use arrow::array::RecordBatch;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
     PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool, ToolAnnotations,
@@ -13,7 +14,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use snapflight_core::render::json_rows;
 use snapflight_core::{Instant, literal};
-use snapflight_engine::request::{Conditions, Request};
+use snapflight_engine::request::{Conditions, Request, to_json};
 
 use crate::client::{Client, Connection};
 
@@ -35,6 +36,7 @@ pub struct Flags {
     connection: Connection,
 }
 
+/// A call of one of the tools, with its arguments.
 #[derive(Deserialize)]
 #[serde(tag = "tool", content = "arguments", rename_all = "snake_case", deny_unknown_fields)]
 enum Call {
@@ -54,6 +56,14 @@ enum Call {
     },
 }
 
+/// `properties` is the JSON Schema of each argument.
+fn tool(name: &'static str, description: &'static str, properties: Value, required: &[&str]) -> Tool {
+    let schema =
+        json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false});
+    let schema = Arc::new(schema.as_object().cloned().unwrap_or_default());
+    Tool::new(name, description, schema).with_annotations(ToolAnnotations::new().read_only(true))
+}
+
 fn tools() -> Vec<Tool> {
     let table = json!({"type": "string", "description": "As list_tables names it: database.table"});
     let get_rows = json!({
@@ -62,96 +72,102 @@ fn tools() -> Vec<Tool> {
         "columns": {"type": "array", "items": {"type": "string"}, "description": "All, if left out"},
         "limit": {"type": "integer", "minimum": 0},
     });
-    let all = [
-        ("list_tables", "Lists the tables of the database.", json!({}), json!([])),
-        (
+    vec![
+        tool("list_tables", "Lists the tables of the database.", json!({}), &[]),
+        tool(
             "describe_table",
             "Gives a table's columns, their types, and which are its primary key.",
             json!({"table": table}),
-            json!(["table"]),
+            &["table"],
         ),
-        (
+        tool(
             "get_rows",
             "Gives the rows of a table that have certain values, such as a primary key.",
             get_rows,
-            json!(["table"]),
+            &["table"],
         ),
-        (
+        tool(
             "query",
             "Runs one read-only SQL query, in MySQL's dialect. Text compares case-sensitively.",
             json!({"sql": {"type": "string"}}),
-            json!(["sql"]),
+            &["sql"],
         ),
-    ];
-    let tool = |(name, description, properties, required): (&'static str, &'static str, Value, Value)| {
-        let schema =
-            json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false});
-        let schema = Arc::new(schema.as_object().cloned().unwrap_or_default());
-        Tool::new(name, description, schema).with_annotations(ToolAnnotations::new().read_only(true))
-    };
-    all.into_iter().map(tool).collect()
+    ]
 }
 
+/// The database as the agent sees it.
 struct Database {
     client: Client,
+    /// The agent's present.
     now: Instant,
     max_rows: u64,
     max_bytes: usize,
 }
 
 impl Database {
-    async fn answer(&self, call: Call) -> Result<String> {
-        let (plain, beyond) =
-            (Request { as_of: Some(self.now.to_string()), ..Request::default() }, self.max_rows.saturating_add(1));
-        // The lists of tables and of columns have no way to be narrowed, so they are never cut.
-        let (request, is_bounded) = match call {
+    /// The answer to a call, as a JSON object with the rows and what there is to say about them.
+    async fn answer(&self, call: Value) -> Result<String> {
+        let call: Call = serde_json::from_value(call)?;
+        // The lists of tables and of columns have no way to be narrowed, so they are never truncated.
+        let is_bounded = matches!(call, Call::GetRows { .. } | Call::Query { .. });
+        // A snapshot's first column is its instant, which to the agent is always the present.
+        let hidden_columns = usize::from(matches!(call, Call::GetRows { .. }));
+        let mut rows = self.client.get(&self.request(call)?).await?;
+        let mut objects = json_objects(&rows.rest().await?, hidden_columns)?;
+        let kept = if is_bounded { self.count_fitting(&objects) } else { objects.len() };
+        let is_truncated = kept < objects.len();
+        objects.truncate(kept);
+
+        let reasons = rows.incompleteness_reasons();
+        let mut about = json!({"truncated": is_truncated, "complete": reasons.is_empty()});
+        if is_truncated {
+            about["note"] =
+                format!("The answer is cut short after {kept} rows. Filter, aggregate or choose fewer columns.").into();
+        }
+        if !reasons.is_empty() {
+            about["warning"] = format!("Some changes may be missing: {}", reasons.join("; ")).into();
+        }
+        // The rows are joined as text, so that decimals keep their digits. They go in after the opening brace.
+        Ok(format!(r#"{{"rows":[{}],{}"#, objects.join(","), &about.to_string()[1..]))
+    }
+
+    fn request(&self, call: Call) -> Result<Request> {
+        let at_present = Request { as_of: Some(self.now.to_string()), ..Request::default() };
+        // The row beyond the most tells that the answer is truncated.
+        let row_limit = self.max_rows.saturating_add(1);
+        Ok(match call {
             Call::ListTables {} => {
                 let sql = "select concat(table_schema, '.', table_name) as `table` from information_schema.tables";
-                (Request { sql: Some(sql.into()), ..plain }, false)
+                Request { sql: Some(sql.into()), ..at_present }
             }
-            Call::DescribeTable { table } => (Request { describe: Some(table), ..plain }, false),
+            Call::DescribeTable { table } => Request { describe: Some(table), ..at_present },
             Call::GetRows { table, filter, columns, limit } => {
-                let filter = filter
-                    .map(|filter| serde_json::from_str::<Conditions>(&filter.to_string()))
-                    .transpose()
-                    .context("where")?;
-                (
-                    Request {
-                        table: Some(table),
-                        filter,
-                        columns,
-                        limit: Some(limit.map_or(beyond, |limit| limit.min(beyond))),
-                        ..plain
-                    },
-                    true,
-                )
+                let filter = filter.map(|filter| serde_json::from_str::<Conditions>(&filter.to_string()));
+                let filter = filter.transpose().context("where")?;
+                let limit = Some(limit.map_or(row_limit, |limit| limit.min(row_limit)));
+                Request { table: Some(table), filter, columns, limit, ..at_present }
             }
             Call::Query { sql } => {
-                (Request { sql: Some(sql), read_only: Some(true), limit: Some(beyond), ..plain }, true)
+                Request { sql: Some(sql), read_only: Some(true), limit: Some(row_limit), ..at_present }
             }
-        };
-        let mut rows = self.client.get(&request).await?;
-        let (batch, stamps) = (rows.rest().await?, usize::from(request.table.is_some()));
-        let names = batch.schema_ref().fields()[stamps..].iter().map(|field| field.name().as_str());
-        let mut objects = json_rows(names, &batch.columns()[stamps..], batch.num_rows())?;
+        })
+    }
+
+    /// How many of the first rows are within both limits.
+    fn count_fitting(&self, objects: &[String]) -> usize {
         let mut bytes = 0;
         let fitting = objects.iter().take(self.max_rows as usize).take_while(|object| {
             bytes += object.len();
             bytes <= self.max_bytes
         });
-        let kept = if is_bounded { fitting.count() } else { objects.len() };
-        let mut about = json!({"truncated": kept < objects.len(), "complete": rows.doubts().is_empty()});
-        if kept < objects.len() {
-            about["note"] =
-                format!("The answer is cut short after {kept} rows. Filter, aggregate or choose fewer columns.").into();
-        }
-        if !rows.doubts().is_empty() {
-            about["warning"] = format!("Some changes may be missing: {}", rows.doubts().join("; ")).into();
-        }
-        objects.truncate(kept);
-        // The rows are joined as text, so that decimals keep their digits.
-        Ok(format!(r#"{{"rows":[{}],{}"#, objects.join(","), &about.to_string()[1..]))
+        fitting.count()
     }
+}
+
+/// Each row as a JSON object, without its first `hidden_columns`.
+fn json_objects(batch: &RecordBatch, hidden_columns: usize) -> Result<Vec<String>> {
+    let names = batch.schema_ref().fields()[hidden_columns..].iter().map(|field| field.name().as_str());
+    Ok(json_rows(names, &batch.columns()[hidden_columns..], batch.num_rows())?)
 }
 
 impl ServerHandler for Database {
@@ -175,30 +191,32 @@ impl ServerHandler for Database {
         _: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let call = json!({"tool": asked.name, "arguments": asked.arguments.unwrap_or_default()});
-        Ok(match async { self.answer(serde_json::from_value(call)?).await }.await {
+        let result = match self.answer(call).await {
             Ok(text) => CallToolResult::success(vec![ContentBlock::text(text)]),
             Err(error) => CallToolResult::error(vec![ContentBlock::text(format!("{error:#}"))]),
-        }
-        .into())
+        };
+        Ok(result.into())
     }
+}
+
+/// The agent's present. The server parses it, as it knows the time zone. From then on the instant is exact.
+async fn present(client: &Client, flags: &Flags) -> Result<Instant> {
+    let parameters = Some(vec![to_json(&flags.at.as_ref().or(flags.before.as_ref()))?]);
+    let request = Request { sql: Some("select cast(? as timestamp)".into()), parameters, ..Request::default() };
+    let [Some(micros)] = literal::micros(client.get_all(&request).await?.column(0))?[..] else {
+        bail!("--at is no instant")
+    };
+    if flags.before.is_some() {
+        return Ok(Instant(micros).plus(-1));
+    }
+    Ok(Instant(micros))
 }
 
 pub async fn serve(flags: Flags) -> Result<()> {
     let client = Client::connect(&flags.connection).await?;
-    // The server reads the instant, as it knows the time zone. From here on it is exact.
-    let shift = -i64::from(flags.before.is_some());
-    let parameters = Some(vec![snapflight_engine::request::to_json(&flags.at.or(flags.before))?]);
-    let asked = Request { sql: Some("select cast(? as timestamp)".into()), parameters, ..Request::default() };
-    let [Some(micros)] = literal::micros(client.get(&asked).await?.rest().await?.column(0))?[..] else {
-        bail!("--at is no instant")
-    };
-    let now = Instant(micros).plus(shift);
-    let database = Database {
-        client: client.confined(now.to_string()),
-        now,
-        max_rows: flags.max_rows,
-        max_bytes: flags.max_bytes,
-    };
+    let now = present(&client, &flags).await?;
+    let client = client.confined(now.to_string());
+    let database = Database { client, now, max_rows: flags.max_rows, max_bytes: flags.max_bytes };
     database.serve(rmcp::transport::stdio()).await?.waiting().await?;
     Ok(())
 }

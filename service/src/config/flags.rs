@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 use serde::Serialize;
 use toml::{Table, Value};
 
@@ -181,35 +181,46 @@ impl ServeFlags {
     /// Writes the flags over the keys of a config file. Entries of a map are added to the file's.
     pub fn apply(&self, file: &mut Table) -> Result<()> {
         file.extend(Table::try_from(self)?);
-        let list = |text: &str| {
-            Value::from(text.split(',').map(str::trim).filter(|item| !item.is_empty()).collect::<Vec<_>>())
-        };
-        let text = |text: &str| Value::from(text);
-        let number = |text: &str| text.parse::<i64>().map_or_else(|_| text.into(), Value::from);
-        let pool = |text: &str| {
-            let given = text.split(',').zip(["slots", "memory"]);
-            let read = |part: &str| part.parse::<i64>().map_or_else(|_| part.into(), Value::from);
-            Value::Table(given.map(|(part, key)| (key.to_owned(), read(part.trim()))).collect())
-        };
-        let maps = [
-            ("primary_key", &self.primary_key, list as fn(&str) -> Value),
-            ("column_type", &self.column_type, text),
-            ("database_alias", &self.database_alias, text),
-            ("kafka_property", &self.kafka_property, text),
-            ("warehouse", &self.warehouse, pool),
-            ("hot", &self.hot, number),
-            ("hot_dates", &self.hot_dates, list),
-        ];
-        for (key, pairs, read) in maps {
-            for pair in pairs {
-                let (name, value) = pair
-                    .split_once('=')
-                    .with_context(|| format!("--{} {pair:?} is not NAME=VALUE", key.replace('_', "-")))?;
-                let map = file.entry(key).or_insert_with(|| Table::new().into()).as_table_mut();
-                map.with_context(|| format!("{key} must be a table"))?
-                    .insert(name.trim().to_owned(), read(value.trim()));
-            }
-        }
-        Ok(())
+        add_entries(file, "primary_key", &self.primary_key, list)?;
+        add_entries(file, "column_type", &self.column_type, text)?;
+        add_entries(file, "database_alias", &self.database_alias, text)?;
+        add_entries(file, "kafka_property", &self.kafka_property, text)?;
+        add_entries(file, "warehouse", &self.warehouse, warehouse)?;
+        add_entries(file, "hot", &self.hot, number)?;
+        add_entries(file, "hot_dates", &self.hot_dates, list)
     }
+}
+
+/// Adds `NAME=VALUE` pairs to the table under `key`.
+fn add_entries(file: &mut Table, key: &str, pairs: &[String], parse: fn(&str) -> Value) -> Result<()> {
+    for pair in pairs {
+        let Some((name, value)) = pair.split_once('=') else {
+            bail!("--{} {pair:?} is not NAME=VALUE", key.replace('_', "-"));
+        };
+        let Some(table) = file.entry(key).or_insert_with(|| Table::new().into()).as_table_mut() else {
+            bail!("{key} must be a table");
+        };
+        table.insert(name.trim().to_owned(), parse(value.trim()));
+    }
+    Ok(())
+}
+
+fn text(given: &str) -> Value {
+    given.into()
+}
+
+/// What is no number stays text, to be refused or parsed with the rest of the config.
+fn number(given: &str) -> Value {
+    given.parse::<i64>().map_or_else(|_| given.into(), Value::from)
+}
+
+/// Parses `A,B`.
+fn list(given: &str) -> Value {
+    given.split(',').map(str::trim).filter(|item| !item.is_empty()).collect::<Vec<_>>().into()
+}
+
+/// Parses `SLOTS,MEMORY`.
+fn warehouse(given: &str) -> Value {
+    let parts = ["slots", "memory"].into_iter().zip(given.split(','));
+    Value::Table(parts.map(|(key, part)| (key.to_owned(), number(part.trim()))).collect())
 }

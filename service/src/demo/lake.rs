@@ -23,10 +23,11 @@ const DATABASE: &str = "shop";
 const SERVER_UUID: &str = "5f0c7e52-8a3d-4b19-9c41-0242ac120002";
 const EVENTS_PER_BINLOG: u64 = 5000;
 
+/// A table of the database `shop`.
 #[derive(Debug)]
 pub struct Table {
     pub name: &'static str,
-    /// Each with its MySQL type. A decimal has two places.
+    /// The columns as (name, MySQL type). A decimal has two places.
     pub columns: &'static [(&'static str, &'static str)],
     /// The first so many columns are the key.
     pub key: usize,
@@ -48,7 +49,7 @@ impl Value {
         Self::Text(text.to_owned())
     }
 
-    /// As MySQL prints it.
+    /// The value as MySQL prints it, or `None` for null.
     pub fn printed(&self) -> Option<String> {
         match self {
             Self::Null => None,
@@ -61,6 +62,7 @@ impl Value {
         }
     }
 
+    /// The value as Debezium sends it. A decimal is its shortest two's complement, in base64.
     fn in_event(&self) -> serde_json::Value {
         match self {
             Self::Int(number) => json!(number),
@@ -78,23 +80,25 @@ impl Value {
 pub struct Event {
     pub table: &'static Table,
     pub at: Instant,
-    /// Its place in the binlog, counted in events.
+    /// The event's position in the binlog, counted in events.
     pub place: u64,
     pub transaction: u64,
     pub before: Option<Row>,
     pub after: Option<Row>,
 }
 
-fn source(table: &Table, at: Instant, place: u64, transaction: u64) -> serde_json::Value {
+/// The `source` block of an event.
+fn source(table: &Table, at: Instant, position: u64, transaction: u64) -> serde_json::Value {
     json!({
         "version": "3.3.1.Final", "connector": "mysql", "name": "main", "ts_ms": at.0 / 1000, "snapshot": "false",
         "db": DATABASE, "ts_us": at.0, "table": table.name, "server_id": 1, "gtid": format!("{SERVER_UUID}:{transaction}"),
-        "file": format!("mysql-bin-changelog.{:06}", 1 + place / EVENTS_PER_BINLOG),
-        "pos": 157 + place % EVENTS_PER_BINLOG * 400, "row": 0,
+        "file": format!("mysql-bin-changelog.{:06}", 1 + position / EVENTS_PER_BINLOG),
+        "pos": 157 + position % EVENTS_PER_BINLOG * 400, "row": 0,
     })
 }
 
 impl Event {
+    /// The event as one line of a change file.
     pub fn json(&self) -> String {
         let image = |row: &Row| -> Map<_, _> {
             self.table
@@ -110,13 +114,15 @@ impl Event {
             (Some(_), Some(_)) => "u",
             (Some(_), None) => "d",
         };
-        let (before, after) = (self.before.as_ref().map(image), self.after.as_ref().map(image));
+        let before = self.before.as_ref().map(image);
+        let after = self.after.as_ref().map(image);
         let source = source(self.table, self.at, self.place, self.transaction);
         json!({"before": before, "after": after, "source": source, "op": op, "ts_ms": self.at.0 / 1000 + 200})
             .to_string()
     }
 }
 
+/// A MySQL type without its length and scale.
 fn bare_type(declared: &str) -> &str {
     declared.split('(').next().unwrap_or(declared)
 }
@@ -126,7 +132,9 @@ impl Table {
     pub fn announcement(&self, at: Instant) -> String {
         let column = |((name, declared), position): (&(&str, &str), u32)| {
             let mut numbers = declared.split(['(', ',', ')']).filter_map(|number| number.parse::<u32>().ok());
-            let (type_name, length, scale) = (bare_type(declared).to_uppercase(), numbers.next(), numbers.next());
+            let type_name = bare_type(declared).to_uppercase();
+            let length = numbers.next();
+            let scale = numbers.next();
             json!({"name": name, "typeName": type_name, "length": length, "scale": scale, "position": position, "optional": true})
         };
         let key: Vec<&str> = self.columns[..self.key].iter().map(|(name, _)| *name).collect();
@@ -144,14 +152,15 @@ impl Table {
 
     fn batch(&self, rows: &[&Row]) -> Result<RecordBatch> {
         let column = |(index, (name, declared)): (usize, &(&str, &str))| {
-            let (kind, _) =
+            let (column_type, _) =
                 ColumnType::of_declaration(declared).with_context(|| format!("{declared} is no MySQL type"))?;
             let texts: Vec<Option<String>> = rows.iter().map(|row| row[index].printed()).collect();
-            let cells =
-                texts.iter().map(|text| text.as_ref().map_or(Some(Cell::Null), |text| Cell::parse(kind, text).ok()));
+            let cells = texts
+                .iter()
+                .map(|text| text.as_ref().map_or(Some(Cell::Null), |text| Cell::parse(column_type, text).ok()));
             let cells =
                 cells.collect::<Option<Vec<_>>>().with_context(|| format!("a value of {name} is no {declared}"))?;
-            Ok(((*name).to_owned(), ColumnBuilder::collect(kind, cells)?, true))
+            Ok(((*name).to_owned(), ColumnBuilder::collect(column_type, cells)?, true))
         };
         Ok(RecordBatch::try_from_iter_with_nullable(
             self.columns.iter().enumerate().map(column).collect::<Result<Vec<_>>>()?,
@@ -171,8 +180,26 @@ pub fn write_lines(path: &Path, lines: impl IntoIterator<Item = String>) -> Resu
     Ok(fs::write(path, bytes)?)
 }
 
-/// From the start of an export task until it reads a table.
+/// The time from the start of an export task until it reads a table.
 pub const EXTRACTION_DELAY: i64 = 10 * MINUTE;
+
+/// An instant as the JSON files of an export task spell it.
+fn aws_time(instant: Instant) -> Result<String> {
+    Ok(instant.timestamp()?.strftime("%b %-d, %Y, %-I:%M:%S %p").to_string())
+}
+
+fn write_parquet(folder: &Path, batch: &RecordBatch, rows_per_group: usize) -> Result<()> {
+    fs::create_dir_all(folder)?;
+    let properties = WriterProperties::builder()
+        .set_compression(Compression::GZIP(Default::default()))
+        .set_max_row_group_row_count(Some(rows_per_group))
+        .build();
+    let file = File::create(folder.join("part-00000-c000.gz.parquet"))?;
+    let mut writer = ArrowWriter::try_new(file, Arc::clone(batch.schema_ref()), Some(properties))?;
+    writer.write(batch)?;
+    writer.close()?;
+    Ok(())
+}
 
 /// Writes the folder of an export task. `started` is in whole seconds.
 pub fn write_export(
@@ -181,24 +208,12 @@ pub fn write_export(
     tables: &[(&Table, Vec<&Row>)],
     rows_per_group: usize,
 ) -> Result<()> {
-    let written =
-        |instant: Instant, format: &str| Ok::<_, anyhow::Error>(instant.timestamp()?.strftime(format).to_string());
-    let aws_time = |instant| written(instant, "%b %-d, %Y, %-I:%M:%S %p");
-    let task = written(started, "export-%Y%m%d-%H%M")?;
-    let (folder, mut statuses) = (exports.join(&task), Vec::new());
+    let task = started.timestamp()?.strftime("export-%Y%m%d-%H%M").to_string();
+    let folder = exports.join(&task);
+    let mut statuses = Vec::new();
     for (table, rows) in tables {
-        let data = folder.join(format!("{DATABASE}/{DATABASE}.{}/1", table.name));
-        fs::create_dir_all(&data)?;
-        let (batch, properties) =
-            (table.batch(rows)?, WriterProperties::builder().set_compression(Compression::GZIP(Default::default())));
-        let properties = properties.set_max_row_group_row_count(Some(rows_per_group)).build();
-        let mut writer = ArrowWriter::try_new(
-            File::create(data.join("part-00000-c000.gz.parquet"))?,
-            Arc::clone(batch.schema_ref()),
-            Some(properties),
-        )?;
-        writer.write(&batch)?;
-        writer.close()?;
+        let table_folder = folder.join(format!("{DATABASE}/{DATABASE}.{}/1", table.name));
+        write_parquet(&table_folder, &table.batch(rows)?, rows_per_group)?;
         let types: Vec<_> = table
             .columns
             .iter()

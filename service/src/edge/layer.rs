@@ -1,4 +1,4 @@
-//! The tower layer in front of every route.
+//! The tower layer in front of every route, and the sweep that aborts answers which may not go on.
 
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
@@ -7,158 +7,171 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use http::{Request, Response, header};
 use parking_lot::Mutex;
-use snapflight_core::{Error, ErrorKind};
+use snapflight_core::ErrorKind;
 use tonic::body::Body;
 use tower::{Service, ServiceExt};
 
-use super::admission::{Admission, Limits};
-use super::gate::{Caller, Credentials, Gate, Identity, presented_token};
-use super::listener::Peer;
-use super::watched::{Outgoing, Watched};
-use crate::api::status;
-use crate::observe::{Record, Recorder};
+use super::admission::{Admission, Admitted, Limits};
+use super::connection::Peer;
+use super::gate::{Caller, Credentials, Gate, Identity};
+use super::outgoing::{Outgoing, OutgoingBody};
+use super::port::Port;
+use crate::observe::{CallRecord, Recorder};
+use crate::protocol::headers::presented_token;
+use crate::protocol::status;
 
-/// While reads wait for memory, an answer that lies unread is cut off after this long.
+/// While reads wait for memory, an answer that lies unread is aborted after this long.
 const IDLE_UNDER_PRESSURE: Duration = Duration::from_secs(5);
-/// So that a long read is not lost to a short-lived token.
+/// An answer may go on for this long after its token has expired, so that a short-lived token does not lose a long read.
 const GRACE_SECONDS: i64 = 3600;
-/// The list of live answers is pruned when it reaches a multiple of this.
+/// The list of open answers is pruned when its length reaches a multiple of this.
 const PRUNED_AT: usize = 1024;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Port {
-    Grpc,
-    Push,
-    Status,
-}
-
-impl Port {
-    /// These need no credentials, and say only whether the server is up.
-    fn is_open(self, path: &str) -> bool {
-        match self {
-            Self::Grpc => path.starts_with("/grpc.health.v1.Health/"),
-            Self::Push => false,
-            Self::Status => matches!(path, "/livez" | "/readyz"),
-        }
-    }
-
-    fn method(self, path: &str) -> &str {
-        match self {
-            Self::Grpc => path.rsplit('/').next().unwrap_or(path),
-            Self::Push => "push",
-            Self::Status if path == "/metrics" => "metrics",
-            Self::Status => "status",
-        }
-    }
-
-    fn refusal(self, error: Error) -> Response<Body> {
-        if self == Self::Grpc { status::of(error).into_http() } else { super::refusal(error) }
-    }
-}
-
+/// An answer that may still be on its way, with who it is for.
 #[derive(Clone)]
-struct Live {
-    answer: Weak<Mutex<Outgoing>>,
+struct OpenAnswer {
+    outgoing: Weak<Mutex<Outgoing>>,
     credentials: Credentials,
     identity: Identity,
 }
 
+impl OpenAnswer {
+    fn is_open(&self) -> bool {
+        self.outgoing.strong_count() > 0
+    }
+}
+
+/// What has happened around the edge since the last sweep.
+#[derive(Clone, Copy)]
+pub struct SweepConditions {
+    pub is_short_of_memory: bool,
+    pub has_access_file_changed: bool,
+}
+
+/// The state that the layers of all ports share.
 pub struct Edge {
     pub gate: Gate,
     pub recorder: Arc<Recorder>,
     admission: Admission,
-    idle: Duration,
-    live: Mutex<Vec<Live>>,
+    idle_timeout: Duration,
+    open_answers: Mutex<Vec<OpenAnswer>>,
 }
 
 impl Edge {
     pub fn new(gate: Gate, limits: Limits, recorder: Arc<Recorder>) -> Arc<Self> {
-        Arc::new(Self { gate, recorder, admission: Admission::new(limits), idle: limits.idle, live: Mutex::default() })
+        let admission = Admission::new(limits);
+        Arc::new(Self { gate, recorder, admission, idle_timeout: limits.idle, open_answers: Mutex::default() })
     }
 
-    pub fn layer<S>(self: &Arc<Self>, port: Port) -> impl tower::Layer<S, Service = Guarded<S>> + Clone + use<S> {
+    pub fn layer<S>(self: &Arc<Self>, port: Port) -> impl tower::Layer<S, Service = EdgeService<S>> + Clone + use<S> {
         let edge = Arc::clone(self);
-        tower::layer::layer_fn(move |inner| Guarded { edge: Arc::clone(&edge), port, inner })
+        tower::layer::layer_fn(move |route| EdgeService { edge: Arc::clone(&edge), port, route })
     }
 
-    async fn pass<S>(&self, port: Port, mut request: Request<Body>, inner: S) -> Result<Response<Body>, S::Error>
+    /// Identifies and admits a call, hands it to its route, and watches the answer.
+    async fn pass<S>(&self, port: Port, mut request: Request<Body>, route: S) -> Result<Response<Body>, S::Error>
     where
         S: Service<Request<Body>, Response = Response<Body>>,
     {
-        if port.is_open(request.uri().path()) {
-            return inner.oneshot(request).await;
+        if port.is_probe(request.uri().path()) {
+            return route.oneshot(request).await;
         }
-        let peer: Peer = request.extensions().get().cloned().unwrap_or_default();
-        let mut record =
-            Record::begin(&self.recorder, port.method(request.uri().path()), peer.address, request.headers());
-        let token = request.headers().get(header::AUTHORIZATION).and_then(|value| presented_token(value.as_bytes()));
-        let credentials = Credentials { token, peer };
-        let admitted = async {
-            let identity = self.gate.identify(&credentials).await?;
-            record.caller = Some((identity.access.principal.clone(), identity.subject.clone()));
-            self.admission.admit(&identity).await.map(|admitted| (identity, admitted))
-        };
-        let (identity, admitted) = match admitted.await {
+        let credentials = credentials_of(&request);
+        let method = port.method(request.uri().path());
+        let mut record = CallRecord::begin(&self.recorder, method, credentials.peer.address, request.headers());
+        let (identity, admitted) = match self.admit(&credentials, &mut record).await {
             Ok(both) => both,
             Err(error) => {
-                record.refuse(error.kind);
+                record.note_refusal(error.kind);
                 return Ok(port.refusal(error));
             }
         };
         request.extensions_mut().insert(Caller { access: Arc::clone(&identity.access), audit: record.audit() });
-        let request = request.map(|body| self.admission.metered(body, &admitted, port == Port::Grpc));
-        let mut response = inner.oneshot(request).await?;
-        record.note_response(&response, port == Port::Grpc);
-        let is_restricted = identity.access.is_restricted();
-        status::veil(response.headers_mut(), is_restricted);
+        let request = request.map(|body| self.admission.metered(body, port, &admitted));
+
+        let mut response = route.oneshot(request).await?;
+        if port != Port::Grpc {
+            record.note_http_response();
+        }
+        record.note_status(response.headers());
+        record.log_activity();
+        if identity.access.is_restricted() {
+            status::redact(response.headers_mut());
+        }
         Ok(response.map(|body| {
-            let (answer, mut live) = (Outgoing::new(body, record, admitted, is_restricted), self.live.lock());
-            if live.len().is_multiple_of(PRUNED_AT) {
-                live.retain(|live| live.answer.strong_count() > 0);
-            }
-            live.push(Live { answer: Arc::downgrade(&answer), credentials, identity });
-            Body::new(Watched(answer))
+            let outgoing = Outgoing::new(body, record, admitted, &identity.access);
+            self.watch(OpenAnswer { outgoing: Arc::downgrade(&outgoing), credentials, identity });
+            Body::new(OutgoingBody(outgoing))
         }))
     }
 
-    /// Cuts off the answers that lie unread, and those whose callers are no longer what they were. `rules_changed`
-    /// says that the access file has.
-    pub async fn sweep(&self, is_short_of_memory: bool, rules_changed: bool) {
-        self.live.lock().retain(|live| live.answer.strong_count() > 0);
-        let (all, now) = (self.live.lock().clone(), jiff::Timestamp::now().as_second());
-        for Live { answer, credentials, identity } in all {
-            let has_expired = identity.expires.is_some_and(|expires| expires.saturating_add(GRACE_SECONDS) < now);
-            let is_same =
-                !rules_changed || self.gate.identify(&credentials).await.is_ok_and(|new| new.access == identity.access);
-            let Some(answer) = answer.upgrade() else { continue };
-            if has_expired || !is_same {
-                answer
-                    .lock()
-                    .cut(ErrorKind::Unauthenticated.error("the caller's token or rights have ended or changed"));
-            } else if let Some(mut answer) = answer.try_lock() {
-                match answer.unread_for() {
-                    unread if unread > self.idle => {
-                        answer.cut(ErrorKind::TooLarge.error("the answer lay unread for longer than idle_timeout"))
-                    }
-                    unread if unread > IDLE_UNDER_PRESSURE && is_short_of_memory => {
-                        answer
-                            .cut(ErrorKind::Unavailable.error("the answer lay unread while others waited for memory"));
-                    }
-                    _ => {}
-                }
+    async fn admit(
+        &self,
+        credentials: &Credentials,
+        record: &mut CallRecord,
+    ) -> snapflight_core::Result<(Identity, Admitted)> {
+        let identity = self.gate.identify(credentials).await?;
+        record.note_caller(identity.name());
+        let admitted = self.admission.admit(&identity).await?;
+        Ok((identity, admitted))
+    }
+
+    fn watch(&self, answer: OpenAnswer) {
+        let mut open_answers = self.open_answers.lock();
+        if open_answers.len().is_multiple_of(PRUNED_AT) {
+            open_answers.retain(OpenAnswer::is_open);
+        }
+        open_answers.push(answer);
+    }
+
+    /// Aborts the answers that lie unread, and those whose callers are no longer what they were.
+    pub async fn sweep(&self, conditions: SweepConditions) {
+        self.open_answers.lock().retain(OpenAnswer::is_open);
+        let open_answers = self.open_answers.lock().clone();
+        let now = jiff::Timestamp::now().as_second();
+        for answer in open_answers {
+            let has_expired = answer.identity.expires.is_some_and(|at| at.saturating_add(GRACE_SECONDS) < now);
+            let has_other_access = conditions.has_access_file_changed && !self.has_same_access(&answer).await;
+            let Some(outgoing) = answer.outgoing.upgrade() else { continue };
+            if has_expired || has_other_access {
+                let reason = ErrorKind::Unauthenticated.error("the caller's token or rights have ended or changed");
+                outgoing.lock().abort(reason);
+                continue;
+            }
+            // An answer that is locked is being polled, so it does not lie unread.
+            let Some(mut outgoing) = outgoing.try_lock() else { continue };
+            let unread_for = outgoing.unread_for();
+            if unread_for > self.idle_timeout {
+                outgoing.abort(ErrorKind::TooLarge.error("the answer lay unread for longer than idle_timeout"));
+            } else if unread_for > IDLE_UNDER_PRESSURE && conditions.is_short_of_memory {
+                outgoing.abort(ErrorKind::Unavailable.error("the answer lay unread while others waited for memory"));
             }
         }
     }
+
+    /// Whether an answer's credentials would get the same access as when its call began.
+    async fn has_same_access(&self, answer: &OpenAnswer) -> bool {
+        self.gate.identify(&answer.credentials).await.is_ok_and(|identity| identity.access == answer.identity.access)
+    }
 }
 
+fn credentials_of(request: &Request<Body>) -> Credentials {
+    let authorization = request.headers().get(header::AUTHORIZATION);
+    Credentials {
+        token: authorization.and_then(|value| presented_token(value.as_bytes())),
+        peer: request.extensions().get::<Peer>().cloned().unwrap_or_default(),
+    }
+}
+
+/// A route behind the edge.
 #[derive(Clone)]
-pub struct Guarded<S> {
+pub struct EdgeService<S> {
     edge: Arc<Edge>,
     port: Port,
-    inner: S,
+    route: S,
 }
 
-impl<S> Service<Request<Body>> for Guarded<S>
+impl<S> Service<Request<Body>> for EdgeService<S>
 where
     S: Service<Request<Body>, Response = Response<Body>, Future: Send> + Clone + Send + 'static,
 {
@@ -171,7 +184,7 @@ where
     }
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        let Self { edge, port, inner } = self.clone();
-        Box::pin(async move { edge.pass(port, request, inner).await })
+        let Self { edge, port, route } = self.clone();
+        Box::pin(async move { edge.pass(port, request, route).await })
     }
 }

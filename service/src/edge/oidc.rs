@@ -2,26 +2,62 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use jsonwebtoken::jwk::{AlgorithmParameters, Jwk};
 use jsonwebtoken::{DecodingKey, Validation};
 use serde::Deserialize;
 use serde_json::Value;
-use snapflight_core::{ErrorKind, Result};
+use snapflight_core::{Error, ErrorKind, Result};
 use url::{Host, Url};
 
-use crate::live::Http;
+use crate::support::http_client;
 
-/// Keys are fetched again after the first, and for an unknown one, but never more often than the second.
+/// The keys are fetched again when they are this old.
 const KEY_LIFETIME: Duration = Duration::from_secs(600);
+/// A token with an unknown key has the keys fetched again too, but never more often than this.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(5);
 
-#[derive(Default)]
-struct Keys {
-    all: Vec<(Option<String>, DecodingKey)>,
-    asked: Option<Instant>,
+struct PublicKey {
+    id: Option<String>,
+    key: DecodingKey,
 }
 
+impl PublicKey {
+    /// Reads a JWK. A shared secret is passed over, as whoever can read it could sign.
+    fn parse(jwk: &Value) -> Option<Self> {
+        let jwk = Jwk::deserialize(jwk).ok()?;
+        if matches!(jwk.algorithm, AlgorithmParameters::OctetKey(_)) {
+            return None;
+        }
+        Some(Self { key: DecodingKey::from_jwk(&jwk).ok()?, id: jwk.common.key_id })
+    }
+}
+
+#[derive(Default)]
+struct KeySet {
+    keys: Vec<PublicKey>,
+    /// When the issuer was last asked for its keys, whether or not it answered.
+    last_asked: Option<Instant>,
+}
+
+/// What the fetched keys hold for one token.
+struct Found {
+    key: Option<DecodingKey>,
+    is_fetch_due: bool,
+}
+
+impl KeySet {
+    /// A token that names no key gets the issuer's only one.
+    fn find(&self, id: Option<&str>) -> Found {
+        let takes_only_key = id.is_none() && self.keys.len() == 1;
+        let key = self.keys.iter().find(|key| key.id.as_deref() == id || takes_only_key);
+        let pause = if key.is_some() { KEY_LIFETIME } else { SHORTEST_PAUSE };
+        let is_fetch_due = self.last_asked.is_none_or(|asked| asked.elapsed() >= pause);
+        Found { key: key.map(|key| key.key.clone()), is_fetch_due }
+    }
+}
+
+/// The `[oidc]` section of the access file, with the keys that were fetched for it.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Issuer {
@@ -29,12 +65,93 @@ pub struct Issuer {
     audience: String,
     jwks_url: Option<String>,
     #[serde(skip)]
-    keys: parking_lot::RwLock<Keys>,
+    key_set: parking_lot::RwLock<KeySet>,
+    /// One call at a time fetches the keys, and holds this while it does.
     #[serde(skip)]
     fetching: tokio::sync::Mutex<()>,
 }
 
-/// Keys that came over plain HTTP could be anyone's.
+impl Issuer {
+    /// Checks the settings, and sends no request.
+    pub fn check(&self) -> anyhow::Result<()> {
+        check_secure(self.jwks_url.as_ref().unwrap_or(&self.issuer)).context("oidc")
+    }
+
+    /// Fetches the keys, and says how many there are.
+    pub async fn refresh(&self) -> anyhow::Result<usize> {
+        let url = self.keys_url().await?;
+        let published = fetch_json(&url).await?;
+        let keys: Vec<_> = published["keys"].as_array().into_iter().flatten().filter_map(PublicKey::parse).collect();
+        ensure!(!keys.is_empty(), "{url} has no public key");
+        let count = keys.len();
+        self.key_set.write().keys = keys;
+        Ok(count)
+    }
+
+    async fn keys_url(&self) -> anyhow::Result<String> {
+        if let Some(url) = &self.jwks_url {
+            return Ok(url.clone());
+        }
+        let discovery_url = format!("{}/.well-known/openid-configuration", self.issuer.trim_end_matches('/'));
+        let discovered = fetch_json(&discovery_url).await?;
+        Ok(discovered["jwks_uri"].as_str().context("the issuer names no jwks_uri; set jwks_url")?.to_owned())
+    }
+
+    fn find_key(&self, id: Option<&str>) -> Found {
+        self.key_set.read().find(id)
+    }
+
+    /// The key of an id, after a fetch if one is due. If the issuer does not answer, the last keys stay in use.
+    async fn key(&self, id: Option<&str>) -> Option<DecodingKey> {
+        let found = self.find_key(id);
+        if !found.is_fetch_due {
+            return found.key;
+        }
+        let _fetching = match self.fetching.try_lock() {
+            Ok(turn) => turn,
+            // A call that has a key does not wait for another call's fetch.
+            Err(_) if found.key.is_some() => return found.key,
+            Err(_) => self.fetching.lock().await,
+        };
+        if self.find_key(id).is_fetch_due {
+            // The fetch is boxed, so that it does not enlarge the future of every call.
+            if let Err(error) = Box::pin(self.refresh()).await {
+                tracing::warn!("the OIDC keys cannot be fetched: {error:#}");
+            }
+            self.key_set.write().last_asked = Some(Instant::now());
+        }
+        self.find_key(id).key
+    }
+
+    /// The claims of a token that the issuer has signed for this audience, and that is in date.
+    pub async fn verify(&self, token: &str) -> Result<Value> {
+        let header = jsonwebtoken::decode_header(token).map_err(|_| refused("it is neither a known one nor a JWT"))?;
+        let Some(key) = self.key(header.kid.as_deref()).await else {
+            if self.key_set.read().keys.is_empty() {
+                return Err(ErrorKind::Unavailable.error("the OIDC issuer's keys cannot be fetched"));
+            }
+            return Err(refused("the issuer has no such key"));
+        };
+        let mut rules = Validation::new(header.alg);
+        rules.set_issuer(&[&self.issuer]);
+        rules.set_audience(&[&self.audience]);
+        rules.set_required_spec_claims(&["exp", "iss", "aud"]);
+        rules.validate_nbf = true;
+        let claims =
+            jsonwebtoken::decode::<Value>(token, &key, &rules).map_err(|error| refused(&error.to_string()))?.claims;
+        // The library passes over an `nbf` that is no number.
+        if claims.get("nbf").is_some_and(|start| !start.is_number()) {
+            return Err(refused("nbf is not a number"));
+        }
+        Ok(claims)
+    }
+}
+
+fn refused(reason: &str) -> Error {
+    ErrorKind::Unauthenticated.error(format!("the token is refused: {reason}"))
+}
+
+/// Refuses plain HTTP beyond loopback, as keys that came that way could be anyone's.
 fn check_secure(url: &str) -> anyhow::Result<()> {
     let parsed = Url::parse(url).with_context(|| format!("{url:?} is not a URL"))?;
     let is_local = match parsed.host() {
@@ -46,97 +163,10 @@ fn check_secure(url: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn fetch(url: &str) -> anyhow::Result<Value> {
+async fn fetch_json(url: &str) -> anyhow::Result<Value> {
     check_secure(url)?;
-    let sent = Http::new()?.send(http::Request::get(url).body(bytes::Bytes::new().into())?).await;
-    match sent.with_context(|| format!("{url} does not answer"))? {
-        (status, body) if status.is_success() => {
-            serde_json::from_slice(&body).with_context(|| format!("{url} is not JSON"))
-        }
-        (status, _) => bail!("{url} answered {status}"),
-    }
-}
-
-impl Issuer {
-    pub fn check(&self) -> anyhow::Result<()> {
-        check_secure(self.jwks_url.as_ref().unwrap_or(&self.issuer)).context("oidc")
-    }
-
-    /// Says how many keys there are. A shared secret is never one, as whoever can read it could sign.
-    pub async fn refresh(&self) -> anyhow::Result<usize> {
-        let url = match &self.jwks_url {
-            Some(url) => url.clone(),
-            None => {
-                let found =
-                    fetch(&format!("{}/.well-known/openid-configuration", self.issuer.trim_end_matches('/'))).await?;
-                found["jwks_uri"].as_str().context("the issuer names no jwks_uri; set jwks_url")?.to_owned()
-            }
-        };
-        let key = |key: &Value| {
-            let key =
-                Jwk::deserialize(key).ok().filter(|key| !matches!(key.algorithm, AlgorithmParameters::OctetKey(_)))?;
-            Some((key.common.key_id.clone(), DecodingKey::from_jwk(&key).ok()?))
-        };
-        let all: Vec<_> = fetch(&url).await?["keys"].as_array().into_iter().flatten().filter_map(key).collect();
-        ensure!(!all.is_empty(), "{url} has no public key");
-        let count = all.len();
-        self.keys.write().all = all;
-        Ok(count)
-    }
-
-    /// The key of that id, and whether to fetch the keys again.
-    fn known(&self, id: &Option<String>) -> (Option<DecodingKey>, bool) {
-        let keys = self.keys.read();
-        let key = keys
-            .all
-            .iter()
-            .find(|(own, _)| own == id || (id.is_none() && keys.all.len() == 1))
-            .map(|(_, key)| key.clone());
-        let pause = if key.is_some() { KEY_LIFETIME } else { SHORTEST_PAUSE };
-        (key, keys.asked.is_none_or(|asked| asked.elapsed() >= pause))
-    }
-
-    /// If the issuer does not answer, the last keys stay in use.
-    async fn key(&self, id: &Option<String>) -> Option<DecodingKey> {
-        let _fetching = match self.known(id) {
-            (key, false) => return key,
-            (None, true) => self.fetching.lock().await,
-            (key, true) => match self.fetching.try_lock() {
-                Ok(turn) => turn,
-                Err(_) => return key,
-            },
-        };
-        if self.known(id).1 {
-            self.refresh().await.inspect_err(|error| tracing::warn!("the OIDC keys cannot be fetched: {error:#}")).ok();
-            self.keys.write().asked = Some(Instant::now());
-        }
-        self.known(id).0
-    }
-
-    /// The claims of a token that the issuer has signed for this audience, and that is in date.
-    pub async fn verify(&self, token: &str) -> Result<Value> {
-        let refused = |reason: &str| ErrorKind::Unauthenticated.error(format!("the token is refused: {reason}"));
-        let header = jsonwebtoken::decode_header(token).map_err(|_| refused("it is neither a known one nor a JWT"))?;
-        let Some(key) = self.key(&header.kid).await else {
-            let unfetched = ErrorKind::Unavailable.error("the OIDC issuer's keys cannot be fetched");
-            return Err(if self.keys.read().all.is_empty() {
-                unfetched
-            } else {
-                refused("the issuer has no such key")
-            });
-        };
-        let mut rules = Validation::new(header.alg);
-        rules.set_issuer(&[&self.issuer]);
-        rules.set_audience(&[&self.audience]);
-        rules.set_required_spec_claims(&["exp", "iss", "aud"]);
-        rules.validate_nbf = true;
-        let claims =
-            jsonwebtoken::decode::<Value>(token, &key, &rules).map_err(|error| refused(&error.to_string()))?.claims;
-        // The library passes over one that is no number.
-        if claims.get("nbf").is_some_and(|start| !start.is_number()) {
-            Err(refused("nbf is not a number"))
-        } else {
-            Ok(claims)
-        }
-    }
+    let request = http_client::new()?.get(url);
+    let response = http_client::send(request).await.with_context(|| format!("{url} does not answer"))?;
+    ensure!(response.status.is_success(), "{url} answered {}", response.status);
+    serde_json::from_slice(&response.body).with_context(|| format!("{url} is not JSON"))
 }

@@ -2,18 +2,27 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use anyhow::{Context, Result, bail, ensure};
-use aws_lc_rs::digest::{SHA256, digest};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use aws_lc_rs::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
+use hex::FromHex;
 use jiff::tz::TimeZone;
 use serde::Deserialize;
 use serde_json::Value;
+use snapflight_core::Instant;
 use snapflight_core::access::{Access, Patterns, Right};
 use snapflight_core::literal::Literal;
-use snapflight_core::{Instant, wire};
 
 use super::oidc::Issuer;
 
 const SHORTEST_TOKEN: usize = 16;
+
+type TokenHash = [u8; SHA256_OUTPUT_LEN];
+
+fn hash(token: &str) -> TokenHash {
+    let mut hash = TokenHash::default();
+    hash.copy_from_slice(digest(&SHA256, token.as_bytes()).as_ref());
+    hash
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -23,6 +32,17 @@ struct File {
     principals: Vec<Entry>,
 }
 
+impl File {
+    fn parse(text: &str) -> Result<Self> {
+        toml::from_str(text.trim_start_matches('\u{feff}')).map_err(|error: toml::de::Error| {
+            // The parser's own message shows the line, which may hold a token.
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or("");
+            anyhow!("line {}: {}", before.matches('\n').count() + 1, error.message())
+        })
+    }
+}
+
+/// One `[[principals]]` table, as it is written.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Entry {
@@ -46,131 +66,164 @@ struct Entry {
     max_requests: Option<usize>,
 }
 
+impl Entry {
+    /// Whether there is a way in other than a JWT.
+    fn has_token_or_certificate(&self) -> bool {
+        self.token.is_some() || !self.token_sha256.is_empty() || self.certificate.is_some()
+    }
+
+    fn token_hashes(&self) -> Result<Vec<TokenHash>> {
+        let is_long_enough = self.token.as_ref().is_none_or(|token| token.len() >= SHORTEST_TOKEN);
+        ensure!(is_long_enough, "a token has at least {SHORTEST_TOKEN} characters");
+        let mut hashes = Vec::new();
+        for digits in &self.token_sha256 {
+            hashes.push(TokenHash::from_hex(digits).ok().context("each of token_sha256 is 64 hex digits")?);
+        }
+        hashes.extend(self.token.as_deref().map(hash));
+        Ok(hashes)
+    }
+
+    fn ceiling(&self, zone: &TimeZone) -> Result<Option<Instant>> {
+        let Some(value) = &self.ceiling else { return Ok(None) };
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        Ok(Some(Instant::parse(&text, zone).context("ceiling")?))
+    }
+
+    fn into_principal(self, zone: &TimeZone) -> Result<Principal> {
+        let mut rows = BTreeMap::new();
+        let mut claim_by_column = BTreeMap::new();
+        for (column, given) in &self.rows {
+            if let Some(values) = scope_values(given) {
+                rows.insert(column.clone(), values);
+            } else if let Some(claim) = given["claim"].as_str()
+                && !self.has_token_or_certificate()
+            {
+                claim_by_column.insert(column.clone(), claim.to_owned());
+            } else {
+                bail!("rows.{column} is a value or a list, or {{ claim = NAME }} where claims are the only way in");
+            }
+        }
+        let ceiling = self.ceiling(zone)?;
+        let Self { name, rights, tables, unscoped, masked, consumes, certificate, claims, max_requests, .. } = self;
+        let access = Access { principal: name, rights, tables, rows, unscoped, masked, consumes, ceiling };
+        let principal = Principal { access, claim_by_column, certificate, claims, max_requests };
+        principal.check()?;
+        Ok(principal)
+    }
+}
+
+/// The values that a row scope allows for a column: one, or a list. None may be null, as that would open the rows
+/// that belong to nobody.
+fn scope_values(given: &Value) -> Option<Vec<Literal>> {
+    let values = given.as_array().map_or(std::slice::from_ref(given), Vec::as_slice);
+    values.iter().map(scope_value).collect()
+}
+
+fn scope_value(value: &Value) -> Option<Literal> {
+    match value {
+        Value::String(text) => Some(Literal::Text(text.clone())),
+        Value::Number(_) | Value::Bool(_) => Some(Literal::Text(value.to_string())),
+        Value::Null | Value::Array(_) | Value::Object(_) => None,
+    }
+}
+
 pub struct Principal {
-    /// Its row scope lacks the columns that come from claims.
+    /// What the principal may do. Its row scope lacks the columns that come from claims.
     pub access: Access,
-    /// Columns of the row scope, each with its claim.
-    claimed: Vec<(String, String)>,
+    /// The columns of the row scope whose values come from a JWT, each with the name of its claim.
+    claim_by_column: BTreeMap<String, String>,
+    /// A name that a client certificate must have to be this principal.
     certificate: Option<String>,
+    /// The claims that a JWT must have to be this principal.
     claims: Option<BTreeMap<String, Value>>,
     pub max_requests: Option<usize>,
 }
 
-/// One value or a list of them. None may be null, as that would open the rows that belong to nobody.
-fn values(given: &Value) -> Option<Vec<Literal>> {
-    let one = |value: &Value| match value {
-        Value::String(text) => Some(Literal::Text(text.clone())),
-        Value::Number(_) | Value::Bool(_) => Some(Literal::Text(value.to_string())),
-        _ => None,
-    };
-    given.as_array().map_or(std::slice::from_ref(given), Vec::as_slice).iter().map(one).collect()
-}
-
-impl Entry {
-    fn principal(self, zone: &TimeZone, has_oidc: bool) -> Result<Principal> {
-        let has_own = self.token.is_some() || !self.token_sha256.is_empty() || self.certificate.is_some();
-        ensure!(has_own || self.claims.is_some(), "give it token, token_sha256, certificate or claims");
-        ensure!(has_oidc || self.claims.is_none(), "claims need an [oidc] section");
-        let (mut rows, mut claimed) = (BTreeMap::new(), Vec::new());
-        for (column, given) in self.rows {
-            match (values(&given), given["claim"].as_str()) {
-                (Some(values), _) => drop(rows.insert(column, values)),
-                (None, Some(claim)) if !has_own => claimed.push((column, claim.to_owned())),
-                _ => {
-                    bail!("rows.{column} is a value or a list, or {{ claim = NAME }} where claims are the only way in")
-                }
-            }
-        }
-        let text = |value: toml::Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        let ceiling =
-            self.ceiling.map(|ceiling| Instant::parse(&text(ceiling), zone)).transpose().context("ceiling")?;
-        let Self {
-            name: principal, rights, tables, unscoped, masked, consumes, certificate, claims, max_requests, ..
-        } = self;
-        let access = Access { principal, rights, tables, rows, unscoped, masked, consumes, ceiling };
-        let named = access.tables.iter().chain([&access.unscoped, &access.consumes]).flat_map(|patterns| &patterns.0);
-        if let Some(bare) = named.into_iter().find(|pattern| !pattern.contains('.') && *pattern != "*") {
-            bail!("{bare:?} names no database; write it as db.name");
-        }
-        let is_confined = access.is_filtered() || !claimed.is_empty() || access.ceiling.is_some();
-        ensure!(
-            !(is_confined && access.has(Right::Ingest)),
-            "with rows, masked or a ceiling, its only right can be read"
-        );
-        ensure!(!(access.tables.is_some() && access.has(Right::Admin)), "an admin has every table; remove tables");
-        Ok(Principal { access, claimed, certificate, claims, max_requests })
-    }
-}
-
 impl Principal {
-    /// `None` if the token lacks a claim that the row scope needs.
+    /// Refuses settings that would not do what they seem to.
+    fn check(&self) -> Result<()> {
+        let access = &self.access;
+        let table_patterns = access.tables.iter().chain([&access.unscoped, &access.consumes]);
+        for pattern in table_patterns.flat_map(|patterns| &patterns.0) {
+            ensure!(pattern.contains('.') || pattern == "*", "{pattern:?} names no database; write it as db.name");
+        }
+        let is_confined = access.is_filtered() || !self.claim_by_column.is_empty() || access.ceiling.is_some();
+        if is_confined && access.has(Right::Ingest) {
+            bail!("with rows, masked or a ceiling, its only right can be read");
+        }
+        if access.tables.is_some() && access.has(Right::Admin) {
+            bail!("an admin has every table; remove tables");
+        }
+        Ok(())
+    }
+
+    /// The access of a JWT with these claims, or `None` if it lacks one that the row scope needs.
     pub fn access_by(&self, claims: &Value) -> Option<Access> {
         let mut access = self.access.clone();
-        for (column, claim) in &self.claimed {
-            access.rows.insert(column.clone(), values(claims.get(claim)?)?);
+        for (column, claim) in &self.claim_by_column {
+            access.rows.insert(column.clone(), scope_values(claims.get(claim)?)?);
         }
         Some(access)
+    }
+
+    /// Whether each of the principal's claims is equal to the JWT's, or is in the JWT's list.
+    fn matches_claims(&self, given: &Value) -> bool {
+        let Some(claims) = &self.claims else { return false };
+        claims.iter().all(|(name, wanted)| {
+            given[name] == *wanted || given[name].as_array().is_some_and(|list| list.contains(wanted))
+        })
     }
 }
 
 pub struct Principals {
     pub oidc: Option<Issuer>,
     pub all: Vec<Principal>,
-    /// By SHA-256, so that the time that a search takes tells nothing of a token.
-    tokens: HashMap<Vec<u8>, usize>,
-}
-
-fn hashed(token: &str) -> Vec<u8> {
-    digest(&SHA256, token.as_bytes()).as_ref().to_vec()
+    /// Indexes into `all`. The keys are hashes, so that the time that a search takes tells nothing of a token.
+    index_by_token: HashMap<TokenHash, usize>,
 }
 
 impl Principals {
     pub fn parse(text: &str, zone: &TimeZone) -> Result<Self> {
-        // The parser's own message shows the line, which may hold a token.
-        let file: File = toml::from_str(text.trim_start_matches('\u{feff}')).map_err(|error: toml::de::Error| {
-            let line =
-                error.span().and_then(|span| text.get(..span.start)).map_or(0, |before| before.matches('\n').count());
-            anyhow::anyhow!("line {}: {}", line + 1, error.message())
-        })?;
-        file.oidc.iter().try_for_each(Issuer::check)?;
-        let (mut all, mut tokens, mut names) = (Vec::new(), HashMap::new(), HashSet::new());
-        for entry in file.principals {
-            let name = entry.name.clone();
-            let add = || {
-                ensure!(names.insert(name.clone()), "two have that name");
-                ensure!(
-                    entry.token.as_ref().is_none_or(|token| token.len() >= SHORTEST_TOKEN),
-                    "a token has at least {SHORTEST_TOKEN} characters"
-                );
-                let given = entry.token_sha256.iter().map(|hex| wire::hex(hex).filter(|hash| hash.len() == 32));
-                for hash in given.chain(entry.token.as_deref().map(|token| Some(hashed(token)))) {
-                    let hash = hash.context("each of token_sha256 is 64 hex digits")?;
-                    ensure!(
-                        tokens.insert(hash, all.len()).is_none_or(|other| other == all.len()),
-                        "another has its token"
-                    );
-                }
-                entry.principal(zone, file.oidc.is_some())
-            };
-            let principal = { add }().with_context(|| format!("principal {name:?}"))?;
-            all.push(principal);
+        let file = File::parse(text)?;
+        if let Some(issuer) = &file.oidc {
+            issuer.check()?;
         }
-        Ok(Self { oidc: file.oidc, all, tokens })
+        let mut principals = Self { oidc: file.oidc, all: Vec::new(), index_by_token: HashMap::new() };
+        let mut names = HashSet::new();
+        for entry in file.principals {
+            let context = format!("principal {:?}", entry.name);
+            if !names.insert(entry.name.clone()) {
+                return Err(anyhow!("two have that name").context(context));
+            }
+            principals.add(entry, zone).context(context)?;
+        }
+        Ok(principals)
+    }
+
+    fn add(&mut self, entry: Entry, zone: &TimeZone) -> Result<()> {
+        let index = self.all.len();
+        for hash in entry.token_hashes()? {
+            let owner = *self.index_by_token.entry(hash).or_insert(index);
+            ensure!(owner == index, "another has its token");
+        }
+        let has_way_in = entry.has_token_or_certificate() || entry.claims.is_some();
+        ensure!(has_way_in, "give it token, token_sha256, certificate or claims");
+        ensure!(self.oidc.is_some() || entry.claims.is_none(), "claims need an [oidc] section");
+        self.all.push(entry.into_principal(zone)?);
+        Ok(())
     }
 
     pub fn by_token(&self, token: &str) -> Option<&Principal> {
-        self.tokens.get(&hashed(token)).map(|index| &self.all[*index])
+        self.index_by_token.get(&hash(token)).map(|index| &self.all[*index])
     }
 
+    /// The first principal whose certificate name is one of `names`.
     pub fn by_certificate(&self, names: &[String]) -> Option<&Principal> {
         self.all.iter().find(|principal| principal.certificate.as_ref().is_some_and(|name| names.contains(name)))
     }
 
-    /// The first of whose claims each is equal to the token's, or is among its list.
+    /// The first principal whose claims a JWT has.
     pub fn by_claims(&self, given: &Value) -> Option<&Principal> {
-        let holds = |(name, wanted): (&String, &Value)| {
-            given[name] == *wanted || given[name].as_array().is_some_and(|all| all.contains(wanted))
-        };
-        self.all.iter().find(|principal| principal.claims.as_ref().is_some_and(|claims| claims.iter().all(holds)))
+        self.all.iter().find(|principal| principal.matches_claims(given))
     }
 }

@@ -2,35 +2,29 @@
 
 use arrow_flight::{Action, ActionType};
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use futures::FutureExt;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 use snapflight_core::name::unknown;
 use snapflight_core::{Error, ErrorKind, Result};
 use snapflight_engine::Pin;
 use snapflight_engine::read::GivenKey;
 use snapflight_engine::request::{Headers, Json, Request};
+use strum::{EnumMessage, IntoEnumIterator};
 
 use super::prepared;
 use crate::api::Api;
+use crate::protocol::actions::ActionName;
 
-const ACTIONS: [(&str, &str); 10] = [
-    ("create_pin", r#"Names the present log version. Body: {"name": text, "ceiling": optional instant}"#),
-    ("list_pins", "Lists the pins"),
-    ("drop_pin", r#"Removes a pin. Body: {"name": text}"#),
-    ("retry_rejects", r#"Reads the inputs that have rejects again. Body: {"file": optional text}"#),
-    ("dismiss_rejects", r#"Accepts the loss of rejected events. Body: {"file": optional text}"#),
-    ("commit_stream", r#"Moves a stream past the rows that were read. Body: {"token": text}"#),
-    ("erase", r#"Removes a key from every answer, and from the log. Body: {"table": text, "key": as for history}"#),
-    ("CreatePreparedStatement", "Flight SQL"),
-    ("ClosePreparedStatement", "Flight SQL"),
-    ("CloseSession", "Flight SQL"),
-];
 /// `CloseSessionResult { status: CLOSED }`, which arrow-flight has no type for.
 const SESSION_CLOSED: &[u8] = &[0x08, 0x01];
+/// A caller chooses the action's name, so the access log gets only this many characters of it.
+const LONGEST_NAME: usize = 64;
 
-pub fn all() -> impl Iterator<Item = ActionType> {
-    ACTIONS.into_iter().map(|(name, description)| ActionType { r#type: name.into(), description: description.into() })
-}
+// An error about a body quotes the name of its type, so these four names are seen by callers.
 
+/// The body of `create_pin` and `drop_pin`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Named {
@@ -38,18 +32,21 @@ struct Named {
     ceiling: Option<String>,
 }
 
+/// The body of `retry_rejects` and `dismiss_rejects`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Input {
     file: Option<String>,
 }
 
+/// The body of `commit_stream`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Read {
     token: String,
 }
 
+/// The body of `erase`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Erased {
@@ -59,47 +56,100 @@ struct Erased {
     time_zone: Option<String>,
 }
 
-fn body<T: serde::de::DeserializeOwned>(action: &Action) -> Result<T> {
-    serde_json::from_slice(&action.body).map_err(|error| Error::invalid(format!("the action's body: {error}")))
+/// The answer to ListActions.
+pub fn all() -> impl Iterator<Item = ActionType> {
+    ActionName::iter().map(|name| ActionType {
+        r#type: name.as_str().into(),
+        description: name.get_message().unwrap_or_default().into(),
+    })
 }
 
-fn shown(pin: &Pin) -> serde_json::Value {
-    let (ceiling, created) = (pin.ceiling.map(|ceiling| ceiling.to_string()), pin.created.to_string());
-    serde_json::json!({"name": pin.name, "log_versions": pin.log_versions, "ceiling": ceiling, "created": created})
-}
-
-fn json(value: &impl Serialize) -> Result<Option<Bytes>> {
-    Ok(Some(serde_json::to_vec(value).map_err(Error::internal)?.into()))
-}
-
+/// Performs an action, and gives the body of its result if it has one.
 pub async fn perform(api: &Api, action: &Action, headers: &Headers) -> Result<Option<Bytes>> {
-    let named = || body::<Named>(action);
-    let session = async |ceiling| api.session(&Request { ceiling, ..Request::default() }, headers).await;
-    headers.audit.iter().for_each(|audit| audit.describe(action.r#type.chars().take(64).collect()));
-    match action.r#type.as_str() {
-        "create_pin" => {
-            let Named { name, ceiling } = named()?;
-            json(&shown(&api.engine.create_pin(&session(ceiling).await?, &name).await?))
-        }
-        "list_pins" => json(&api.engine.list_pins(&session(None).await?).await?.iter().map(shown).collect::<Vec<_>>()),
-        "drop_pin" => api.engine.drop_pin(&session(None).await?, &named()?.name).await.map(|()| None),
-        name @ ("retry_rejects" | "dismiss_rejects") => {
-            let (session, Input { file }) = (session(None).await?, body(action)?);
-            json(
-                &serde_json::json!({"inputs": api.engine.settle_rejects(&session, file.as_deref(), name == "dismiss_rejects").await?}),
-            )
-        }
-        "commit_stream" => {
-            api.sql.commit_stream(&session(None).await?, &body::<Read>(action)?.token).await.map(|()| None)
-        }
-        "erase" => {
-            let Erased { table, key, database, time_zone } = body(action)?;
-            let session = api.session(&Request { database, time_zone, ..Request::default() }, headers).await?;
-            session.erase(&table, &GivenKey::of(&key)).await.map(|()| None)
-        }
-        "CreatePreparedStatement" => prepared::create(api, &action.body, headers).await.map(Some),
-        "ClosePreparedStatement" => Ok(None),
-        "CloseSession" => Ok(Some(SESSION_CLOSED.into())),
-        other => Err(unknown(ErrorKind::Invalid, "action", other, ACTIONS.map(|(name, _)| name))),
+    if let Some(audit) = &headers.audit {
+        audit.describe(action.r#type.chars().take(LONGEST_NAME).collect());
     }
+    let Ok(name) = action.r#type.parse() else {
+        return Err(unknown(ErrorKind::Invalid, "action", &action.r#type, ActionName::iter().map(ActionName::as_str)));
+    };
+    let call = ActionCall { api, headers, body: &action.body };
+    let work = match name {
+        ActionName::CreatePin => call.create_pin().boxed(),
+        ActionName::ListPins => call.list_pins().boxed(),
+        ActionName::DropPin => call.drop_pin().boxed(),
+        ActionName::RetryRejects | ActionName::DismissRejects => call.settle_rejects(name).boxed(),
+        ActionName::CommitStream => call.commit_stream().boxed(),
+        ActionName::Erase => call.erase().boxed(),
+        ActionName::CreatePreparedStatement => call.prepare().boxed(),
+        ActionName::ClosePreparedStatement => return Ok(None),
+        ActionName::CloseSession => return Ok(Some(SESSION_CLOSED.into())),
+    };
+    work.await
+}
+
+struct ActionCall<'a> {
+    api: &'a Api,
+    headers: &'a Headers,
+    body: &'a [u8],
+}
+
+impl ActionCall<'_> {
+    fn parse_body<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_slice(self.body).map_err(|error| Error::invalid(format!("the action's body: {error}")))
+    }
+
+    async fn create_pin(&self) -> Result<Option<Bytes>> {
+        let Named { name, ceiling } = self.parse_body()?;
+        let session = self.api.session(&Request { ceiling, ..Request::default() }, self.headers).await?;
+        let pin = self.api.engine.create_pin(&session, &name).await?;
+        Ok(Some(pin_as_json(&pin).to_string().into()))
+    }
+
+    async fn list_pins(&self) -> Result<Option<Bytes>> {
+        let session = self.api.plain_session(self.headers).await?;
+        let pins = self.api.engine.list_pins(&session).await?;
+        Ok(Some(Value::from_iter(pins.iter().map(pin_as_json)).to_string().into()))
+    }
+
+    async fn drop_pin(&self) -> Result<Option<Bytes>> {
+        let session = self.api.plain_session(self.headers).await?;
+        let Named { name, .. } = self.parse_body()?;
+        self.api.engine.drop_pin(&session, &name).await?;
+        Ok(None)
+    }
+
+    async fn settle_rejects(&self, name: ActionName) -> Result<Option<Bytes>> {
+        let session = self.api.plain_session(self.headers).await?;
+        let Input { file } = self.parse_body()?;
+        let dismisses = matches!(name, ActionName::DismissRejects);
+        let inputs = self.api.engine.settle_rejects(&session, file.as_deref(), dismisses).await?;
+        Ok(Some(json!({"inputs": inputs}).to_string().into()))
+    }
+
+    async fn commit_stream(&self) -> Result<Option<Bytes>> {
+        let session = self.api.plain_session(self.headers).await?;
+        let Read { token } = self.parse_body()?;
+        self.api.sql.commit_stream(&session, &token).await?;
+        Ok(None)
+    }
+
+    async fn erase(&self) -> Result<Option<Bytes>> {
+        let Erased { table, key, database, time_zone } = self.parse_body()?;
+        let session = self.api.session(&Request { database, time_zone, ..Request::default() }, self.headers).await?;
+        session.erase(&table, &GivenKey::of(&key)).await?;
+        Ok(None)
+    }
+
+    async fn prepare(&self) -> Result<Option<Bytes>> {
+        Ok(Some(prepared::create(self.api, self.body, self.headers).await?))
+    }
+}
+
+fn pin_as_json(pin: &Pin) -> Value {
+    json!({
+        "name": pin.name,
+        "log_versions": pin.log_versions,
+        "ceiling": pin.ceiling.map(|ceiling| ceiling.to_string()),
+        "created": pin.created.to_string(),
+    })
 }

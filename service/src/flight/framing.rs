@@ -19,12 +19,15 @@ use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use http_body::Frame;
 use http_body_util::StreamBody;
 use prost::encoding::{WireType, encode_key, encode_varint, encoded_len_varint, key_len};
+use serde::Serialize;
 use snapflight_core::{Error, ErrorKind, Result};
 use tonic::Status;
 use tonic::body::Body;
 use tonic::server::NamedService;
 
-use crate::api::{self, MESSAGE_BYTES, Replies, status};
+use crate::api::Replies;
+use crate::protocol::sizing::{self, MESSAGE_BYTES};
+use crate::protocol::status;
 
 /// The field numbers of `FlightData`.
 const HEADER: u32 = 2;
@@ -34,24 +37,43 @@ const BODY: u32 = 1000;
 const ALIGNMENT: usize = 16;
 /// A smaller buffer costs less to copy than to send by itself.
 const COPIED_BYTES: usize = 16 << 10;
+/// A gRPC message begins with one byte that says whether it is compressed, and four of length.
+const GRPC_PREFIX_BYTES: usize = 5;
+/// An IPC message begins with four bytes of continuation mark, and four of length.
+const IPC_PREFIX_BYTES: usize = 8;
 
 /// A batch, and what goes into its `app_metadata`.
-pub type Annotated = (RecordBatch, Bytes);
+pub struct Annotated {
+    batch: RecordBatch,
+    metadata: Bytes,
+}
+
+impl Annotated {
+    pub fn plain(batch: RecordBatch) -> Self {
+        Self { batch, metadata: Bytes::new() }
+    }
+
+    pub fn with_json(batch: RecordBatch, metadata: &impl Serialize) -> Result<Self> {
+        Ok(Self { batch, metadata: serde_json::to_vec(metadata).map_err(Error::internal)?.into() })
+    }
+}
 
 fn options() -> Result<IpcWriteOptions> {
     Ok(IpcWriteOptions::try_new(ALIGNMENT, false, MetadataVersion::V5)?)
 }
 
+/// The size of a length-delimited protobuf field, with its key and its length.
 fn field_bytes(tag: u32, length: usize) -> usize {
     key_len(tag) + encoded_len_varint(length as u64) + length
 }
 
+/// Writes the key and the length of a length-delimited protobuf field.
 fn open_field(out: &mut BytesMut, tag: u32, length: usize) {
     encode_key(tag, WireType::LengthDelimited, out);
     encode_varint(length as u64, out);
 }
 
-/// One gRPC message, as pieces to send in turn.
+/// One gRPC message, as parts to send in turn. The IPC header is padded so that the body is aligned.
 fn message(header: &[u8], metadata: &[u8], body: Vec<Bytes>) -> Result<Vec<Bytes>> {
     let body_bytes: usize = body.iter().map(Bytes::len).sum();
     let metadata_field = if metadata.is_empty() { 0 } else { field_bytes(APP_METADATA, metadata.len()) };
@@ -62,7 +84,7 @@ fn message(header: &[u8], metadata: &[u8], body: Vec<Bytes>) -> Result<Vec<Bytes
     let length = i32::try_from(body_at(padded) + body_bytes)
         .map_err(|_| ErrorKind::TooLarge.error("a row is above 2 GiB; ask for fewer columns"))?;
 
-    let mut out = BytesMut::with_capacity(5 + body_at(padded) + body_bytes.min(COPIED_BYTES));
+    let mut out = BytesMut::with_capacity(GRPC_PREFIX_BYTES + body_at(padded) + body_bytes.min(COPIED_BYTES));
     out.put_u8(0);
     out.put_i32(length);
     open_field(&mut out, HEADER, padded);
@@ -73,17 +95,17 @@ fn message(header: &[u8], metadata: &[u8], body: Vec<Bytes>) -> Result<Vec<Bytes
         out.put_slice(metadata);
     }
     open_field(&mut out, BODY, body_bytes);
-    let mut pieces = Vec::new();
+    let mut parts = Vec::new();
     for buffer in body {
         if buffer.len() < COPIED_BYTES {
             out.put_slice(&buffer);
         } else {
-            pieces.extend([out.split().freeze(), buffer]);
+            parts.extend([out.split().freeze(), buffer]);
         }
     }
-    pieces.push(out.freeze());
-    pieces.retain(|piece| !piece.is_empty());
-    Ok(pieces)
+    parts.push(out.freeze());
+    parts.retain(|part| !part.is_empty());
+    Ok(parts)
 }
 
 /// Takes `count` bytes off the front of some buffers.
@@ -92,15 +114,28 @@ fn take(buffers: &mut [Bytes], count: usize) -> Result<Bytes> {
     for buffer in buffers {
         taken.put(buffer.split_to(buffer.len().min(count - taken.len())));
     }
-    if taken.len() < count { Err(Error::internal("an IPC message ends early")) } else { Ok(taken.freeze()) }
+    if taken.len() < count {
+        return Err(Error::internal("an IPC message ends early"));
+    }
+    Ok(taken.freeze())
 }
 
 /// Takes the continuation mark, the length and the flatbuffer of an IPC message.
 fn take_header(buffers: &mut [Bytes]) -> Result<Bytes> {
-    let length = take(buffers, 8)?.slice(4..).get_u32_le();
+    let length = take(buffers, IPC_PREFIX_BYTES)?.slice(4..).get_u32_le();
     take(buffers, length as usize)
 }
 
+/// Lets `Bytes` point into an Arrow buffer.
+struct Owner(Buffer);
+
+impl AsRef<[u8]> for Owner {
+    fn as_ref(&self) -> &[u8] {
+        self.0.as_slice()
+    }
+}
+
+/// Turns batches into the bytes of gRPC messages.
 struct Encoder {
     ipc: StreamEncoder,
     /// The IPC encoder puts the schema ahead of its first batch.
@@ -108,27 +143,22 @@ struct Encoder {
 }
 
 impl Encoder {
-    fn encode(&mut self, (batch, metadata): Annotated) -> Result<Vec<Bytes>> {
-        struct Owner(Buffer);
-        impl AsRef<[u8]> for Owner {
-            fn as_ref(&self) -> &[u8] {
-                self.0.as_slice()
-            }
-        }
-        let mut pieces = Vec::new();
-        for part in api::split(batch, MESSAGE_BYTES) {
+    fn encode(&mut self, Annotated { batch, metadata }: Annotated) -> Result<Vec<Bytes>> {
+        let mut parts = Vec::new();
+        for slice in sizing::split(batch, MESSAGE_BYTES) {
             let mut buffers: Vec<Bytes> =
-                self.ipc.encode(&part)?.into_iter().map(|buffer| Bytes::from_owner(Owner(buffer))).collect();
+                self.ipc.encode(&slice)?.into_iter().map(|buffer| Bytes::from_owner(Owner(buffer))).collect();
             if std::mem::take(&mut self.is_first) {
                 take_header(&mut buffers)?;
             }
             let header = take_header(&mut buffers)?;
-            pieces.extend(message(&header, &metadata, buffers)?);
+            parts.extend(message(&header, &metadata, buffers)?);
         }
-        Ok(pieces)
+        Ok(parts)
     }
 }
 
+/// The real body, as an extension of a response. An extension must be `Clone` and `Sync`, and a body is neither.
 #[derive(Clone)]
 struct Attached(Arc<Mutex<Option<Body>>>);
 
@@ -146,13 +176,14 @@ pub fn response(
     let frames = async_stream::stream! {
         let ending = loop {
             match messages.try_next().await {
-                Ok(Some(pieces)) => for piece in pieces {
-                    yield Frame::data(piece);
+                Ok(Some(parts)) => for part in parts {
+                    yield Frame::data(part);
                 },
                 Ok(None) => break Status::ok(""),
                 Err(error) => break status::of(error),
             }
         };
+        // The read gives back its memory before the client takes the trailers.
         drop(messages);
         yield Frame::trailers(status::trailers(&ending));
     };

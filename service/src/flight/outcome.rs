@@ -11,10 +11,12 @@ use futures::{StreamExt, TryStreamExt, stream};
 use snapflight_core::{Error, ErrorKind, Result};
 use snapflight_engine::read::{Answer, Receipt, Session};
 
-use crate::api::MESSAGE_BYTES;
+use crate::protocol::sizing::MESSAGE_BYTES;
 
+/// Such a ticket is these bytes, and then an Arrow IPC stream.
 const MARK: &[u8] = b"snapflight outcome\n";
 
+/// Reads an answer to its end, and makes the ticket that holds it.
 pub async fn ticket(mut answer: Answer) -> Result<Bytes> {
     let mut writer = StreamWriter::try_new(MARK.to_vec(), &answer.schema)?;
     while let Some(batch) = answer.batches.try_next().await? {
@@ -28,12 +30,15 @@ pub async fn ticket(mut answer: Answer) -> Result<Bytes> {
     Ok(writer.into_inner()?.into())
 }
 
-pub fn is_one(ticket: &[u8]) -> bool {
+pub fn is_ticket(ticket: &[u8]) -> bool {
     ticket.starts_with(MARK)
 }
 
+/// The answer that a ticket holds. The ticket comes from the caller, so it may be damaged in any way.
 pub fn answer(session: &Session, ticket: &Bytes) -> Result<Answer> {
-    let (mut decoder, mut rest, mut batches) = (StreamDecoder::new(), Buffer::from(&ticket[MARK.len()..]), Vec::new());
+    let mut decoder = StreamDecoder::new();
+    let mut rest = Buffer::from(&ticket[MARK.len()..]);
+    let mut batches = Vec::new();
     let read = || {
         while !rest.is_empty() {
             batches.extend(decoder.decode(&mut rest)?);

@@ -15,13 +15,14 @@ use snapflight_core::{Error, ErrorKind, Result};
 use snapflight_engine::read::Batches;
 use snapflight_engine::request::{Headers, Json, Request};
 
-use super::flight_sql;
+use super::command::flight_sql;
 use crate::api::Api;
 
-fn encoded(schema: &Schema) -> Result<Bytes> {
+fn schema_as_ipc(schema: &Schema) -> Result<Bytes> {
     Ok(IpcMessage::try_from(SchemaAsIpc::new(schema, &IpcWriteOptions::default()))?.0)
 }
 
+/// The result of CreatePreparedStatement. An empty `dataset_schema` says that the columns are not known.
 pub async fn create(api: &Api, body: &[u8], headers: &Headers) -> Result<Bytes> {
     let Some(Command::ActionCreatePreparedStatementRequest(asked)) = flight_sql(body) else {
         return Err(Error::invalid("the action's body is no ActionCreatePreparedStatementRequest"));
@@ -30,7 +31,7 @@ pub async fn create(api: &Api, body: &[u8], headers: &Headers) -> Result<Bytes> 
     let request = Request { sql: Some(asked.query), ..Request::default() };
     let dataset_schema = match api.sql.describe(&api.session(&request, headers).await?, &request).await {
         Ok(schema) if schema.fields().is_empty() => Bytes::new(),
-        Ok(schema) => encoded(&schema)?,
+        Ok(schema) => schema_as_ipc(&schema)?,
         // The columns may hang on a parameter. What is really wrong shows when the statement runs.
         Err(error) if count > 0 && error.kind != ErrorKind::NotFound => Bytes::new(),
         Err(error) => return Err(error),
@@ -41,7 +42,7 @@ pub async fn create(api: &Api, body: &[u8], headers: &Headers) -> Result<Bytes> 
     let result = ActionCreatePreparedStatementResult {
         prepared_statement_handle: request.to_json()?.into(),
         dataset_schema,
-        parameter_schema: encoded(&Schema::new(parameters))?,
+        parameter_schema: schema_as_ipc(&Schema::new(parameters))?,
     };
     Ok(result.as_any().encode_to_vec().into())
 }
@@ -64,43 +65,55 @@ async fn bind(handle: &[u8], mut batches: Batches) -> Result<Vec<u8>> {
 }
 
 /// Runs a statement, and says how many rows it changed.
-async fn changed(api: &Api, request: &Request, headers: &Headers) -> Result<i64> {
-    let (mut batches, mut count) = (api.answer(request, headers).await?.1.batches, 0);
+async fn run_update(api: &Api, request: &Request, headers: &Headers) -> Result<i64> {
+    let mut batches = api.answer(request, headers).await?.answer.batches;
+    let mut count = 0;
     while let Some(batch) = batches.try_next().await? {
-        let named = batch.schema_ref().fields().iter().zip(batch.columns());
-        let counts =
-            named.filter(|(field, _)| field.name().starts_with("number of rows") || field.name() == "rows_loaded");
-        count += counts.filter_map(|(_, column)| sum(column.as_primitive_opt::<UInt64Type>()?)).sum::<u64>() as i64;
+        count += changed_rows(&batch) as i64;
     }
     Ok(count)
 }
 
-/// Runs a statement once for each row of parameters. Each run commits by itself.
-async fn update(api: &Api, mut request: Request, headers: &Headers, mut batches: Batches) -> Result<Vec<u8>> {
+/// The sum of the columns in which DML and COPY INTO count rows.
+fn changed_rows(batch: &RecordBatch) -> u64 {
+    let named = batch.schema_ref().fields().iter().zip(batch.columns());
+    let counts = named.filter(|(field, _)| field.name().starts_with("number of rows") || field.name() == "rows_loaded");
+    counts.filter_map(|(_, column)| sum(column.as_primitive_opt::<UInt64Type>()?)).sum()
+}
+
+/// Runs a statement once for each row of parameters, or once if there is none. Each run commits by itself.
+async fn update_for_each_row(
+    api: &Api,
+    mut request: Request,
+    headers: &Headers,
+    mut batches: Batches,
+) -> Result<Vec<u8>> {
     let mut count = None;
     while let Some(batch) = batches.try_next().await? {
         for row in 0..batch.num_rows() {
             request.parameters = Some(parameters(&batch, row)?);
-            *count.get_or_insert(0) += changed(api, &request, headers).await?;
+            *count.get_or_insert(0) += run_update(api, &request, headers).await?;
         }
     }
     let record_count = match count {
         Some(count) => count,
-        None => changed(api, &request, headers).await?,
+        None => run_update(api, &request, headers).await?,
     };
     Ok(DoPutUpdateResult { record_count }.encode_to_vec())
 }
 
+/// Answers a DoPut whose command is one of Flight SQL's.
 pub async fn put(api: &Api, command: Command, headers: &Headers, batches: Batches) -> Result<PutResult> {
-    let said = match command {
+    let result = match command {
         Command::CommandPreparedStatementQuery(query) => bind(&query.prepared_statement_handle, batches).await?,
         Command::CommandPreparedStatementUpdate(prepared) => {
-            update(api, Request::parse(&prepared.prepared_statement_handle)?, headers, batches).await?
+            update_for_each_row(api, Request::parse(&prepared.prepared_statement_handle)?, headers, batches).await?
         }
         Command::CommandStatementUpdate(statement) => {
-            update(api, Request { sql: Some(statement.query), ..Request::default() }, headers, batches).await?
+            update_for_each_row(api, Request { sql: Some(statement.query), ..Request::default() }, headers, batches)
+                .await?
         }
         _ => return Err(Error::invalid("DoPut takes parameters or an update; to load many rows, use COPY INTO")),
     };
-    Ok(PutResult { app_metadata: said.into() })
+    Ok(PutResult { app_metadata: result.into() })
 }

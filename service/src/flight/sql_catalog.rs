@@ -1,9 +1,9 @@
 //! Flight SQL's commands about the catalog. A source is a catalog, and a database is a schema.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int32Array, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, Int32Builder, RecordBatch, StringBuilder};
 use arrow::datatypes::{DataType, Field, Schema};
 use arrow_flight::error::FlightError;
 use arrow_flight::sql::{Command, CommandGetPrimaryKeys, CommandGetTables};
@@ -11,28 +11,32 @@ use futures::{StreamExt, TryStreamExt, stream};
 use snapflight_core::{Error, Result};
 use snapflight_engine::read::Session;
 
-use super::{TABLES_AT_ONCE, columns, sql_info};
+use super::sql_info;
+use super::tables::{TABLES_AT_ONCE, columns};
 
 const TABLE_TYPE: &str = "TABLE";
+const NULLABLE: bool = true;
+const NOT_NULL: bool = false;
 
+/// A builder fails on what the caller gave it, such as a bad pattern.
 fn built(batch: Result<RecordBatch, FlightError>) -> Result<RecordBatch> {
     batch.map_err(|error| Error::invalid(error.to_string()))
 }
 
 pub async fn answer(session: &Session, command: Command) -> Result<RecordBatch> {
-    let databases = || -> BTreeSet<(String, String)> {
-        session.tables_now().iter().map(|table| (table.source_name().to_owned(), table.name.database.clone())).collect()
-    };
     match command {
         Command::CommandGetCatalogs(command) => {
             let mut builder = command.into_builder();
-            let sources: BTreeSet<String> = databases().into_iter().map(|(source, _)| source).collect();
-            sources.into_iter().for_each(|source| builder.append(source));
+            for source in databases_by_source(session).into_keys() {
+                builder.append(source);
+            }
             built(builder.build())
         }
         Command::CommandGetDbSchemas(command) => {
             let mut builder = command.into_builder();
-            databases().into_iter().for_each(|(source, database)| builder.append(source, database));
+            for (source, databases) in databases_by_source(session) {
+                databases.into_iter().for_each(|database| builder.append(&source, database));
+            }
             built(builder.build())
         }
         Command::CommandGetTableTypes(command) => {
@@ -55,8 +59,17 @@ pub async fn answer(session: &Session, command: Command) -> Result<RecordBatch> 
     }
 }
 
+fn databases_by_source(session: &Session) -> BTreeMap<String, BTreeSet<String>> {
+    let mut databases: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
+    for table in session.tables_now() {
+        databases.entry(table.source_name().to_owned()).or_default().insert(table.name.database.clone());
+    }
+    databases
+}
+
 async fn tables(session: &Session, command: CommandGetTables) -> Result<RecordBatch> {
-    let (mut builder, tables) = (command.into_builder(), session.tables_now());
+    let mut builder = command.into_builder();
+    let tables = session.tables_now();
     let with_schemas = builder.include_schema();
     let schema = async |index: usize| if with_schemas { columns(session, &tables[index]).await } else { Ok(None) };
     let schemas: Vec<_> =
@@ -70,43 +83,57 @@ async fn tables(session: &Session, command: CommandGetTables) -> Result<RecordBa
     built(builder.build())
 }
 
+/// One row for each column of the key, of each table that the command names.
 fn primary_keys(session: &Session, command: &CommandGetPrimaryKeys) -> Result<RecordBatch> {
-    let fits = |wanted: &Option<String>, name: &str| wanted.as_ref().is_none_or(|wanted| wanted == name);
-    let mut rows = Vec::new();
+    let mut sources = StringBuilder::new();
+    let mut databases = StringBuilder::new();
+    let mut tables = StringBuilder::new();
+    let mut columns = StringBuilder::new();
+    let mut key_names = StringBuilder::new();
+    let mut positions = Int32Builder::new();
     for table in session.tables_now() {
-        if table.name.table == command.table
-            && fits(&command.db_schema, &table.name.database)
-            && fits(&command.catalog, table.source_name())
-        {
-            let (source, name) = (table.source_name(), &table.name);
-            let row = |column| [source.to_owned(), name.database.clone(), name.table.clone(), column, "PRIMARY".into()];
-            rows.extend(session.summary(&table).key.into_iter().map(row).zip(1..));
+        let is_named = table.name.table == command.table
+            && command.db_schema.as_ref().is_none_or(|database| *database == table.name.database)
+            && command.catalog.as_ref().is_none_or(|source| source == table.source_name());
+        if !is_named {
+            continue;
+        }
+        for (column, position) in session.summary(&table).key.into_iter().zip(1..) {
+            sources.append_value(table.source_name());
+            databases.append_value(&table.name.database);
+            tables.append_value(&table.name.table);
+            columns.append_value(column);
+            key_names.append_value("PRIMARY");
+            positions.append_value(position);
         }
     }
-    let texts =
-        |index: usize| Arc::new(StringArray::from_iter_values(rows.iter().map(|(row, _)| &row[index]))) as ArrayRef;
     Ok(RecordBatch::try_from_iter_with_nullable([
-        ("catalog_name", texts(0), true),
-        ("db_schema_name", texts(1), true),
-        ("table_name", texts(2), false),
-        ("column_name", texts(3), false),
-        ("key_name", texts(4), true),
-        ("key_sequence", Arc::new(Int32Array::from_iter_values(rows.iter().map(|(_, place)| *place))), false),
+        ("catalog_name", Arc::new(sources.finish()) as ArrayRef, NULLABLE),
+        ("db_schema_name", Arc::new(databases.finish()), NULLABLE),
+        ("table_name", Arc::new(tables.finish()), NOT_NULL),
+        ("column_name", Arc::new(columns.finish()), NOT_NULL),
+        ("key_name", Arc::new(key_names.finish()), NULLABLE),
+        ("key_sequence", Arc::new(positions.finish()), NOT_NULL),
     ])?)
 }
 
 /// Neither exports nor events say anything of foreign keys.
 fn no_foreign_keys() -> RecordBatch {
-    let side = |side: &'static str| {
-        [("catalog", true), ("db_schema", true), ("table", false), ("column", false)]
-            .map(|(part, nullable)| Field::new(format!("{side}_{part}_name"), DataType::Utf8, nullable))
-    };
-    let rest = [
-        Field::new("key_sequence", DataType::Int32, false),
-        Field::new("fk_key_name", DataType::Utf8, true),
-        Field::new("pk_key_name", DataType::Utf8, true),
-        Field::new("update_rule", DataType::UInt8, false),
-        Field::new("delete_rule", DataType::UInt8, false),
-    ];
-    RecordBatch::new_empty(Arc::new(Schema::new([&side("pk")[..], &side("fk"), &rest].concat())))
+    let mut fields = Vec::new();
+    for side in ["pk", "fk"] {
+        fields.extend([
+            Field::new(format!("{side}_catalog_name"), DataType::Utf8, NULLABLE),
+            Field::new(format!("{side}_db_schema_name"), DataType::Utf8, NULLABLE),
+            Field::new(format!("{side}_table_name"), DataType::Utf8, NOT_NULL),
+            Field::new(format!("{side}_column_name"), DataType::Utf8, NOT_NULL),
+        ]);
+    }
+    fields.extend([
+        Field::new("key_sequence", DataType::Int32, NOT_NULL),
+        Field::new("fk_key_name", DataType::Utf8, NULLABLE),
+        Field::new("pk_key_name", DataType::Utf8, NULLABLE),
+        Field::new("update_rule", DataType::UInt8, NOT_NULL),
+        Field::new("delete_rule", DataType::UInt8, NOT_NULL),
+    ]);
+    RecordBatch::new_empty(Arc::new(Schema::new(fields)))
 }

@@ -8,74 +8,80 @@ use arrow_flight::sql::{
     Nullable, Searchable, SqlInfo, SqlNullOrdering, SqlSupportedCaseSensitivity, SqlSupportedTransaction, XdbcDataType,
 };
 
+/// The answers to GetSqlInfo.
 pub fn server() -> Result<SqlInfoData> {
-    use SqlInfo::*;
     let mut info = SqlInfoDataBuilder::new();
     let texts = [
-        (FlightSqlServerName, "snapflight"),
-        (FlightSqlServerVersion, env!("CARGO_PKG_VERSION")),
-        (FlightSqlServerArrowVersion, arrow::ARROW_VERSION),
-        (SqlIdentifierQuoteChar, "`"),
-        (SqlSearchStringEscape, "\\"),
-        (SqlExtraNameCharacters, "$"),
-        (SqlSchemaTerm, "database"),
-        (SqlCatalogTerm, "source"),
-        (SqlProcedureTerm, "procedure"),
+        (SqlInfo::FlightSqlServerName, "snapflight"),
+        (SqlInfo::FlightSqlServerVersion, env!("CARGO_PKG_VERSION")),
+        (SqlInfo::FlightSqlServerArrowVersion, arrow::ARROW_VERSION),
+        (SqlInfo::SqlIdentifierQuoteChar, "`"),
+        (SqlInfo::SqlSearchStringEscape, "\\"),
+        (SqlInfo::SqlExtraNameCharacters, "$"),
+        (SqlInfo::SqlSchemaTerm, "database"),
+        (SqlInfo::SqlCatalogTerm, "source"),
+        (SqlInfo::SqlProcedureTerm, "procedure"),
     ];
     texts.into_iter().for_each(|(name, value)| info.append(name, value));
-    let yes = [
-        SqlDdlTable,
-        FlightSqlServerSql,
-        SqlAllTablesAreSelectable,
-        SqlCatalogAtStart,
-        SqlNullPlusNullIsNull,
-        SqlSupportsColumnAliasing,
-        SqlSupportsTableCorrelationNames,
-        SqlSupportsExpressionsInOrderBy,
-        SqlSupportsOrderByUnrelated,
-        SqlSupportsLikeEscapeClause,
-        SqlCorrelatedSubqueriesSupported,
+    let supported = [
+        SqlInfo::SqlDdlTable,
+        SqlInfo::FlightSqlServerSql,
+        SqlInfo::SqlAllTablesAreSelectable,
+        SqlInfo::SqlCatalogAtStart,
+        SqlInfo::SqlNullPlusNullIsNull,
+        SqlInfo::SqlSupportsColumnAliasing,
+        SqlInfo::SqlSupportsTableCorrelationNames,
+        SqlInfo::SqlSupportsExpressionsInOrderBy,
+        SqlInfo::SqlSupportsOrderByUnrelated,
+        SqlInfo::SqlSupportsLikeEscapeClause,
+        SqlInfo::SqlCorrelatedSubqueriesSupported,
     ];
-    yes.into_iter().for_each(|name| info.append(name, true));
-    let no = [
-        FlightSqlServerSubstrait,
-        FlightSqlServerCancel,
-        SqlDdlCatalog,
-        SqlDdlSchema,
-        FlightSqlServerReadOnly,
-        SqlTransactionsSupported,
-        SqlSavepointsSupported,
-        SqlBatchUpdatesSupported,
-        SqlNamedParametersSupported,
-        SqlStoredProceduresSupported,
-        SqlSelectForUpdateSupported,
-        SqlSupportsDifferentTableCorrelationNames,
+    supported.into_iter().for_each(|name| info.append(name, true));
+    let unsupported = [
+        SqlInfo::FlightSqlServerSubstrait,
+        SqlInfo::FlightSqlServerCancel,
+        SqlInfo::SqlDdlCatalog,
+        SqlInfo::SqlDdlSchema,
+        SqlInfo::FlightSqlServerReadOnly,
+        SqlInfo::SqlTransactionsSupported,
+        SqlInfo::SqlSavepointsSupported,
+        SqlInfo::SqlBatchUpdatesSupported,
+        SqlInfo::SqlNamedParametersSupported,
+        SqlInfo::SqlStoredProceduresSupported,
+        SqlInfo::SqlSelectForUpdateSupported,
+        SqlInfo::SqlSupportsDifferentTableCorrelationNames,
     ];
-    no.into_iter().for_each(|name| info.append(name, false));
-    for name in [SqlKeywords, SqlNumericFunctions, SqlStringFunctions, SqlSystemFunctions, SqlDatetimeFunctions] {
+    unsupported.into_iter().for_each(|name| info.append(name, false));
+    for name in [
+        SqlInfo::SqlKeywords,
+        SqlInfo::SqlNumericFunctions,
+        SqlInfo::SqlStringFunctions,
+        SqlInfo::SqlSystemFunctions,
+        SqlInfo::SqlDatetimeFunctions,
+    ] {
         info.append(name, Vec::<String>::new());
     }
-    info.append(FlightSqlServerTransaction, SqlSupportedTransaction::None as i32);
-    info.append(SqlNullOrdering, self::SqlNullOrdering::SqlNullsSortedLow as i32);
-    for name in [SqlIdentifierCase, SqlQuotedIdentifierCase] {
+    info.append(SqlInfo::FlightSqlServerTransaction, SqlSupportedTransaction::None as i32);
+    info.append(SqlInfo::SqlNullOrdering, SqlNullOrdering::SqlNullsSortedLow as i32);
+    for name in [SqlInfo::SqlIdentifierCase, SqlInfo::SqlQuotedIdentifierCase] {
         info.append(name, SqlSupportedCaseSensitivity::SqlCaseSensitivityCaseInsensitive as i32);
     }
     info.build()
 }
 
+/// The answers to GetXdbcTypeInfo.
 pub fn types() -> Result<XdbcTypeInfoData> {
-    use XdbcDataType::*;
     let all = [
-        ("INT", XdbcInteger),
-        ("BIGINT", XdbcBigint),
-        ("DECIMAL", XdbcDecimal),
-        ("FLOAT", XdbcReal),
-        ("DOUBLE", XdbcDouble),
-        ("DATE", XdbcDate),
-        ("DATETIME", XdbcTimestamp),
-        ("TEXT", XdbcVarchar),
-        ("BLOB", XdbcVarbinary),
-        ("BOOLEAN", XdbcBit),
+        ("INT", XdbcDataType::XdbcInteger),
+        ("BIGINT", XdbcDataType::XdbcBigint),
+        ("DECIMAL", XdbcDataType::XdbcDecimal),
+        ("FLOAT", XdbcDataType::XdbcReal),
+        ("DOUBLE", XdbcDataType::XdbcDouble),
+        ("DATE", XdbcDataType::XdbcDate),
+        ("DATETIME", XdbcDataType::XdbcTimestamp),
+        ("TEXT", XdbcDataType::XdbcVarchar),
+        ("BLOB", XdbcDataType::XdbcVarbinary),
+        ("BOOLEAN", XdbcDataType::XdbcBit),
     ];
     let mut types = XdbcTypeInfoDataBuilder::new();
     for (name, data_type) in all {
@@ -85,7 +91,7 @@ pub fn types() -> Result<XdbcTypeInfoData> {
             sql_data_type: data_type,
             nullable: Nullable::NullabilityNullable,
             searchable: Searchable::Full,
-            case_sensitive: data_type == XdbcVarchar,
+            case_sensitive: data_type == XdbcDataType::XdbcVarchar,
             ..XdbcTypeInfo::default()
         });
     }

@@ -1,8 +1,10 @@
 //! From Arrow batches to the typed API's chunks.
 
+use std::sync::Arc;
+
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Float64Type, Int64Type, Schema, SchemaRef, UInt64Type};
+use arrow::datatypes::{DataType, Float64Type, Int64Type, Schema, UInt64Type};
 use arrow::ipc::writer::StreamWriter;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use snapflight_core::render::Renderer;
@@ -10,10 +12,12 @@ use snapflight_core::{Error, Instant, Result, literal};
 use snapflight_engine::read::{Answer, Receipt};
 use snapflight_proto::v1::value::Kind;
 use snapflight_proto::v1::{self, Chunk, Encoding};
-use snapflight_sql::{Landed, Landings};
+use snapflight_sql::Landed;
 
-use super::facts;
-use crate::api::{self, MESSAGE_BYTES, Replies, status};
+use super::messages;
+use crate::api::{Replies, Subscription};
+use crate::protocol::sizing::{self, MESSAGE_BYTES};
+use crate::protocol::status;
 
 /// What protobuf adds to a value, at most. A null or a boolean takes a bit in Arrow.
 const BYTES_PER_VALUE: usize = 48;
@@ -22,45 +26,39 @@ pub fn encoding(number: i32) -> Result<Encoding> {
     Encoding::try_from(number).map_err(|_| Error::invalid(format!("{number} is no Encoding")))
 }
 
-pub fn columns(schema: &Schema) -> Vec<v1::Column> {
-    schema
-        .fields()
-        .iter()
-        .map(|field| v1::Column { name: field.name().clone(), r#type: field.data_type().to_string() })
-        .collect()
+/// Makes each value one of a kind. A null has no kind.
+fn wrap<T>(values: impl IntoIterator<Item = Option<T>>, kind: impl Fn(T) -> Kind) -> Vec<v1::Value> {
+    values.into_iter().map(|value| v1::Value { kind: value.map(&kind) }).collect()
+}
+
+/// Makes the text of each value one of a kind.
+fn wrap_texts(array: &dyn Array, kind: fn(String) -> Kind) -> Result<Vec<v1::Value>> {
+    let renderer = Renderer::new(array)?;
+    Ok(wrap((0..array.len()).map(|row| renderer.text(row)), kind))
 }
 
 fn values(array: &dyn Array) -> Result<Vec<v1::Value>> {
-    fn each<T>(values: impl IntoIterator<Item = Option<T>>, kind: impl Fn(T) -> Kind) -> Vec<v1::Value> {
-        values.into_iter().map(|value| v1::Value { kind: value.map(&kind) }).collect()
-    }
-    let texts = |kind: fn(String) -> Kind| -> Result<_> {
-        let renderer = Renderer::new(array)?;
-        Ok(each((0..array.len()).map(|row| renderer.text(row)), kind))
-    };
-    let duration =
-        |micros: i64| prost_types::Duration { seconds: micros / 1_000_000, nanos: (micros % 1_000_000 * 1000) as i32 };
     Ok(match array.data_type() {
-        DataType::Boolean => each(array.as_boolean(), Kind::Boolean),
-        DataType::UInt64 => each(array.as_primitive::<UInt64Type>(), Kind::Unsigned),
-        whole if whole.is_integer() => each(cast(array, &DataType::Int64)?.as_primitive::<Int64Type>(), Kind::Integer),
-        real if real.is_floating() => each(cast(array, &DataType::Float64)?.as_primitive::<Float64Type>(), Kind::Real),
-        exact if exact.is_numeric() => texts(Kind::Decimal)?,
-        DataType::Date32 => texts(Kind::Date)?,
+        DataType::Boolean => wrap(array.as_boolean(), Kind::Boolean),
+        DataType::UInt64 => wrap(array.as_primitive::<UInt64Type>(), Kind::Unsigned),
+        whole if whole.is_integer() => wrap(cast(array, &DataType::Int64)?.as_primitive::<Int64Type>(), Kind::Integer),
+        real if real.is_floating() => wrap(cast(array, &DataType::Float64)?.as_primitive::<Float64Type>(), Kind::Real),
+        exact if exact.is_numeric() => wrap_texts(array, Kind::Decimal)?,
+        DataType::Date32 => wrap_texts(array, Kind::Date)?,
         DataType::Timestamp(..) => {
-            each(literal::micros(array)?, |micros| Kind::Timestamp(facts::timestamp(Instant(micros))))
+            wrap(literal::micros(array)?, |micros| Kind::Timestamp(messages::timestamp(Instant(micros))))
         }
-        DataType::Duration(_) => each(literal::micros(array)?, |micros| Kind::Duration(duration(micros))),
-        DataType::Binary => each(array.as_binary::<i32>(), |bytes| Kind::Binary(bytes.to_vec())),
+        DataType::Duration(_) => wrap(literal::micros(array)?, |micros| Kind::Duration(messages::duration(micros))),
+        DataType::Binary => wrap(array.as_binary::<i32>(), |bytes| Kind::Binary(bytes.to_vec())),
         DataType::List(_) => {
             let lists = array.as_list::<i32>().iter().map(|list| list.map(|list| values(&list)).transpose());
-            each(lists.collect::<Result<Vec<_>>>()?, |values| Kind::List(v1::Row { values }))
+            wrap(lists.collect::<Result<Vec<_>>>()?, |values| Kind::List(v1::Row { values }))
         }
-        _ => texts(Kind::Text)?,
+        _ => wrap_texts(array, Kind::Text)?,
     })
 }
 
-/// All of a batch, however large.
+/// All of a batch as one chunk, however large.
 pub fn chunk(batch: &RecordBatch, encoding: Encoding) -> Result<Chunk> {
     if encoding == Encoding::Arrow {
         let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref())?;
@@ -69,58 +67,51 @@ pub fn chunk(batch: &RecordBatch, encoding: Encoding) -> Result<Chunk> {
     }
     let mut rows = vec![v1::Row::default(); batch.num_rows()];
     for column in batch.columns() {
-        rows.iter_mut().zip(values(column)?).for_each(|(row, value)| row.values.push(value));
+        for (row, value) in rows.iter_mut().zip(values(column)?) {
+            row.values.push(value);
+        }
     }
     Ok(Chunk { rows, ..Chunk::default() })
 }
 
 /// A batch in chunks that a client accepts. An empty batch is one chunk.
 pub fn chunks(batch: &RecordBatch, encoding: Encoding) -> Result<Vec<Chunk>> {
-    let (rows, bytes) = match encoding {
+    // As protobuf, half of a message is for the values' own bytes, and half is for what protobuf adds to them.
+    let (most_rows, most_bytes) = match encoding {
         Encoding::Arrow => (usize::MAX, MESSAGE_BYTES),
         _ => ((MESSAGE_BYTES / 2 / BYTES_PER_VALUE / batch.num_columns().max(1)).max(1), MESSAGE_BYTES / 2),
     };
-    let slices =
-        (0..batch.num_rows().max(1)).step_by(rows).map(|first| batch.slice(first, rows.min(batch.num_rows() - first)));
-    slices.flat_map(|slice| api::split(slice, bytes)).map(|part| chunk(&part, encoding)).collect()
+    let firsts = (0..batch.num_rows().max(1)).step_by(most_rows);
+    let slices = firsts.map(|first| batch.slice(first, most_rows.min(batch.num_rows() - first)));
+    slices.flat_map(|slice| sizing::split(slice, most_bytes)).map(|part| chunk(&part, encoding)).collect()
 }
 
-pub fn headed(chunk: Chunk, schema: &Schema, receipt: Receipt) -> Chunk {
-    Chunk { columns: columns(schema), receipt: Some(facts::receipt(receipt)), ..chunk }
+/// Adds the columns and the receipt, which the first chunk of an answer has.
+pub fn with_header(chunk: Chunk, schema: &Schema, receipt: Receipt) -> Chunk {
+    Chunk { columns: messages::columns(schema), receipt: Some(messages::receipt(receipt)), ..chunk }
 }
 
 /// The first chunk has the columns and the receipt, and no rows.
-pub fn of_answer<T: Send + 'static>(
-    answer: Answer,
-    encoding: Encoding,
-    wrap: fn(Option<Chunk>) -> T,
-) -> Result<Replies<T>> {
+pub fn of_answer(answer: Answer, encoding: Encoding) -> Result<Replies<Chunk>> {
     let Answer { schema, receipt, batches } = answer;
-    let bare = std::sync::Arc::new(Schema::new(schema.fields().clone()));
-    let first = headed(chunk(&RecordBatch::new_empty(bare.clone()), encoding)?, &schema, receipt);
-    Ok(replies(first, api::with_keepalives(bare, batches).map(move |batch| chunks(&batch?, encoding)), wrap))
+    let without_metadata = Arc::new(Schema::new(schema.fields().clone()));
+    let empty = chunk(&RecordBatch::new_empty(Arc::clone(&without_metadata)), encoding)?;
+    let rest = sizing::with_keepalives(without_metadata, batches).map(move |batch| chunks(&batch?, encoding));
+    Ok(replies(with_header(empty, &schema, receipt), rest))
 }
 
 /// The first chunk has the columns. Each set of rows ends with a chunk that has only their receipt.
-pub fn of_landings<T: Send + 'static>(
-    schema: &SchemaRef,
-    landings: Landings,
-    encoding: Encoding,
-    wrap: fn(Option<Chunk>) -> T,
-) -> Result<Replies<T>> {
-    let first = Chunk { columns: columns(schema), ..chunk(&RecordBatch::new_empty(schema.clone()), encoding)? };
+pub fn of_subscription(subscription: Subscription, encoding: Encoding) -> Result<Replies<Chunk>> {
+    let Subscription { schema, landings } = subscription;
+    let first = Chunk { columns: messages::columns(&schema), ..chunk(&RecordBatch::new_empty(schema), encoding)? };
     let rest = landings.map(move |landed| match landed? {
         Landed::Rows(batch) => chunks(&batch, encoding),
-        Landed::End(receipt) => Ok(vec![Chunk { receipt: Some(facts::receipt(*receipt)), ..Chunk::default() }]),
+        Landed::End(receipt) => Ok(vec![Chunk { receipt: Some(messages::receipt(*receipt)), ..Chunk::default() }]),
     });
-    Ok(replies(first, rest, wrap))
+    Ok(replies(first, rest))
 }
 
-fn replies<T: Send + 'static>(
-    first: Chunk,
-    rest: impl Stream<Item = Result<Vec<Chunk>>> + Send + 'static,
-    wrap: fn(Option<Chunk>) -> T,
-) -> Replies<T> {
+fn replies(first: Chunk, rest: impl Stream<Item = Result<Vec<Chunk>>> + Send + 'static) -> Replies<Chunk> {
     let rest = rest.map_ok(|chunks| stream::iter(chunks).map(Ok)).try_flatten();
-    stream::iter([Ok(first)]).chain(rest).map_ok(move |chunk| wrap(Some(chunk))).map_err(status::of).boxed()
+    stream::iter([Ok(first)]).chain(rest).map_err(status::of).boxed()
 }

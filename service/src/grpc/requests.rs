@@ -1,19 +1,25 @@
 //! From the typed API's messages to the engine's requests.
 
+use serde_json::json;
+use serde_json::value::RawValue;
+use snapflight_core::error::quoted;
 use snapflight_core::literal::Literal;
 use snapflight_core::render::mysql_time;
 use snapflight_core::{Error, Instant, Result};
+use snapflight_engine::HotChange;
 use snapflight_engine::request::{ChangeMode, Conditions, Json, OneOrMany, Request, to_json};
+use snapflight_proto::v1;
 use snapflight_proto::v1::instant::Form;
 use snapflight_proto::v1::stream_snapshots_request::When;
+use snapflight_proto::v1::update_hot_tier_request::Change;
 use snapflight_proto::v1::value::Kind;
-use snapflight_proto::v1::{self};
 
-/// Proto3 has no unset text or list.
+/// Proto3 has no unset text, so an empty one stands for it.
 pub fn given(text: String) -> Option<String> {
     Some(text).filter(|text| !text.is_empty())
 }
 
+/// Proto3 has no unset list, so an empty one stands for it.
 pub fn listed(names: Vec<String>) -> Option<Vec<String>> {
     Some(names).filter(|names| !names.is_empty())
 }
@@ -34,7 +40,7 @@ pub fn instant(instant: v1::Instant) -> Result<String> {
     }
 }
 
-pub fn optional(given: Option<v1::Instant>) -> Result<Option<String>> {
+pub fn optional_instant(given: Option<v1::Instant>) -> Result<Option<String>> {
     given.map(instant).transpose()
 }
 
@@ -51,7 +57,7 @@ fn text(value: &v1::Value) -> Result<Option<String>> {
         Kind::Real(number) => number.to_string(),
         Kind::Boolean(truth) => truth.to_string(),
         Kind::Decimal(text) | Kind::Text(text) | Kind::Date(text) => text.clone(),
-        Kind::Binary(bytes) => bytes.iter().fold("0x".to_owned(), |hex, byte| hex + &format!("{byte:02x}")),
+        Kind::Binary(bytes) => format!("0x{}", hex::encode(bytes)),
         Kind::Timestamp(time) => Instant(micros(time.seconds, time.nanos)).timestamp()?.to_string(),
         Kind::Duration(time) => mysql_time(micros(time.seconds, time.nanos)),
         Kind::List(_) => return Err(Error::invalid("a list cannot be a key, a filter's value or a parameter")),
@@ -65,26 +71,32 @@ pub fn literal(value: &v1::Value) -> Result<Literal> {
     })
 }
 
+/// Some values as a JSON list.
 fn values(values: &[v1::Value]) -> Result<Json> {
     to_json(&values.iter().map(text).collect::<Result<Vec<_>>>()?)
 }
 
+/// A parameter of SQL, as a request in JSON would spell it.
 fn parameter(value: &v1::Value) -> Result<Json> {
-    let text = text(value)?;
-    match (&value.kind, text) {
-        (
-            Some(Kind::Integer(_) | Kind::Unsigned(_) | Kind::Real(_) | Kind::Decimal(_) | Kind::Boolean(_)),
-            Some(text),
-        ) => {
-            let is_plain = text.parse::<f64>().is_ok() || text.parse::<bool>().is_ok();
-            let json = serde_json::value::RawValue::from_string(text.clone()).ok().filter(|_| is_plain);
-            json.ok_or_else(|| Error::invalid(format!("{} is not a number", snapflight_core::error::quoted(&text))))
-        }
-        (Some(Kind::Timestamp(_)), text) => to_json(&serde_json::json!({ "timestamp": text })),
-        (Some(Kind::Date(_)), text) => to_json(&serde_json::json!({ "date": text })),
-        (Some(Kind::Binary(_)), text) => to_json(&serde_json::json!({ "binary": text })),
-        (_, text) => to_json(&text),
+    let (Some(kind), Some(text)) = (&value.kind, text(value)?) else {
+        return to_json(&serde_json::Value::Null);
+    };
+    match kind {
+        Kind::Integer(_) | Kind::Unsigned(_) | Kind::Real(_) | Kind::Decimal(_) | Kind::Boolean(_) => unquoted(&text),
+        Kind::Timestamp(_) => to_json(&json!({ "timestamp": text })),
+        Kind::Date(_) => to_json(&json!({ "date": text })),
+        Kind::Binary(_) => to_json(&json!({ "binary": text })),
+        Kind::Text(_) | Kind::Duration(_) | Kind::List(_) => to_json(&text),
     }
+}
+
+/// A number or a boolean as JSON. A decimal is the caller's own text, so it must not pass as any other JSON.
+fn unquoted(text: &str) -> Result<Json> {
+    let is_number_or_boolean = text.parse::<f64>().is_ok() || text.parse::<bool>().is_ok();
+    if is_number_or_boolean && let Ok(json) = RawValue::from_string(text.to_owned()) {
+        return Ok(json);
+    }
+    Err(Error::invalid(format!("{} is not a number", quoted(text))))
 }
 
 fn conditions(given: Vec<v1::Condition>) -> Result<Option<Conditions>> {
@@ -97,11 +109,12 @@ fn conditions(given: Vec<v1::Condition>) -> Result<Option<Conditions>> {
     Ok(Some(all))
 }
 
+/// A request that asks for nothing yet, within a scope.
 pub fn scoped(scope: Option<v1::Scope>) -> Result<Request> {
     let scope = scope.unwrap_or_default();
     Ok(Request {
-        as_of: optional(scope.as_of)?,
-        ceiling: optional(scope.ceiling)?,
+        as_of: optional_instant(scope.as_of)?,
+        ceiling: optional_instant(scope.ceiling)?,
         pin: given(scope.pin),
         time_zone: given(scope.time_zone),
         database: given(scope.database),
@@ -125,7 +138,8 @@ pub fn snapshots(asked: v1::StreamSnapshotsRequest) -> Result<Request> {
         Some(When::At(at)) => request.at = Some(OneOrMany::One(instant(at)?)),
         Some(When::Listed(listed)) => request.at = Some(instants(listed.instants)?),
         Some(When::Series(series)) => {
-            (request.from, request.to) = (optional(series.from)?, optional(series.to)?);
+            request.from = optional_instant(series.from)?;
+            request.to = optional_instant(series.to)?;
             request.interval = Some(series.interval);
         }
         Some(When::Before(before)) => request.before = Some(instant(before)?),
@@ -143,8 +157,8 @@ pub fn changes(asked: v1::StreamChangesRequest) -> Result<Request> {
     };
     Ok(Request {
         changes: Some(asked.table),
-        from: optional(asked.from)?,
-        to: optional(asked.to)?,
+        from: optional_instant(asked.from)?,
+        to: optional_instant(asked.to)?,
         mode: Some(mode),
         columns: listed(asked.columns),
         filter: conditions(asked.r#where)?,
@@ -160,8 +174,8 @@ pub fn history(asked: v1::StreamHistoryRequest) -> Result<Request> {
     Ok(Request {
         history: Some(asked.table),
         key: Some(values(&asked.key)?),
-        from: optional(asked.from)?,
-        to: optional(asked.to)?,
+        from: optional_instant(asked.from)?,
+        to: optional_instant(asked.to)?,
         columns: listed(asked.columns),
         ..scoped(asked.scope)?
     })
@@ -176,4 +190,19 @@ pub fn query(asked: v1::QueryRequest) -> Result<Request> {
         transaction: asked.transaction,
         ..scoped(asked.scope)?
     })
+}
+
+pub fn stream(asked: v1::ReadStreamRequest) -> Result<Request> {
+    Ok(Request { stream: Some(asked.stream), ..scoped(asked.scope)? })
+}
+
+pub fn hot_change(asked: v1::UpdateHotTierRequest) -> Result<HotChange> {
+    let table = asked.table;
+    match asked.change {
+        Some(Change::KeepNewestDays(days)) => Ok(HotChange::KeepDays { table, days }),
+        Some(Change::PinDate(date)) => Ok(HotChange::PinDate { table, date }),
+        Some(Change::UnpinDate(date)) => Ok(HotChange::UnpinDate { table, date }),
+        Some(Change::LoadDate(date)) => Ok(HotChange::Load { table, date: given(date) }),
+        None => Err(Error::invalid("set one of keep_newest_days, pin_date, unpin_date and load_date")),
+    }
 }

@@ -2,91 +2,113 @@
 //! That also makes their shape of no account: direct, wrapped by SNS, or from EventBridge.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
-use object_store::aws::{AwsAuthorizer, AwsCredentialProvider};
+use object_store::aws::AwsCredentialProvider;
+use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 use snapflight_engine::{Engine, Progress};
 use tokio::sync::Notify;
 use url::Url;
 
-use super::{Complaints, Http, PAUSE_AFTER_FAILURE, aws};
+use crate::support::aws::{self, Signer};
+use crate::support::failure_log::{FailureLog, PAUSE_AFTER_FAILURE};
+use crate::support::http_client::{self, WholeResponse};
 
 /// One listing answers up to this many notifications.
 const MOST_AT_ONCE: usize = 500;
-/// SQS's own limit for one call.
+/// SQS takes or gives no more messages than this in one call.
 const MESSAGES_PER_CALL: usize = 10;
+/// SQS waits no longer than this for a first message.
+const LONG_POLL_SECONDS: u32 = 20;
 
 pub struct Queue {
     url: Url,
     region: String,
-    http: Http,
+    http: reqwest::Client,
     credentials: AwsCredentialProvider,
 }
 
 impl Queue {
+    /// Checks the settings, and sends no request.
     pub fn new(url: &str) -> Result<Self> {
-        let parsed = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url = parsed.with_context(|| {
+        let url = http_client::parse_url(url).with_context(|| {
             format!("{url:?} is not a queue's URL, like https://sqs.REGION.amazonaws.com/ACCOUNT/NAME")
         })?;
         let region = aws::region(url.host_str().unwrap_or(""))?;
-        Ok(Self { url, region, http: Http::new()?, credentials: snapflight_engine::aws_credentials()? })
+        Ok(Self { url, region, http: http_client::new()?, credentials: snapflight_engine::aws_credentials()? })
     }
 
-    async fn call(&self, action: &str, mut body: Value) -> Result<Value> {
-        body["QueueUrl"] = self.url.as_str().into();
-        let mut request = http::Request::post(self.url.join("/")?.as_str())
-            .header("content-type", "application/x-amz-json-1.0")
-            .header("x-amz-target", format!("AmazonSQS.{action}"))
-            .body(body.to_string().into())?;
-        AwsAuthorizer::new(&*self.credentials.get_credential().await?, "sqs", &self.region)
-            .try_authorize(&mut request, None)?;
-        match self.http.send(request).await? {
-            (status, body) if status.is_success() => Ok(serde_json::from_slice(&body)?),
-            (status, body) => bail!("{} answered {status}: {:?}", self.url, String::from_utf8_lossy(&body)),
-        }
-    }
-
-    /// Messages are deleted only once what they announce has been read.
-    async fn answer(&self, engine: &Engine, pipes: &Notify) -> Result<()> {
-        let mut handles = Vec::new();
-        while handles.len() < MOST_AT_ONCE {
-            let wait = if handles.is_empty() { 20 } else { 0 };
-            let received = self
-                .call("ReceiveMessage", json!({"MaxNumberOfMessages": MESSAGES_PER_CALL, "WaitTimeSeconds": wait}))
-                .await?;
-            let Some(messages) = received["Messages"].as_array().filter(|messages| !messages.is_empty()) else { break };
-            handles.extend(messages.iter().map(|message| message["ReceiptHandle"].clone()));
-        }
-        if !handles.is_empty() {
-            pipes.notify_one();
-            engine.sync(&Progress::default()).await?;
-        }
-        for handles in handles.chunks(MESSAGES_PER_CALL) {
-            let entry = |(id, handle): (usize, &Value)| json!({"Id": id.to_string(), "ReceiptHandle": handle});
-            self.call(
-                "DeleteMessageBatch",
-                json!({"Entries": handles.iter().enumerate().map(entry).collect::<Vec<_>>()}),
-            )
-            .await?;
-        }
-        Ok(())
-    }
-
-    /// Asks for the queue's attributes, which takes no message from it.
+    /// Says how many messages wait, and takes none of them.
     pub async fn check(&self) -> Result<String> {
         let asked = self.call("GetQueueAttributes", json!({"AttributeNames": ["ApproximateNumberOfMessages"]})).await;
         let answer = asked.context("check its URL, and that the role has sqs:GetQueueAttributes")?;
         Ok(format!("{} messages wait", answer["Attributes"]["ApproximateNumberOfMessages"].as_str().unwrap_or("no")))
     }
 
-    pub async fn follow(self, engine: Arc<Engine>, pipes: Arc<Notify>) {
-        let mut complaints = Complaints::default();
+    /// Syncs the engine and wakes the pipes after each notification, for good.
+    pub async fn follow(self, engine: Arc<Engine>, new_files: Arc<Notify>) {
+        let mut failures = FailureLog::new("reading notifications");
         loop {
-            if complaints.note("reading notifications", self.answer(&engine, &pipes).await) {
+            let outcome = self.handle_notifications(&engine, &new_files).await;
+            failures.note(&outcome);
+            if outcome.is_err() {
                 tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
             }
         }
+    }
+
+    /// Messages are deleted only once what they announce has been read.
+    async fn handle_notifications(&self, engine: &Engine, new_files: &Notify) -> Result<()> {
+        let receipt_handles = self.receive().await?;
+        if receipt_handles.is_empty() {
+            return Ok(());
+        }
+        new_files.notify_one();
+        engine.sync(&Progress::default()).await?;
+        for handles in receipt_handles.chunks(MESSAGES_PER_CALL) {
+            self.delete(handles).await?;
+        }
+        Ok(())
+    }
+
+    /// Waits for a message, takes those that wait behind it, and gives their receipt handles.
+    async fn receive(&self) -> Result<Vec<Value>> {
+        let mut handles = Vec::new();
+        while handles.len() < MOST_AT_ONCE {
+            let wait = if handles.is_empty() { LONG_POLL_SECONDS } else { 0 };
+            let arguments = json!({"MaxNumberOfMessages": MESSAGES_PER_CALL, "WaitTimeSeconds": wait});
+            let received = self.call("ReceiveMessage", arguments).await?;
+            let Some(messages) = received["Messages"].as_array().filter(|messages| !messages.is_empty()) else { break };
+            handles.extend(messages.iter().map(|message| message["ReceiptHandle"].clone()));
+        }
+        Ok(handles)
+    }
+
+    async fn delete(&self, handles: &[Value]) -> Result<()> {
+        let numbered = handles.iter().enumerate();
+        let entries: Vec<_> =
+            numbered.map(|(id, handle)| json!({"Id": id.to_string(), "ReceiptHandle": handle})).collect();
+        self.call("DeleteMessageBatch", json!({"Entries": entries})).await?;
+        Ok(())
+    }
+
+    /// Makes one call of SQS's JSON protocol.
+    async fn call(&self, action: &str, mut arguments: Value) -> Result<Value> {
+        arguments["QueueUrl"] = self.url.as_str().into();
+        let mut request = http::Request::post(self.url.join("/")?.as_str())
+            .header("content-type", "application/x-amz-json-1.0")
+            .header("x-amz-target", format!("AmazonSQS.{action}"))
+            .body(arguments.to_string())?;
+        let credential = self.credentials.get_credential().await?;
+        let signer = Signer { credential: &credential, service: "sqs", region: &self.region, now: SystemTime::now() };
+        signer.authorize(&mut request)?;
+        let request = RequestBuilder::from_parts(self.http.clone(), request.try_into()?);
+        let WholeResponse { status, body } = http_client::send(request).await?;
+        if !status.is_success() {
+            bail!("{} answered {status}: {:?}", self.url, String::from_utf8_lossy(&body));
+        }
+        Ok(serde_json::from_slice(&body)?)
     }
 }

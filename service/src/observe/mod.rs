@@ -1,11 +1,11 @@
-//! What operators see: metrics, traces, the access log, probes and the status page.
+//! What is recorded of calls for operators: metrics, traces and the access log.
 
 mod metrics;
-mod page;
+mod outcome;
 mod record;
-mod status;
+mod recorder;
 mod traces;
 
-pub use self::record::{Record, Recorder};
-pub use self::status::Status;
+pub use self::record::{CallRecord, CallerName};
+pub use self::recorder::Recorder;
 pub use self::traces::Traces;

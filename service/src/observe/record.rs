@@ -1,80 +1,72 @@
 //! One call from its start to its end. Its metrics, its span and its lines in the access log all come from here.
 
-use std::io::Write;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
-use http::{HeaderMap, Response};
+use http::HeaderMap;
 use jiff::Timestamp;
-use parking_lot::Mutex;
 use serde_json::{Value, json};
 use snapflight_core::ErrorKind;
 use snapflight_engine::read::{AuditRecord, TableRead};
 
-use super::metrics::Metrics;
-use super::traces::{Span, Traces};
-use crate::api::status;
+use super::outcome::{Outcome, UNKNOWN_METHOD};
+use super::recorder::Recorder;
+use super::traces::CallSpan;
+use crate::protocol::status;
 
-const OK: &str = "ok";
-const UNKNOWN_METHOD: &str = "unknown";
+/// A caller chooses the method's name, so only this many bytes of it are kept.
+const LONGEST_METHOD: usize = 64;
+const GRPC_OK: &[u8] = b"0";
+const GRPC_UNIMPLEMENTED: &[u8] = b"12";
 
-pub struct Recorder {
-    pub metrics: Metrics,
-    pub traces: Option<Traces>,
-    access_log: Option<Mutex<Box<dyn Write + Send>>>,
+/// Tells one caller from another.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct CallerName {
+    pub principal: String,
+    /// A JWT's subject, or a certificate's first name.
+    pub subject: Option<String>,
 }
 
-impl Recorder {
-    /// `access_log` is a file to add to, or `-` for stderr.
-    pub fn new(access_log: Option<&str>, traces: Option<Traces>) -> Result<Arc<Self>> {
-        let open = |path: &str| -> Result<Box<dyn Write + Send>> {
-            let file = || std::fs::File::options().create(true).append(true).open(path);
-            Ok(if path == "-" {
-                Box::new(std::io::stderr())
-            } else {
-                Box::new(file().with_context(|| format!("access_log {path}"))?)
-            })
-        };
-        Ok(Arc::new(Self {
-            metrics: Metrics::default(),
-            traces,
-            access_log: access_log.map(open).transpose()?.map(Mutex::new),
-        }))
-    }
+/// The last line that a call has written to the access log.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum LastLine {
+    None,
+    /// The line says what the call read or did.
+    Activity,
+    /// The line says how the call ended.
+    Outcome,
 }
 
-pub struct Record {
+/// The record of a call that is under way. Dropping it records the call's end.
+pub struct CallRecord {
     recorder: Arc<Recorder>,
     method: String,
     address: Option<SocketAddr>,
-    /// The principal, and its subject.
-    pub caller: Option<(String, Option<String>)>,
-    /// `ok`, or a kind of error.
-    pub outcome: &'static str,
+    caller: Option<CallerName>,
+    outcome: Outcome,
     began: Instant,
+    /// Where the engine notes what the call reads. There is none if neither a span nor the access log needs it.
     audit: Option<Arc<AuditRecord>>,
-    span: Option<Span>,
-    has_line: bool,
-    is_end_logged: bool,
+    span: Option<CallSpan>,
+    last_line: LastLine,
 }
 
-impl Record {
+impl CallRecord {
     pub fn begin(recorder: &Arc<Recorder>, method: &str, address: Option<SocketAddr>, headers: &HeaderMap) -> Self {
-        recorder.metrics.under_way.inc();
-        let span = recorder.traces.as_ref().and_then(|_| Span::begin(headers));
+        recorder.metrics.begin_call();
+        let span = recorder.traces.as_ref().and_then(|traces| traces.begin_span(headers));
+        let needs_audit = span.is_some() || recorder.has_access_log();
         Self {
             recorder: Arc::clone(recorder),
-            method: method[..method.floor_char_boundary(64)].to_owned(),
+            method: method[..method.floor_char_boundary(LONGEST_METHOD)].to_owned(),
             address,
             caller: None,
-            outcome: "cancelled",
+            outcome: Outcome::Cancelled,
             began: Instant::now(),
-            audit: (span.is_some() || recorder.access_log.is_some()).then(Arc::default),
+            audit: needs_audit.then(Arc::default),
             span,
-            has_line: false,
-            is_end_logged: false,
+            last_line: LastLine::None,
         }
     }
 
@@ -82,74 +74,106 @@ impl Record {
         self.audit.clone()
     }
 
-    /// A call that was not routed may name any method, and each would be a series of the metrics.
-    pub fn refuse(&mut self, kind: ErrorKind) {
-        self.outcome = kind.name();
-        self.log(Vec::new(), None, true);
+    pub fn note_caller(&mut self, caller: CallerName) {
+        self.caller = Some(caller);
+    }
+
+    /// Notes a plain HTTP response, which is a success unless its headers name an error.
+    pub fn note_http_response(&mut self) {
+        self.outcome = Outcome::Ok;
+    }
+
+    pub fn note_failure(&mut self, kind: ErrorKind) {
+        self.outcome = Outcome::Failed(kind);
+    }
+
+    /// Notes that the edge turned the call away.
+    pub fn note_refusal(&mut self, kind: ErrorKind) {
+        self.note_failure(kind);
+        self.log_outcome();
+        // A call that was not routed may name any method, and each would be a series of the metrics.
         self.method = UNKNOWN_METHOD.to_owned();
     }
 
+    /// Notes the status in a response's headers or trailers, if they have one.
     pub fn note_status(&mut self, headers: &HeaderMap) {
-        self.outcome = match (status::kind_in(headers), headers.get("grpc-status").map(|code| code.as_bytes())) {
-            (Some(kind), _) => kind,
-            (None, Some(b"0")) => OK,
-            (None, Some(b"12")) => {
-                self.method = UNKNOWN_METHOD.to_owned();
-                "unimplemented"
-            }
-            (None, Some(_)) => "malformed",
-            (None, None) => self.outcome,
+        if let Some(kind) = status::kind_in(headers) {
+            return self.note_failure(kind);
+        }
+        let Some(code) = headers.get("grpc-status") else { return };
+        self.outcome = match code.as_bytes() {
+            GRPC_OK => Outcome::Ok,
+            GRPC_UNIMPLEMENTED => Outcome::Unimplemented,
+            _ => Outcome::Malformed,
         };
-    }
-
-    pub fn note_response<B>(&mut self, response: &Response<B>, is_grpc: bool) {
-        self.outcome = if is_grpc { self.outcome } else { OK };
-        self.note_status(response.headers());
-        self.log_reads();
-    }
-
-    /// Call it before any row is sent, so that a crash cannot leave a read out of the log.
-    pub fn log_reads(&mut self) {
-        let Some((seen, action)) = self.audit.as_ref().map(|audit| audit.take()) else { return };
-        if !seen.is_empty() || action.is_some() {
-            self.span.iter_mut().for_each(|span| span.note(&seen));
-            self.log(seen, action, false);
+        if self.outcome == Outcome::Unimplemented {
+            self.method = UNKNOWN_METHOD.to_owned();
         }
     }
 
-    fn log(&mut self, seen: Vec<TableRead>, action: Option<String>, is_end: bool) {
-        let Some(out) = &self.recorder.access_log else { return };
-        let read = |seen: TableRead| json!({"table": seen.table, "from": seen.first.to_string(), "to": seen.last.to_string(), "instants": seen.instants});
-        let (principal, subject) = self.caller.clone().unzip();
+    /// Logs what the call has read or done since the last time. Call it before any row is sent, so that a crash
+    /// cannot leave a read out of the log.
+    pub fn log_activity(&mut self) {
+        let Some(audit) = &self.audit else { return };
+        let (reads, action) = audit.take();
+        if reads.is_empty() && action.is_none() {
+            return;
+        }
+        if let Some(span) = &mut self.span {
+            span.note_reads(&reads);
+        }
+        self.write_line(&reads, action, None);
+        self.last_line = LastLine::Activity;
+    }
+
+    fn log_outcome(&mut self) {
+        self.write_line(&[], None, Some(self.outcome));
+        self.last_line = LastLine::Outcome;
+    }
+
+    fn write_line(&self, reads: &[TableRead], action: Option<String>, outcome: Option<Outcome>) {
+        if !self.recorder.has_access_log() {
+            return;
+        }
         let mut line = json!({
             "access": self.method,
             "time": Timestamp::now().to_string(),
-            "principal": principal,
-            "subject": subject.flatten(),
+            "principal": self.caller.as_ref().map(|caller| &caller.principal),
+            "subject": self.caller.as_ref().and_then(|caller| caller.subject.as_ref()),
             "peer": self.address,
-            "reads": (!seen.is_empty()).then(|| seen.into_iter().map(read).collect::<Vec<_>>()),
+            "reads": (!reads.is_empty()).then(|| reads.iter().map(read_as_json).collect::<Vec<_>>()),
             "action": action,
-            "outcome": is_end.then_some(self.outcome),
+            "outcome": outcome.map(Outcome::name),
         });
-        line.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| *value != Value::Null));
-        if let Err(error) = out.lock().write_all(format!("{line}\n").as_bytes()) {
-            self.recorder.metrics.lost_lines.inc();
-            tracing::debug!("the access log cannot be written: {error}");
+        if let Some(fields) = line.as_object_mut() {
+            fields.retain(|_, value| !value.is_null());
         }
-        (self.has_line, self.is_end_logged) = (true, is_end);
+        self.recorder.write_access_line(&line);
+    }
+
+    /// A success gets no line of its own if the call already has one, or is a scrape of the metrics.
+    fn needs_outcome_line(&self) -> bool {
+        match self.last_line {
+            LastLine::Outcome => false,
+            LastLine::Activity => self.outcome != Outcome::Ok,
+            LastLine::None => self.outcome != Outcome::Ok || self.method != "metrics",
+        }
     }
 }
 
-impl Drop for Record {
+fn read_as_json(read: &TableRead) -> Value {
+    json!({"table": read.table, "from": read.first.to_string(), "to": read.last.to_string(), "instants": read.instants})
+}
+
+impl Drop for CallRecord {
     fn drop(&mut self) {
-        self.log_reads();
-        let goes_without_saying = self.outcome == OK && (self.has_line || self.method == "metrics");
-        if !self.is_end_logged && !goes_without_saying {
-            self.log(Vec::new(), None, true);
+        self.log_activity();
+        if self.needs_outcome_line() {
+            self.log_outcome();
         }
-        self.recorder.metrics.note(&self.method, self.outcome, self.began.elapsed());
-        if let Some((traces, span)) = self.recorder.traces.as_ref().zip(self.span.take()) {
-            traces.add(span.end(&self.method, self.outcome, self.caller.as_ref().map(|(principal, _)| &**principal)));
+        self.recorder.metrics.end_call(&self.method, self.outcome, self.began.elapsed());
+        if let Some(span) = self.span.take() {
+            span.end(&self.method, self.outcome, self.caller.as_ref().map(|caller| caller.principal.as_str()));
         }
     }
 }

@@ -1,117 +1,142 @@
-//! One OpenTelemetry span for each call, sent as OTLP over HTTP.
+//! One OpenTelemetry span for each call, sent as OTLP/HTTP JSON.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context as _, Result};
 use http::HeaderMap;
-use jiff::Timestamp;
+use opentelemetry::propagation::TextMapPropagator;
+use opentelemetry::trace::{Span as _, SpanKind, Status, Tracer, TracerProvider};
+use opentelemetry::{Context, KeyValue};
+use opentelemetry_http::HeaderExtractor;
+use opentelemetry_otlp::{Protocol, RetryPolicy, WithExportConfig, WithHttpConfig};
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::error::OTelSdkResult;
+use opentelemetry_sdk::propagation::TraceContextPropagator;
+use opentelemetry_sdk::trace::{
+    BatchConfigBuilder, BatchSpanProcessor, Sampler, SdkTracer, SdkTracerProvider, Span, SpanData, SpanExporter,
+};
 use parking_lot::Mutex;
-use serde_json::{Value, json};
 use snapflight_engine::read::TableRead;
-use url::Url;
 
-use crate::live::Http;
+use super::outcome::{Outcome, UNKNOWN_METHOD};
+use crate::support::failure_log::FailureLog;
+use crate::support::http_client;
 
 /// Spans beyond these are dropped while they wait to be sent.
 const MOST_WAITING: usize = 8192;
+const SEND_INTERVAL: Duration = Duration::from_millis(500);
+/// How long a server that stops waits for the collector to take its last spans.
+const LONGEST_SHUTDOWN: Duration = Duration::from_secs(2);
+/// A span names no more tables than this.
 const MOST_TABLES: usize = 32;
-/// OTLP's numbers.
-const SERVER_KIND: u8 = 2;
-const ERROR_STATUS: u8 = 2;
 
-pub struct Span {
-    trace: u128,
-    parent: Option<u64>,
-    began: Timestamp,
-    tables: BTreeSet<String>,
-}
-
-/// The trace, the parent and whether it is sampled, from a W3C `traceparent`.
-fn parent(text: &str) -> Option<(u128, u64, bool)> {
-    let [_, trace, span, flags] = text.split('-').take(4).collect::<Vec<_>>()[..] else { return None };
-    let trace = u128::from_str_radix(trace, 16).ok().filter(|id| *id != 0 && trace.len() == 32)?;
-    let span = u64::from_str_radix(span, 16).ok().filter(|id| *id != 0 && span.len() == 16)?;
-    Some((trace, span, u8::from_str_radix(flags, 16).ok()? & 1 == 1))
-}
-
-fn attribute((key, value): (&str, &str)) -> Value {
-    json!({"key": key, "value": {"stringValue": value}})
-}
-
-impl Span {
-    /// `None` within a trace that its caller does not sample.
-    pub fn begin(headers: &HeaderMap) -> Option<Self> {
-        let given = headers.get("traceparent").and_then(|text| parent(text.to_str().ok()?));
-        let (trace, parent) = given.map_or_else(|| (rand::random(), None), |(trace, span, _)| (trace, Some(span)));
-        given.is_none_or(|(.., is_sampled)| is_sampled).then(|| Self {
-            trace,
-            parent,
-            began: Timestamp::now(),
-            tables: BTreeSet::new(),
-        })
-    }
-
-    pub fn note(&mut self, seen: &[TableRead]) {
-        self.tables
-            .extend(seen.iter().take(MOST_TABLES.saturating_sub(self.tables.len())).map(|seen| seen.table.clone()));
-    }
-
-    pub fn end(self, method: &str, outcome: &str, principal: Option<&str>) -> Value {
-        let tables = Vec::from_iter(self.tables).join(",");
-        let attributes = [
-            ("rpc.method", method),
-            ("snapflight.outcome", outcome),
-            ("snapflight.tables", &tables),
-            ("enduser.id", principal.unwrap_or("")),
-        ];
-        json!({
-            "traceId": format!("{:032x}", self.trace),
-            "spanId": format!("{:016x}", rand::random::<u64>()),
-            "parentSpanId": self.parent.map(|parent| format!("{parent:016x}")).unwrap_or_default(),
-            "name": method,
-            "kind": SERVER_KIND,
-            "startTimeUnixNano": self.began.as_nanosecond().to_string(),
-            "endTimeUnixNano": Timestamp::now().as_nanosecond().to_string(),
-            "attributes": attributes.into_iter().filter(|(_, value)| !value.is_empty()).map(attribute).collect::<Vec<_>>(),
-            "status": {"code": if outcome == "ok" { 0 } else { ERROR_STATUS }},
-        })
-    }
-}
-
+/// Makes spans, and sends them from a thread of its own. Spans that cannot be sent are lost.
 pub struct Traces {
-    url: String,
-    http: Http,
-    waiting: Mutex<Vec<Value>>,
+    provider: SdkTracerProvider,
+    tracer: SdkTracer,
 }
 
 impl Traces {
+    /// `endpoint` is the collector's URL, with or without `/v1/traces`.
     pub fn new(endpoint: &str) -> Result<Self> {
-        let url = Url::parse(endpoint).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url = url.context("otlp_endpoint is not a URL like http://collector:4318")?;
-        let url = format!("{}/v1/traces", url.as_str().trim_end_matches('/').trim_end_matches("/v1/traces"));
-        Ok(Self { url, http: Http::new()?, waiting: Mutex::default() })
+        let batching =
+            BatchConfigBuilder::default().with_max_queue_size(MOST_WAITING).with_scheduled_delay(SEND_INTERVAL).build();
+        let processor = BatchSpanProcessor::builder(LoggingExporter::new(endpoint)?).with_batch_config(batching);
+        let resource = Resource::builder_empty()
+            .with_service_name("snapflight")
+            .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")));
+        let provider = SdkTracerProvider::builder()
+            .with_span_processor(processor.build())
+            .with_sampler(Sampler::ParentBased(Box::new(Sampler::AlwaysOn)))
+            .with_resource(resource.build())
+            .build();
+        Ok(Self { tracer: provider.tracer("snapflight"), provider })
     }
 
-    pub fn add(&self, span: Value) {
-        let mut waiting = self.waiting.lock();
-        if waiting.len() < MOST_WAITING {
-            waiting.push(span);
-        }
+    /// Begins a span within the trace that a call's `traceparent` names, or within a new one. There is none if the
+    /// caller does not sample its trace.
+    pub(super) fn begin_span(&self, headers: &HeaderMap) -> Option<CallSpan> {
+        let parent = TraceContextPropagator::new().extract_with_context(&Context::new(), &HeaderExtractor(headers));
+        // The span gets its name at its end, when it is known whether the method exists.
+        let builder = self.tracer.span_builder(UNKNOWN_METHOD).with_kind(SpanKind::Server);
+        let span = builder.start_with_context(&self.tracer, &parent);
+        span.is_recording().then(|| CallSpan { span: Box::new(span), tables: BTreeSet::new() })
     }
 
-    /// Spans that cannot be sent are lost.
-    pub async fn flush(&self) -> Result<()> {
-        let spans = std::mem::take(&mut *self.waiting.lock());
-        if spans.is_empty() {
-            return Ok(());
+    /// Sends the spans that wait. No later span is sent.
+    pub async fn shut_down(&self) {
+        let provider = self.provider.clone();
+        let sending = tokio::task::spawn_blocking(move || provider.shutdown_with_timeout(LONGEST_SHUTDOWN));
+        tokio::time::timeout(LONGEST_SHUTDOWN, sending).await.ok();
+    }
+}
+
+/// The span of a call that is under way.
+pub struct CallSpan {
+    /// The span is large, and is boxed so that calls without one stay small.
+    span: Box<Span>,
+    tables: BTreeSet<String>,
+}
+
+impl CallSpan {
+    pub fn note_reads(&mut self, reads: &[TableRead]) {
+        let room = MOST_TABLES.saturating_sub(self.tables.len());
+        self.tables.extend(reads.iter().take(room).map(|read| read.table.clone()));
+    }
+
+    pub fn end(self, method: &str, outcome: Outcome, principal: Option<&str>) {
+        let Self { mut span, tables } = self;
+        let tables = Vec::from_iter(tables).join(",");
+        let attributes = [
+            ("rpc.method", method),
+            ("snapflight.outcome", outcome.name()),
+            ("snapflight.tables", &tables),
+            ("enduser.id", principal.unwrap_or("")),
+        ];
+        for (key, value) in attributes {
+            if !value.is_empty() {
+                span.set_attribute(KeyValue::new(key, value.to_owned()));
+            }
         }
-        let service = [("service.name", "snapflight"), ("service.version", env!("CARGO_PKG_VERSION"))].map(attribute);
-        let scoped = json!([{"scope": {"name": "snapflight"}, "spans": spans}]);
-        let body = json!({"resourceSpans": [{"resource": {"attributes": service}, "scopeSpans": scoped}]});
-        let request =
-            http::Request::post(&self.url).header("content-type", "application/json").body(body.to_string().into())?;
-        let (status, _) = self.http.send(request).await.ok().context("the collector does not answer")?;
-        ensure!(status.is_success(), "the collector answered {status}");
-        Ok(())
+        if outcome != Outcome::Ok {
+            span.set_status(Status::error(""));
+        }
+        span.update_name(method.to_owned());
+        span.end();
+    }
+}
+
+/// The OTLP exporter, with its failures in the server's log.
+#[derive(Debug)]
+struct LoggingExporter {
+    otlp: opentelemetry_otlp::SpanExporter,
+    failures: Mutex<FailureLog>,
+}
+
+impl LoggingExporter {
+    fn new(endpoint: &str) -> Result<Self> {
+        let url = http_client::parse_url(endpoint).context("otlp_endpoint is not a URL like http://collector:4318")?;
+        let collector = url.as_str().trim_end_matches('/').trim_end_matches("/v1/traces");
+        let otlp = opentelemetry_otlp::SpanExporter::builder()
+            .with_http()
+            .with_protocol(Protocol::HttpJson)
+            .with_endpoint(format!("{collector}/v1/traces"))
+            .with_timeout(http_client::TIMEOUT)
+            .with_retry_policy(RetryPolicy::disabled())
+            .build()?;
+        Ok(Self { otlp, failures: Mutex::new(FailureLog::new("sending traces")) })
+    }
+}
+
+impl SpanExporter for LoggingExporter {
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        let outcome = self.otlp.export(batch).await;
+        self.failures.lock().note(&outcome);
+        outcome
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.otlp.set_resource(resource);
     }
 }

@@ -1,0 +1,130 @@
+//! Opens a session for a request, hands it to the engine or to SQL, and waits for data where the request asks to.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use futures::future::BoxFuture;
+use futures::{StreamExt, stream};
+use snapflight_core::{Error, ErrorKind, Result};
+use snapflight_engine::Engine;
+use snapflight_engine::read::{Answer, Session};
+use snapflight_engine::request::{Headers, Request};
+use snapflight_sql::{Landed, Landings, Sql};
+use tokio::time::{Instant, timeout_at};
+use tokio_util::sync::CancellationToken;
+
+use super::sql_timeout;
+use crate::protocol::sizing;
+
+const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+
+/// An answer, with the session that it was resolved in.
+pub struct Answered {
+    pub session: Session,
+    pub answer: Answer,
+}
+
+/// A stream's rows, and then each change as it lands.
+pub struct Subscription {
+    pub schema: SchemaRef,
+    pub landings: Landings,
+}
+
+/// What every route answers from.
+#[derive(Clone)]
+pub struct Api {
+    pub engine: Arc<Engine>,
+    pub sql: Arc<Sql>,
+    pub sql_timeout: Duration,
+    /// The server cancels this when it begins to drain.
+    pub draining: CancellationToken,
+}
+
+impl Api {
+    pub async fn session(&self, request: &Request, headers: &Headers) -> Result<Session> {
+        self.engine.session(request, headers).await
+    }
+
+    /// A session that only the headers narrow.
+    pub async fn plain_session(&self, headers: &Headers) -> Result<Session> {
+        self.session(&Request::default(), headers).await
+    }
+
+    /// Resolves any request but a lookup. With `wait`, it is resolved again once the watermark has reached its instants.
+    pub async fn answer(&self, request: &Request, headers: &Headers) -> Result<Answered> {
+        let deadline = Instant::now() + longest_wait(request)?;
+        if request.stream.is_some() {
+            return self.read_stream(request, headers, deadline).await;
+        }
+        loop {
+            let session = self.session(request, headers).await?;
+            let answer = self.answer_in(&session, request, headers).await;
+            let has_fixed_log = session.scope().pin.is_some() || request.log_versions.is_some();
+            let is_final = has_fixed_log || Instant::now() >= deadline;
+            if is_final || timeout_at(deadline, session.watermarks_reached()).await == Ok(false) {
+                return Ok(Answered { session, answer: answer? });
+            }
+        }
+    }
+
+    /// Each arm has a box of its own, so that a point read does not move the large future of a query around.
+    fn answer_in<'a>(
+        &'a self,
+        session: &'a Session,
+        request: &'a Request,
+        headers: &'a Headers,
+    ) -> BoxFuture<'a, Result<Answer>> {
+        if request.sql.is_some() {
+            Box::pin(sql_timeout::within(self.sql_timeout, self.sql.answer(session, request, headers)))
+        } else {
+            Box::pin(session.answer(request))
+        }
+    }
+
+    /// A stream's rows, once it has any or the deadline has passed.
+    fn read_stream<'a>(
+        &'a self,
+        request: &'a Request,
+        headers: &'a Headers,
+        deadline: Instant,
+    ) -> BoxFuture<'a, Result<Answered>> {
+        Box::pin(async move {
+            if request.follow == Some(true) {
+                return Err(Error::invalid("follow works only in a ticket that goes straight to DoGet"));
+            }
+            loop {
+                // This is taken before the session, so that a commit between the two is not missed.
+                let next_commit = self.engine.next_commit();
+                let session = self.session(request, headers).await?;
+                let is_ready = Instant::now() >= deadline || self.sql.stream_has_data(&session, request).await?;
+                if is_ready || timeout_at(deadline, next_commit).await.is_err() {
+                    let answer = self.sql.read_stream(&session, request).await?;
+                    return Ok(Answered { session, answer });
+                }
+            }
+        })
+    }
+
+    /// Follows a stream. When the server drains, the subscription ends with an error that says to follow again.
+    pub fn follow(&self, request: Request, headers: Headers) -> BoxFuture<'_, Result<Subscription>> {
+        Box::pin(async move {
+            let session = self.session(&request, &headers).await?;
+            let (schema, landings) = Arc::clone(&self.sql).follow_stream(session, request, headers).await?;
+            let stopping = ErrorKind::Unavailable.error("the server is stopping; follow the stream again");
+            let landings = landings.take_until(self.draining.clone().cancelled_owned());
+            let landings = landings.chain(stream::iter([Err(stopping)])).boxed();
+            let empty = RecordBatch::new_empty(Arc::clone(&schema));
+            Ok(Subscription { schema, landings: sizing::kept_alive(landings, move || Landed::Rows(empty.clone())) })
+        })
+    }
+}
+
+/// How long a request may wait for its data.
+fn longest_wait(request: &Request) -> Result<Duration> {
+    match Duration::try_from_secs_f64(request.wait.unwrap_or(0.0)) {
+        Ok(wait) if wait <= LONGEST_WAIT => Ok(wait),
+        _ => Err(Error::invalid(format!("wait is from 0 to {} seconds", LONGEST_WAIT.as_secs()))),
+    }
+}

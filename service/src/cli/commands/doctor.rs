@@ -1,0 +1,130 @@
+//! `doctor`: tries what a config names, and says what to fix. It ingests nothing, and can run beside the server.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use futures::future::LocalBoxFuture;
+use futures::{FutureExt, TryFutureExt};
+use snapflight_core::access::Patterns;
+use snapflight_engine::settings::Settings;
+use snapflight_engine::{Engine, health};
+
+use crate::cli::output::terminal::print_line;
+use crate::config::Config;
+use crate::edge::{Gate, Listener, Port, Principals, Tls};
+use crate::live::{Kafka, Queue};
+
+const LONGEST_CHECK: Duration = Duration::from_secs(120);
+
+/// Prints a line for each check, and counts those that fail.
+#[derive(Default)]
+struct Report {
+    failures: usize,
+}
+
+impl Report {
+    /// Runs a check, whose result says what it found.
+    async fn check(&mut self, subject: &str, check: LocalBoxFuture<'_, Result<String>>) -> Result<()> {
+        let outcome = tokio::time::timeout(LONGEST_CHECK, check).await;
+        let timed_out = |_| Err(anyhow!("it gave no answer in two minutes; check the network path to it"));
+        self.note(subject, outcome.unwrap_or_else(timed_out))
+    }
+
+    fn note(&mut self, subject: &str, outcome: Result<String>) -> Result<()> {
+        match outcome {
+            Ok(found) => print_line(&format!("ok    {subject}: {found}")),
+            Err(error) => {
+                self.failures += 1;
+                print_line(&format!("FIX   {subject}: {error:#}"))
+            }
+        }
+    }
+}
+
+pub async fn run(config: Config) -> Result<()> {
+    let mut report = Report::default();
+    check_folders(&config.engine, &mut report).await?;
+    for kafka in &config.kafka {
+        let check = async { Kafka::new(kafka.clone())?.check().await };
+        report.check(&format!("Kafka {}", kafka.brokers), check.boxed_local()).await?;
+    }
+    if let Some(url) = &config.sqs_queue {
+        let check = async { Queue::new(url)?.check().await };
+        report.check(&format!("queue {url}"), check.boxed_local()).await?;
+    }
+    check_ports(&config, &mut report).await?;
+    check_access(&config, &mut report).await?;
+    ensure!(report.failures == 0, "{} of the checks failed", report.failures);
+    Ok(())
+}
+
+/// A reader lists neither change files nor stages, so it needs no access to them.
+async fn check_folders(settings: &Settings, report: &mut Report) -> Result<()> {
+    let state = health::check_state(&settings.state, settings.is_reader);
+    report.check(&format!("state {}", settings.state), state.err_into().boxed_local()).await?;
+    for source in &settings.sources {
+        let has_input = source.exports.is_some() || source.changes.is_some() || source.push || source.streamed;
+        if !has_input {
+            let problem = anyhow!("it has no input; give --exports, --changes, --kafka-brokers or --push");
+            report.note(&format!("source {}", source.name), Err(problem))?;
+        }
+        if let Some(url) = &source.exports {
+            report.check(&format!("exports {url}"), health::check_exports(url).err_into().boxed_local()).await?;
+        }
+        if let Some(url) = &source.changes
+            && !settings.is_reader
+        {
+            report.check(&format!("changes {url}"), health::check_changes(url).err_into().boxed_local()).await?;
+        }
+    }
+    if !settings.is_reader {
+        for url in &settings.stage_locations {
+            report
+                .check(&format!("stage location {url}"), health::check_listable(url).err_into().boxed_local())
+                .await?;
+        }
+    }
+    Ok(())
+}
+
+/// The addresses are resolved but not bound, as the server may be running.
+async fn check_ports(config: &Config, report: &mut Report) -> Result<()> {
+    if let Some(files) = config.tls.clone() {
+        report.note("TLS", Tls::open(files).map(|_| "the key fits the certificate".to_owned()))?;
+    }
+    for port in [Port::Grpc, Port::Push, Port::Status] {
+        let Some(address) = config.address(port) else { continue };
+        let check = Listener::resolve(address, port, config.exposure()).map_ok(|_| address.to_owned());
+        report.check(port.flag(), check.boxed_local()).await?;
+    }
+    Ok(())
+}
+
+async fn check_access(config: &Config, report: &mut Report) -> Result<()> {
+    let gate = match Gate::open(config.gate()) {
+        Ok(gate) => gate,
+        Err(error) => return report.note("access", Err(error)),
+    };
+    let Some(principals) = gate.principals() else { return Ok(()) };
+    if let Some(issuer) = &principals.oidc {
+        let check = issuer.refresh().map_ok(|count| format!("the issuer has {count} keys"));
+        report.check("OIDC", check.boxed_local()).await?;
+    }
+    report.check("access", check_column_names(&principals, config.engine.clone()).boxed_local()).await
+}
+
+/// A mask or a row scope that is misspelled hides nothing, or everything.
+async fn check_column_names(principals: &Principals, settings: Settings) -> Result<String> {
+    let columns = Engine::open(Settings { is_reader: true, disk_cache: None, ..settings }).await?.known_columns();
+    if columns.is_empty() {
+        return Ok("no table has been read yet, so its names cannot be checked".to_owned());
+    }
+    for access in principals.all.iter().map(|principal| &principal.access) {
+        for name in access.masked.0.iter().chain(access.rows.keys()) {
+            let pattern = Patterns(vec![name.clone()]);
+            let is_known = columns.iter().any(|(source, table, column)| pattern.has_column(source, table, column));
+            ensure!(is_known, "principal {:?} names {name:?}, which is no column; correct it", access.principal);
+        }
+    }
+    Ok("each mask and row scope names a column".to_owned())
+}

@@ -1,0 +1,7 @@
+//! Writes answers and messages to the terminal or a file.
+
+mod flags;
+mod sink;
+pub mod terminal;
+
+pub use self::flags::Output;

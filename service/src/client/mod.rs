@@ -1,0 +1,11 @@
+//! The client that the command line and the MCP server use.
+
+mod calls;
+mod connection;
+mod errors;
+mod rows;
+
+pub use self::calls::Client;
+pub use self::connection::Connection;
+pub use self::errors::refusal;
+pub use self::rows::Rows;

@@ -1,0 +1,116 @@
+//! What AWS needs beyond the S3 client: a service's region, signed requests, and the token that MSK takes for IAM.
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+use aws_credential_types::Credentials;
+use aws_sigv4::http_request::{
+    SignableBody, SignableRequest, SignatureLocation, SigningInstructions, SigningSettings, sign,
+};
+use aws_sigv4::sign::v4::SigningParams;
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use object_store::aws::AwsCredential;
+
+pub const MSK_TOKEN_LIFETIME: Duration = Duration::from_secs(900);
+
+/// The region in a host's name, else that of the environment.
+pub fn region(host: &str) -> Result<String> {
+    if let Some((before, _)) = host.split_once(".amazonaws.com")
+        && let Some(region) = before.trim_end_matches(".vpce").rsplit('.').next()
+    {
+        return Ok(region.to_owned());
+    }
+    let from_environment = ["AWS_REGION", "AWS_DEFAULT_REGION"].into_iter().find_map(|name| std::env::var(name).ok());
+    from_environment.with_context(|| format!("{host:?} names no region; set AWS_REGION"))
+}
+
+/// Signs requests to one service of one region with Signature Version 4.
+pub struct Signer<'a> {
+    pub credential: &'a AwsCredential,
+    pub service: &'a str,
+    pub region: &'a str,
+    pub now: SystemTime,
+}
+
+impl Signer<'_> {
+    /// Adds the headers that sign a request, with its body and the headers that it has.
+    pub fn authorize(&self, request: &mut http::Request<String>) -> Result<()> {
+        let mut headers = Vec::new();
+        for (name, value) in request.headers() {
+            headers.push((name.as_str(), value.to_str()?));
+        }
+        let body = SignableBody::Bytes(request.body().as_bytes());
+        let signable =
+            SignableRequest::new(request.method().as_str(), request.uri().to_string(), headers.into_iter(), body)?;
+        self.sign(signable, SigningSettings::default())?.apply_to_request_http1x(request);
+        Ok(())
+    }
+
+    /// A URL that anyone can GET for `lifetime`, as its query holds the signature.
+    fn presign(&self, url: &str, lifetime: Duration) -> Result<String> {
+        let mut settings = SigningSettings::default();
+        settings.signature_location = SignatureLocation::QueryParams;
+        settings.expires_in = Some(lifetime);
+        let signable = SignableRequest::new("GET", url, std::iter::empty(), SignableBody::Bytes(&[]))?;
+        let mut request = http::Request::get(url).body(())?;
+        self.sign(signable, settings)?.apply_to_request_http1x(&mut request);
+        Ok(request.uri().to_string())
+    }
+
+    fn sign(&self, request: SignableRequest<'_>, settings: SigningSettings) -> Result<SigningInstructions> {
+        let AwsCredential { key_id, secret_key, token } = self.credential;
+        let identity = Credentials::new(key_id, secret_key, token.clone(), None, "snapflight").into();
+        let parameters = SigningParams::builder()
+            .identity(&identity)
+            .name(self.service)
+            .region(self.region)
+            .time(self.now)
+            .settings(settings)
+            .build()?;
+        let (instructions, _signature) = sign(request, &parameters.into())?.into_parts();
+        Ok(instructions)
+    }
+}
+
+/// The token with which a Kafka client signs in to MSK: a presigned URL for `kafka-cluster:Connect`, in base64.
+pub fn msk_token(credential: &AwsCredential, region: &str, now: SystemTime) -> Result<String> {
+    let signer = Signer { credential, service: "kafka-cluster", region, now };
+    let url = format!("https://kafka.{region}.amazonaws.com/?Action=kafka-cluster%3AConnect");
+    let presigned = signer.presign(&url, MSK_TOKEN_LIFETIME)?;
+    Ok(BASE64_URL_SAFE_NO_PAD.encode(format!("{presigned}&User-Agent=snapflight")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The signature is the one that botocore's `SigV4QueryAuth` gives for the same request.
+    #[test]
+    fn an_msk_token_is_the_presigned_url() {
+        let credential = AwsCredential {
+            key_id: "dummy-key".into(),
+            secret_key: "dummy-secret".into(),
+            token: Some("a/b+c=".into()),
+        };
+        let midnight_of_2025_10_21 = SystemTime::UNIX_EPOCH + Duration::from_secs(1_761_004_800);
+        let token = msk_token(&credential, "ap-northeast-1", midnight_of_2025_10_21).unwrap();
+        let url = String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(token).unwrap()).unwrap();
+        assert!(url.starts_with("https://kafka.ap-northeast-1.amazonaws.com/?Action=kafka-cluster%3AConnect&"));
+        assert!(
+            url.contains("&X-Amz-Signature=5baa7355c528cbc68d1b989db5c7ddf7506d3c5a78177078d93c7c8e322a2623&"),
+            "{url}"
+        );
+    }
+
+    #[test]
+    fn a_hosts_region_is_read_from_its_name() {
+        for host in [
+            "sqs.eu-west-1.amazonaws.com",
+            "b-1.main.c2.kafka.eu-west-1.amazonaws.com:9098",
+            "v-1.sqs.eu-west-1.vpce.amazonaws.com",
+        ] {
+            assert_eq!(region(host).unwrap(), "eu-west-1");
+        }
+    }
+}

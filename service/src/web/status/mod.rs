@@ -1,0 +1,6 @@
+//! Probes, metrics and the status page.
+
+mod page;
+mod port;
+
+pub use self::port::StatusPort;
