@@ -29,6 +29,43 @@ pub struct Column {
     pub fill: Fill,
 }
 
+impl Column {
+    /// A column of which only the name and the type are known.
+    pub fn new(name: impl Into<String>, column_type: ColumnType, digits: Option<u8>) -> Self {
+        Self { name: name.into(), column_type, digits, fill: Fill::Null }
+    }
+}
+
+/// What a foreign key does to the rows that refer to a parent row when that is deleted, or its key changes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ReferentialAction {
+    /// No child changes. This is also `NO ACTION`, and `SET DEFAULT`, which InnoDB does not carry out.
+    #[default]
+    Restrict,
+    Cascade,
+    SetNull,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ForeignKey {
+    /// The name is empty where a statement leaves it to MySQL.
+    pub name: String,
+    pub columns: Vec<String>,
+    pub parent: TableName,
+    /// The parent's column for each of `columns`.
+    pub parent_columns: Vec<String>,
+    pub on_delete: ReferentialAction,
+    pub on_update: ReferentialAction,
+}
+
+impl ForeignKey {
+    /// Whether a change to a parent row can change child rows.
+    pub fn changes_children(&self) -> bool {
+        self.on_delete != ReferentialAction::Restrict || self.on_update != ReferentialAction::Restrict
+    }
+}
+
 /// A column's old and new name. It is stored as the pair `[old, new]`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(from = "(String, String)", into = "(String, String)")]
@@ -50,7 +87,7 @@ impl From<ColumnRename> for (String, String) {
 }
 
 /// A table's columns and key after a statement, and how the statement led to them.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Definition {
     pub columns: Vec<Column>,
     /// The names of the primary key's columns.
@@ -59,6 +96,9 @@ pub struct Definition {
     pub renamed: Vec<ColumnRename>,
     /// The columns that the statement dropped. One of them that is still in `columns` was added anew.
     pub dropped: Vec<String>,
+    /// The foreign keys that the statement declared: all of the table's for a `CREATE`, the added ones for an `ALTER`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub foreign_keys: Vec<ForeignKey>,
 }
 
 /// What a schema change did to its table.

@@ -53,7 +53,7 @@ impl<'a> ExportSchema<'a> {
         let refined = self.columns.iter().map(|column| {
             refine_by_definition(column, defined).unwrap_or_else(|| refine_by_connect_schema(column, observed))
         });
-        Definition { columns: refined.collect(), key: Vec::new(), renamed: Vec::new(), dropped: Vec::new() }
+        Definition { columns: refined.collect(), ..Definition::default() }
     }
 }
 

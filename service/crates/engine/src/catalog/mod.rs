@@ -8,6 +8,7 @@ mod bases;
 mod caveats;
 mod completeness;
 mod connector;
+mod foreign_keys;
 mod logs;
 mod lost_input;
 mod managed_names;
@@ -25,6 +26,7 @@ mod table_builder;
 mod tables;
 
 pub use completeness::{CallerLimits, DefectiveEvent, KeyBasis, SliceFindings, completeness};
+pub use foreign_keys::{ForeignKeyPeriod, foreign_keys};
 pub use logs::Logs;
 pub use managed_names::{DEFAULT_DATABASE, MANAGED_SOURCE, ROW_NUMBER};
 pub use manifest::SliceManifest;

@@ -99,6 +99,7 @@ impl TableShape {
             key: self.primary_key_column_names.unwrap_or_default(),
             renamed: statement.renamed_columns.clone(),
             dropped: statement.dropped_columns.clone(),
+            ..Definition::default()
         }
     }
 }
