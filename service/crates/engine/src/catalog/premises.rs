@@ -196,7 +196,8 @@ impl fmt::Display for IncompletenessReason {
                 write!(formatter, "name one with --primary-key {table}=COLUMNS")
             }
             Self::UnknownFill { column } => {
-                write!(formatter, "nothing says what column {column:?} holds in rows older than it, so they have null")
+                write!(formatter, "nothing says what column {column:?} holds in rows older than it ")?;
+                formatter.write_str("or than its last change, so they have null")
             }
         }
     }

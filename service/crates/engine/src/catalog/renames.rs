@@ -7,6 +7,7 @@
 use std::sync::{Arc, OnceLock};
 
 use snapflight_core::Instant;
+use snapflight_core::ddl::Action;
 use snapflight_core::position::Position;
 use snapflight_core::timeline::{Provenance, Timeline};
 
@@ -73,7 +74,11 @@ impl RenameSource {
         let rename = self.rename.position;
         let earlier_segments = predecessor.segments.iter().filter_map(|segment| segment.before(rename));
         let later_segments = successor.segments.iter().filter_map(|segment| segment.after(rename));
-        let later_ddl = successor.ddl.iter().filter(|change| change.position > rename);
+        let later_ddl = successor.ddl.iter().filter(|change| {
+            // The rename's own definition holds the other clauses of an `ALTER TABLE ... RENAME TO`.
+            let is_the_rename = change.position == rename && matches!(change.ddl.action, Action::RenamedFrom(..));
+            is_the_rename || change.position > rename
+        });
 
         let mut value_forms = predecessor.value_forms.clone();
         for (name, later_forms) in &successor.value_forms {
@@ -114,8 +119,10 @@ impl RenameSource {
 /// tables whose rows it leaves out.
 fn has_known_rows(table: &Table, base: usize) -> bool {
     let (table, base) = table.resolve(base);
-    let has_events = !table.segments.is_empty();
-    match table.timeline.bases()[base].provenance {
+    let base = table.timeline.bases()[base];
+    // Earlier events are those of another table that had the name.
+    let has_events = table.segments.iter().any(|segment| segment.latest >= base.replay_from);
+    match base.provenance {
         Provenance::Empty => has_events,
         Provenance::PresumedEmpty => has_events && !table.source.has_stored_bases(),
         Provenance::Export(_) | Provenance::Renamed(_) => true,

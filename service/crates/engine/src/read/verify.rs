@@ -10,7 +10,7 @@ use snapflight_core::render::Renderer;
 use snapflight_core::{Error, ErrorKind, Instant, Result};
 
 use super::answer::Answer;
-use super::changes::{ChangesQuery, changes};
+use super::changes::{ACTION, ChangesQuery, changes};
 use super::plan::Plan;
 use super::projection::{LOADER, Selection};
 use super::scan::Scan;
@@ -22,11 +22,6 @@ use crate::request::ChangeMode;
 
 /// At most this many differences are listed for each base. The rest are only counted.
 const LISTED_DIFFERENCES: usize = 1000;
-
-/// Net changes have three columns after the table's own: the action, whether it is an update, and the row id.
-const NET_METADATA_COLUMNS: usize = 3;
-/// Events have three more: their time, their transaction and their operation.
-const EVENT_METADATA_COLUMNS: usize = 6;
 
 /// The values of a row as text.
 type RowText = Vec<Option<String>>;
@@ -219,8 +214,8 @@ struct TextChanges {
 impl TextChanges {
     async fn read(session: &Session, table: &Arc<Table>, from: Instant, to: Instant, mode: ChangeMode) -> Result<Self> {
         let answer = Box::pin(changes(session, table, ChangesQuery::new(from.into(), to.into(), mode))).await?;
-        let metadata_columns = if mode == ChangeMode::Net { NET_METADATA_COLUMNS } else { EVENT_METADATA_COLUMNS };
-        Ok(Self { width: answer.schema.fields().len() - metadata_columns, answer })
+        let width = answer.schema.fields().iter().rposition(|field| field.name() == ACTION).unwrap_or(0);
+        Ok(Self { answer, width })
     }
 
     fn column_names(&self) -> Vec<String> {

@@ -7,7 +7,7 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, TimeUnit, TimestampMicrosecondType};
 use snapflight_core::cell::{Cell, ColumnBuilder};
 use snapflight_core::column_type::{ColumnType, WIDEST_DECIMAL, timestamp_type};
-use snapflight_core::ddl::{Column, Fill};
+use snapflight_core::ddl::Column;
 use snapflight_core::error::quoted;
 use snapflight_core::{literal, wire};
 
@@ -36,7 +36,7 @@ pub fn describe_column(name: &str, manifest: Option<&ManifestColumn>, stored: Op
         (None, Some(stored)) => (undeclared_column_type(stored), None),
         (None, None) => (ColumnType::Text, None),
     };
-    Column { name: name.to_owned(), column_type, digits, fill: Fill::Null }
+    Column::new(name, column_type, digits)
 }
 
 /// The type of a column of which only the Parquet type is known.
