@@ -205,10 +205,14 @@ impl VersionMap {
         })
     }
 
-    /// The visibility ranges of each segment's rows, given how many rows each segment has.
+    /// The visibility ranges of each segment's rows, given how many rows each segment has. An address beyond the
+    /// segments is one of the last.
     pub fn segment_visibility(&self, row_counts: impl Iterator<Item = usize>) -> Vec<VisibilityRanges> {
         let mut segments: Vec<_> = row_counts.map(|rows| vec![VisibilityRange::NEVER; rows]).collect();
-        self.versions().for_each(|(address, range)| segments[address.segment as usize][address.row as usize] = range);
+        let last = segments.len().saturating_sub(1);
+        self.versions().for_each(|(address, range)| {
+            segments[last.min(address.segment as usize)][address.row as usize] = range;
+        });
         segments.into_iter().map(VisibilityRanges::Dense).collect()
     }
 

@@ -11,9 +11,9 @@ use snapflight_core::visibility::{ReadPoint, VisibilityRanges};
 
 use super::file_slice::FileSlice;
 use super::index_builder::{IndexedChanges, ReplayNotes, index_events};
-use super::ordered::LogRange;
 use super::partition::{IndexPartition, PartVisibility};
 use super::parts::load_base_keys;
+use super::replay::ReplayRange;
 use super::spilled::SpilledIndex;
 use crate::runtime::{CacheKey, Context};
 
@@ -48,7 +48,7 @@ impl ChangeIndex {
     pub async fn of(context: &Context, file_slice: &Arc<FileSlice>) -> Result<Arc<Self>> {
         let build = |context| {
             let segment_rows = (file_slice.row_groups()..file_slice.parts()).map(|part| file_slice.rows(part));
-            Self::build(context, Arc::clone(file_slice), LogRange::whole(file_slice), Some(segment_rows.collect()))
+            Self::build(context, Arc::clone(file_slice), ReplayRange::whole(file_slice), Some(segment_rows.collect()))
         };
         context.cached(Self::cache_key(file_slice), Admission::Keep, build).await
     }
@@ -61,7 +61,7 @@ impl ChangeIndex {
     pub(super) fn build_level(
         context: Context,
         file_slice: Arc<FileSlice>,
-        range: LogRange,
+        range: ReplayRange,
     ) -> BoxFuture<'static, Result<Self>> {
         Self::build(context, file_slice, range, None)
     }
@@ -70,7 +70,7 @@ impl ChangeIndex {
     fn build(
         context: Context,
         file_slice: Arc<FileSlice>,
-        range: LogRange,
+        range: ReplayRange,
         scanned_segments: Option<Vec<usize>>,
     ) -> BoxFuture<'static, Result<Self>> {
         let finish = move |changes, notes| Self { storage: Storage::new(changes, scanned_segments), notes };
@@ -134,7 +134,7 @@ impl ChangeIndex {
                 return context.cached(key, admission, load).await;
             }
         };
-        if let Some(segment) = file_slice.segment_of(part) {
+        if let Some(segment) = part.checked_sub(file_slice.row_groups()) {
             return Ok(Arc::clone(&segments[segment]));
         }
         if partition.version_map.is_empty() {

@@ -8,10 +8,11 @@ use futures::stream::BoxStream;
 use snapflight_core::Result;
 use snapflight_core::key::{Key, KeySet};
 use snapflight_core::order::Op;
-use snapflight_core::position::ReadBound;
+use snapflight_core::position::{Position, ReadBound};
 use snapflight_core::version_map::RowAddress;
 
 use super::change_index::ChangeIndex;
+use super::derived::{DERIVED_SEGMENT, count_within};
 use super::effect::KeyWrites;
 use super::file_slice::FileSlice;
 use super::gather::{FoundRows, WantedEvents, gather_after_images, gather_details};
@@ -78,20 +79,31 @@ async fn keys_changed_in_partition(
     Ok(Some(keys.collect()))
 }
 
-/// Lists each key that the new segments may have changed, once. `None` if a truncate may have changed every key.
+/// Lists each key that may have changed since `consumed` was read up to `from`, once. That is the same file slice at an
+/// earlier version of the log. `None` if a truncate or a corrected cascade may have changed any key.
 ///
 /// It needs no index. It takes every event for applied, so it can list keys that have not changed.
 pub async fn keys_changed_since(
     context: &Context,
     file_slice: &FileSlice,
+    consumed: &FileSlice,
+    from: ReadBound,
     is_new: impl Fn(&PositionedSegment) -> bool,
 ) -> Result<Option<Vec<ChangedKey>>> {
     let segments = &file_slice.manifest.segments;
-    let Some(first_new) = segments.iter().filter(|segment| is_new(segment)).map(|segment| segment.first).min() else {
+    let headers = file_slice.derived_headers();
+    let consumed_derived = count_within(consumed.derived_headers(), from);
+    let same_derived = consumed_derived.checked_sub(1).and_then(|last| headers.get(last));
+    if same_derived.map(|header| header.digest) != consumed.derived_identity(from) {
+        return Ok(None);
+    }
+    let new_segments = segments.iter().filter(|segment| is_new(segment)).map(|segment| segment.first);
+    let Some(first_new) = new_segments.chain(headers.get(consumed_derived).map(|header| header.position)).min() else {
         return Ok(Some(Vec::new()));
     };
     let admission = segment_admission(context, file_slice);
     let mut distinct = DistinctKeys::default();
+    distinct.add_derived(file_slice, first_new);
     for (index, segment) in segments.iter().enumerate() {
         // A new event can delay those behind it, so all that follow the first one count.
         if segment.last < first_new {
@@ -103,9 +115,7 @@ pub async fn keys_changed_since(
         }
         for row in 0..rows.headers.op.len() {
             let address = RowAddress { segment: index as u32, row: row as u32 };
-            let writes = KeyWrites::of(&rows, row);
-            distinct.add(writes.removes, ChangedKey { address, image: Image::Before });
-            distinct.add(writes.sets, ChangedKey { address, image: Image::After });
+            distinct.add_writes(&KeyWrites::of(&rows, row), address);
         }
     }
     Ok(Some(distinct.listed))
@@ -119,6 +129,19 @@ struct DistinctKeys {
 }
 
 impl DistinctKeys {
+    fn add_derived(&mut self, file_slice: &FileSlice, since: Position) {
+        let Some(derived) = &file_slice.derived else { return };
+        for row in derived.headers.partition_point(|header| header.position < since)..derived.headers.len() {
+            let address = RowAddress { segment: DERIVED_SEGMENT, row: row as u32 };
+            self.add_writes(&KeyWrites::of_derived(derived, row), address);
+        }
+    }
+
+    fn add_writes(&mut self, writes: &KeyWrites<'_>, address: RowAddress) {
+        self.add(writes.removes, ChangedKey { address, image: Image::Before });
+        self.add(writes.sets, ChangedKey { address, image: Image::After });
+    }
+
     fn add(&mut self, key: Option<Key<'_>>, changed: ChangedKey) {
         let Some(key) = key else { return };
         self.seen.insert(key);

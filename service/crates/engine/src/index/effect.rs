@@ -9,6 +9,7 @@ use snapflight_core::position::Position;
 use snapflight_core::version_map::{Change, RowAddress};
 
 use super::decoded::SegmentRows;
+use super::derived::{DERIVED_SEGMENT, DerivedEvents};
 
 /// The segment in the address of a schema change, which no segment stores.
 pub const NO_SEGMENT: u32 = u32::MAX;
@@ -23,6 +24,11 @@ pub struct SliceEvent {
 }
 
 impl SliceEvent {
+    /// Whether a foreign key made the change, so that the source logged no event for it.
+    pub fn is_derived(&self) -> bool {
+        self.address.segment == DERIVED_SEGMENT
+    }
+
     /// Where the event's images are stored. `None` for a schema change, such as a `TRUNCATE` statement.
     pub(super) fn stored_at(&self) -> Option<RowAddress> {
         (self.address.segment != NO_SEGMENT).then_some(self.address)
@@ -87,9 +93,16 @@ impl<'a> KeyWrites<'a> {
     /// The keys that the event in `row` writes if it is applied.
     #[inline]
     pub fn of(rows: &'a SegmentRows, row: usize) -> Self {
-        let before = rows.before_keys.get(row);
-        let after = rows.after_keys.get(row);
-        match rows.headers.op[row] {
+        Self::new(rows.headers.op[row], rows.before_keys.get(row), rows.after_keys.get(row))
+    }
+
+    pub fn of_derived(derived: &'a DerivedEvents, row: usize) -> Self {
+        Self::new(derived.headers[row].op, derived.before_keys.get(row), derived.after_keys.get(row))
+    }
+
+    #[inline]
+    fn new(op: Op, before: Option<Key<'a>>, after: Option<Key<'a>>) -> Self {
+        match op {
             Op::Delete => Self { removes: before, sets: None },
             Op::Update if before != after => Self { removes: before, sets: after },
             Op::Update | Op::Create | Op::Read | Op::IncrementalRead => Self { removes: None, sets: after },

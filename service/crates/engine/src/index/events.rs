@@ -7,16 +7,16 @@ use async_stream::try_stream;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use snapflight_core::order::Op;
-use snapflight_core::position::ReadBound;
+use snapflight_core::position::{Position, ReadBound};
 use snapflight_core::version_map::RowAddress;
 use snapflight_core::{Instant, Result};
 
+use super::cascade::open_file_slice;
 use super::decoded::SegmentRows;
 use super::effect::{Effect, KeyWrites, SliceEvent};
 use super::file_slice::FileSlice;
-use super::open::open_file_slice;
-use super::ordered::{LogRange, OrderedEvents, ordered_events};
 use super::parts::{load_segment_rows, segment_admission};
+use super::replay::{ReplayRange, ReplayedBatch, replayed_events};
 use crate::catalog::{PositionedSegment, Table};
 use crate::runtime::{Context, Digest};
 
@@ -51,19 +51,20 @@ impl EventRange {
     }
 
     /// Picks the events within the range from those of the file slice on `base`.
-    fn select(&self, table: &Table, base: usize, ordered: &OrderedEvents, kinds: EventKinds) -> Vec<SliceEvent> {
+    fn select(&self, table: &Table, base: usize, ordered: &ReplayedBatch, kinds: EventKinds) -> Vec<SliceEvent> {
         let times = self.times_taken_from(table, base);
         let is_first_base = base == *self.bases.start();
         let mut selected = Vec::new();
-        for (event, rows) in ordered.iter() {
+        for next in ordered.iter() {
+            let event = next.event;
             let is_before_range = is_first_base && self.from.includes(event.time, event.position);
             let is_after_range = !self.to.includes(event.time, event.position);
             let is_other_kind = kinds == EventKinds::Inserts && event.op != Op::Create;
             if is_before_range || is_after_range || is_other_kind {
                 continue;
             }
-            if Effect::of(event, rows, &times).changes_rows() {
-                selected.push(*event);
+            if next.effect(&times).changes_rows() {
+                selected.push(event);
             }
         }
         selected
@@ -82,7 +83,7 @@ pub fn events_between(
     let batches = try_stream! {
         for base in range.bases.clone() {
             let file_slice = open_file_slice(&context, &table, base).await?;
-            let mut batches = ordered_events(&context, &file_slice, LogRange::whole(&file_slice));
+            let mut batches = replayed_events(&context, &file_slice, ReplayRange::whole(&file_slice));
             while let Some(ordered) = batches.try_next().await? {
                 let events = range.select(&table, base, &ordered, kinds);
                 if !events.is_empty() {
@@ -108,7 +109,8 @@ pub struct InsertBatch {
     pub inserts: Vec<Insert>,
 }
 
-/// Streams the inserts up to `bound` in those of a table's segments that are wanted. One may come more than once.
+/// Streams the inserts that have taken effect by `bound`, in those of a table's segments that are wanted. One may come
+/// more than once.
 pub fn inserts_up_to(
     context: &Context,
     table: &Arc<Table>,
@@ -122,16 +124,42 @@ pub fn inserts_up_to(
             let file_slice = open_file_slice(&context, &table, base).await?;
             let times = table.timeline.bases()[base].replay_from..=table.timeline.last_instant(base);
             let admission = segment_admission(&context, &file_slice);
+            let delayed_from = first_position_after(&context, &file_slice, bound).await?;
             for (segment, positioned) in file_slice.manifest.segments.iter().enumerate() {
                 if is_wanted(positioned) {
                     let rows = load_segment_rows(&context, &file_slice, segment, admission).await?;
-                    let inserts = inserts_in(&file_slice, segment, &rows, &times, bound);
+                    let inserts = inserts_in(&file_slice, segment, &rows, &times, bound, delayed_from);
                     yield InsertBatch { file_slice: Arc::clone(&file_slice), inserts };
                 }
             }
         }
     };
     batches.boxed()
+}
+
+/// The position of the first change whose source time is too late for `bound`, or [`Position::MAX`]. Effective time is a
+/// running maximum, so all events behind it are too late as well. Only segments that reach past the bound are read.
+pub async fn first_position_after(context: &Context, file_slice: &FileSlice, bound: ReadBound) -> Result<Position> {
+    let last_time = bound.before.map_or(bound.at, |before| before.ceiling);
+    let manifest = &file_slice.manifest;
+    let ddl = manifest.streamed_ddl.iter().find(|change| change.ddl.time > last_time).map(|change| change.position);
+    let derived = file_slice.derived_headers().iter().find(|header| header.time > last_time);
+    let mut first = ddl.into_iter().chain(derived.map(|header| header.position)).min().unwrap_or(Position::MAX);
+    let admission = segment_admission(context, file_slice);
+    for (segment, positioned) in manifest.segments[..file_slice.replayed_segments()].iter().enumerate() {
+        if positioned.first >= first {
+            break;
+        }
+        if positioned.latest > last_time {
+            let rows = load_segment_rows(context, file_slice, segment, admission).await?;
+            // A snapshot's rows do not move the clock.
+            let is_too_late =
+                |row: usize| Instant(rows.headers.time[row]) > last_time && !rows.headers.op[row].is_read();
+            let late = file_slice.own_rows(segment, &rows).filter(|(row, _)| is_too_late(*row));
+            first = late.map(|(_, position)| position).fold(first, Position::min);
+        }
+    }
+    Ok(first)
 }
 
 /// The bases that serve any instant from the start of the wanted segments up to `bound`.
@@ -154,11 +182,12 @@ fn inserts_in(
     rows: &SegmentRows,
     times: &RangeInclusive<Instant>,
     bound: ReadBound,
+    delayed_from: Position,
 ) -> Vec<Insert> {
     let mut inserts = Vec::new();
     for (row, position) in file_slice.own_rows(segment, rows) {
         let time = Instant(rows.headers.time[row]);
-        if rows.headers.op[row] != Op::Create || !bound.includes(time, position) {
+        if rows.headers.op[row] != Op::Create || !bound.includes(time, position) || position > delayed_from {
             continue;
         }
         let address = RowAddress { segment: segment as u32, row: row as u32 };

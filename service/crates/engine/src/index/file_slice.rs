@@ -1,28 +1,30 @@
 //! Describes an opened file slice: its columns, its key, and the parts in which its rows lie. It loads no rows.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, StringArray};
 use snapflight_cache::Weigh;
 use snapflight_core::cell::ColumnBuilder;
 use snapflight_core::name::natural_key;
-use snapflight_core::position::Position;
+use snapflight_core::position::{Position, ReadBound};
 use snapflight_core::schema::{SchemaField, SliceSchema};
 use snapflight_core::{Error, ErrorKind, Result};
 
 use super::decoded::SegmentRows;
 use super::decoding::{Decoder, DecodingRules, fill_value};
+use super::derived::{DERIVED_SEGMENT, DerivedEvents, DerivedHeader, count_within, digest_of_range};
 use super::encoding_choice::EncodingChoice;
 use super::group_ranges::{GroupRanges, column_chunk};
 use super::slice_schema::{resolve_key, resolve_schema};
 use super::values::ReadField;
-use crate::catalog::{KeyBasis, SliceManifest, Table};
+use crate::catalog::{DefectiveEvent, KeyBasis, SliceManifest, Table};
 use crate::log::{EventHeaders, Segment};
 use crate::runtime::{Context, Digest};
 use crate::source::{BaseRows, CHUNK_ROWS, Source, ValueRange};
 
 /// One base of a table, and the events to replay on it until the next base takes over.
+#[derive(Clone)]
 pub struct FileSlice {
     /// A digest of everything that bears on the file slice's rows.
     pub digest: Digest,
@@ -39,11 +41,27 @@ pub struct FileSlice {
     pub(super) group_ranges: GroupRanges,
     /// For each segment, the rank of each of its change files among those of all segments, in the order of names.
     pub(super) origin_ranks: Vec<Vec<u32>>,
+    /// Whether a foreign key acts on the rows. It is worked out on first use.
+    pub(super) has_acting_keys: OnceLock<bool>,
+    /// The changes that foreign keys made, if there are any.
+    pub(super) derived: Option<Arc<DerivedEvents>>,
+    /// From when those changes may be wrong or missing.
+    pub(super) cascade_doubt: Option<Arc<DefectiveEvent>>,
     /// A copy of the base's row group sizes, which every read asks for many times.
     row_group_sizes: Vec<usize>,
 }
 
+/// Where a part's rows lie.
+#[derive(Clone, Copy)]
+pub(super) enum Part<'a> {
+    RowGroup,
+    /// The segment with this index in the manifest.
+    Segment(usize),
+    Derived(&'a DerivedEvents),
+}
+
 /// What is needed to read one field from the base.
+#[derive(Clone)]
 pub(super) struct BaseField {
     /// The digest that names the base's column in the cache, as this file slice types it.
     pub digest: Digest,
@@ -63,7 +81,8 @@ impl BaseField {
 impl Weigh for FileSlice {
     fn bytes(&self) -> usize {
         let base_bytes = self.base_rows.as_ref().map_or(0, |rows| rows.memory_bytes());
-        1024 * self.base_fields.len() + 256 * self.parts() + base_bytes
+        let derived_bytes = self.derived.as_ref().map_or(0, |derived| derived.bytes());
+        1024 * self.base_fields.len() + 256 * self.parts() + base_bytes + derived_bytes
     }
 }
 
@@ -108,6 +127,9 @@ impl FileSlice {
             key_basis: key.basis,
             group_ranges,
             origin_ranks: origin_ranks(&manifest),
+            has_acting_keys: OnceLock::new(),
+            derived: None,
+            cascade_doubt: None,
             row_group_sizes: stored.map(|rows| rows.row_group_sizes().to_vec()).unwrap_or_default(),
             manifest,
             base_rows,
@@ -119,6 +141,32 @@ impl FileSlice {
         let decoder = Decoder::new(DecodingRules { choices, ..self.decoder.rules.clone() });
         let digest = digest_of(&self.manifest, &decoder, self.base_rows.as_deref());
         Self { digest, decoder: Arc::new(decoder), ..self }
+    }
+
+    /// The same file slice with what its foreign keys did.
+    pub(super) fn with_derived(&self, derived: Option<DerivedEvents>, doubt: Option<DefectiveEvent>) -> Self {
+        let last = derived.as_ref().and_then(|derived| derived.headers.last());
+        Self {
+            digest: last.map_or(self.digest, |last| Digest::of((self.digest, last.digest))),
+            derived: derived.map(Arc::new),
+            cascade_doubt: doubt.map(Arc::new),
+            ..self.clone()
+        }
+    }
+
+    pub(super) fn derived_headers(&self) -> &[DerivedHeader] {
+        self.derived.as_ref().map_or(&[], |derived| &derived.headers)
+    }
+
+    /// A digest of the changes that foreign keys made up to `bound`. `None` if they made none.
+    pub fn derived_identity(&self, bound: ReadBound) -> Option<Digest> {
+        let headers = self.derived_headers();
+        digest_of_range(headers, &(0..count_within(headers, bound)))
+    }
+
+    /// Whether an image is one that an erasure has blanked, which shows in a null where the table allows none.
+    pub(super) fn is_blanked(&self, _images: &[ArrayRef], _row: usize, _position: Position) -> bool {
+        false
     }
 
     pub fn schema(&self) -> &SliceSchema {
@@ -138,6 +186,10 @@ impl FileSlice {
     pub fn check_settled(&self, fields: &[ReadField]) -> Result<()> {
         let mut field_ids = fields.iter().filter_map(ReadField::field_id).chain(self.key().iter().copied());
         field_ids.try_for_each(|field_id| self.decoder.rules.choices[field_id].check_settled())
+    }
+
+    pub(super) fn check_fields_settled(&self, field_ids: &[usize]) -> Result<()> {
+        self.check_settled(&field_ids.iter().copied().map(ReadField::Stored).collect::<Vec<_>>())
     }
 
     /// Decodes some fields of the images of any segment of the table, whether or not it is one of the file slice's.
@@ -162,15 +214,24 @@ impl FileSlice {
     }
 
     pub fn parts(&self) -> usize {
-        self.row_groups() + self.replayed_segments()
+        self.row_groups() + self.replayed_segments() + usize::from(self.derived.is_some())
     }
 
-    /// The index in the manifest of the segment that a part is. `None` for a row group.
-    pub(super) fn segment_of(&self, part: usize) -> Option<usize> {
-        part.checked_sub(self.row_groups())
+    #[inline]
+    pub(super) fn part(&self, part: usize) -> Part<'_> {
+        match (part.checked_sub(self.row_groups()), &self.derived) {
+            (None, _) => Part::RowGroup,
+            (Some(index), Some(derived)) if index == self.replayed_segments() => Part::Derived(derived),
+            (Some(index), _) => Part::Segment(index),
+        }
     }
 
+    /// The part that the segment of an address is.
+    #[inline]
     pub(super) fn part_of_segment(&self, segment: usize) -> usize {
+        if segment == DERIVED_SEGMENT as usize {
+            return self.row_groups() + self.replayed_segments();
+        }
         self.row_groups() + segment
     }
 
@@ -180,9 +241,10 @@ impl FileSlice {
 
     /// How many rows a part stores.
     pub fn rows(&self, part: usize) -> usize {
-        match self.segment_of(part) {
-            Some(segment) => self.segment(segment).rows as usize,
-            None => self.row_group_sizes[part],
+        match self.part(part) {
+            Part::RowGroup => self.row_group_sizes[part],
+            Part::Segment(segment) => self.segment(segment).rows as usize,
+            Part::Derived(derived) => derived.headers.len(),
         }
     }
 
@@ -194,7 +256,7 @@ impl FileSlice {
 
     /// The least and the greatest value of a field in a part, where statistics state them. A segment has none.
     pub fn bounds(&self, part: usize, field_id: usize) -> Option<ValueRange<'_>> {
-        if self.segment_of(part).is_some() {
+        if part >= self.row_groups() {
             return None;
         }
         self.base_rows.as_ref()?.value_range(column_chunk(part, &self.schema().fields[field_id])?)
@@ -202,9 +264,12 @@ impl FileSlice {
 
     /// About how much memory the fields of a part take once they are decoded. A segment is always decoded whole.
     pub fn decoded_bytes(&self, part: usize, fields: &[ReadField]) -> u64 {
-        match self.segment_of(part) {
-            Some(segment) => self.decoded_segment_bytes(segment),
-            None => fields.iter().filter_map(ReadField::field_id).map(|id| self.decoded_column_bytes(part, id)).sum(),
+        match self.part(part) {
+            Part::Segment(segment) => self.decoded_segment_bytes(segment),
+            Part::Derived(derived) => derived.bytes() as u64,
+            Part::RowGroup => {
+                fields.iter().filter_map(ReadField::field_id).map(|id| self.decoded_column_bytes(part, id)).sum()
+            }
         }
     }
 

@@ -1,16 +1,18 @@
 //! Loads chosen rows of a file slice's parts, and the images of chosen events.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use arrow::array::{ArrayRef, UInt32Array};
+use arrow::array::{ArrayRef, BooleanArray, UInt32Array};
 use arrow::compute::take;
 use futures::{StreamExt, TryStreamExt, stream};
 use snapflight_cache::Admission;
 use snapflight_core::Result;
 use snapflight_core::version_map::RowAddress;
 
+use super::derived::DerivedEvents;
 use super::effect::SliceEvent;
-use super::file_slice::FileSlice;
+use super::file_slice::{FileSlice, Part};
 use super::parts::{load_segment_details, load_values, reserve_to_load, segment_admission};
 use super::values::ReadField;
 use crate::runtime::Context;
@@ -141,8 +143,11 @@ pub async fn gather_details(
 ) -> Result<Vec<FoundDetails>> {
     let admission = segment_admission(context, file_slice);
     let loads = stream::iter(wanted.0).map(|(segment, WantedRows { answers, rows })| async move {
-        let details = load_segment_details(context, file_slice, segment, admission).await?;
         let rows = UInt32Array::from(rows);
+        if let Part::Derived(derived) = file_slice.part(file_slice.part_of_segment(segment)) {
+            return derived_details(derived, answers, &rows, fields);
+        }
+        let details = load_segment_details(context, file_slice, segment, admission).await?;
         let columns = fields.iter().map(|field| field.values_in(&details.before).take(&rows));
         Ok(FoundDetails {
             before: FoundRows { answers, columns: columns.collect::<Result<_>>()? },
@@ -151,4 +156,18 @@ pub async fn gather_details(
         })
     });
     loads.buffered(DETAILS_AT_ONCE).boxed().try_collect().await
+}
+
+fn derived_details(
+    derived: &DerivedEvents,
+    answers: Vec<u32>,
+    rows: &UInt32Array,
+    fields: &[ReadField],
+) -> Result<FoundDetails> {
+    let columns = fields.iter().map(|field| field.values_in(&derived.before).take(rows));
+    Ok(FoundDetails {
+        before: FoundRows { answers, columns: columns.collect::<Result<_>>()? },
+        transactions: take(&derived.transactions, rows, None)?,
+        has_before: Arc::new(BooleanArray::from(vec![true; rows.len()])),
+    })
 }

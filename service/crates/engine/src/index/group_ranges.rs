@@ -28,6 +28,7 @@ impl OwnedKey {
     }
 }
 
+#[derive(Clone)]
 struct GroupRange {
     group: usize,
     min: OwnedKey,
@@ -37,7 +38,7 @@ struct GroupRange {
 }
 
 /// The range of the key's first column in each row group.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct GroupRanges {
     /// The ranges, sorted by their lowest value.
     sorted: Vec<GroupRange>,

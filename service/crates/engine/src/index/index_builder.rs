@@ -11,7 +11,7 @@ use snapflight_core::{Instant, Result};
 use super::decoded::{EventDefect, SegmentRows};
 use super::effect::{Effect, KeyWrites, SliceEvent};
 use super::file_slice::FileSlice;
-use super::ordered::{LogRange, OrderedEvents, ordered_events};
+use super::replay::{ReplayRange, ReplayedBatch, replayed_events};
 use super::spilled::{SpilledIndex, SpilledIndexBuilder};
 use crate::catalog::DefectiveEvent;
 use crate::runtime::Context;
@@ -55,18 +55,18 @@ pub struct EffectiveDdl {
 pub async fn index_events<T: Send + 'static>(
     context: &Context,
     file_slice: &Arc<FileSlice>,
-    range: LogRange,
+    range: ReplayRange,
     finish: impl FnOnce(IndexedChanges, ReplayNotes) -> T + Send + 'static,
 ) -> Result<T> {
     file_slice.check_settled(&[])?;
-    let events = file_slice.manifest.events_in(range.segments.clone());
+    let events = file_slice.manifest.events_in(range.logged.segments.clone()) + range.derived.len() as u64;
     let _memory = context.resources.indexes.reserve((events * BYTES_PER_EVENT).min(memory_quota(context))).await;
     let mut builder = IndexBuilder {
         file_slice: Arc::clone(file_slice),
         sink: Sink::for_events(context, events)?,
-        notes: ReplayNotes { clock: range.clock, schema_changes: Vec::new(), first_defect: None },
+        notes: ReplayNotes { clock: range.logged.clock, schema_changes: Vec::new(), first_defect: None },
     };
-    let mut ordered = ordered_events(context, file_slice, range);
+    let mut ordered = replayed_events(context, file_slice, range);
     while let Some(batch) = ordered.try_next().await? {
         let apply_batch = move || {
             builder.apply(&batch)?;
@@ -84,16 +84,17 @@ struct IndexBuilder {
 }
 
 impl IndexBuilder {
-    fn apply(&mut self, batch: &OrderedEvents) -> Result<()> {
+    fn apply(&mut self, batch: &ReplayedBatch) -> Result<()> {
         let replayed = self.file_slice.manifest.replayed_times();
-        for (event, rows) in batch.iter() {
+        for next in batch.iter() {
+            let event = &next.event;
             if !event.op.is_read() {
                 self.notes.clock = event.time;
             }
             if event.stored_at().is_none() {
                 self.notes.schema_changes.push(EffectiveDdl { position: event.position, time: event.time });
             }
-            match Effect::of(event, rows, &replayed) {
+            match next.effect(&replayed) {
                 Effect::OutOfRange | Effect::ChangesSchema => continue,
                 Effect::SetAside => {}
                 Effect::RemovesAllRows => self.sink.push(removal(event), None)?,
@@ -107,7 +108,7 @@ impl IndexBuilder {
                 }
             }
             if self.notes.first_defect.is_none()
-                && let Some(rows) = rows
+                && let Some(rows) = next.rows
                 && let Some(defect) = rows.defects_of(event.address.row).first()
             {
                 let description = describe_defect(&self.file_slice, rows, event.address, defect);

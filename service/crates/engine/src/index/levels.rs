@@ -14,10 +14,12 @@ use snapflight_core::schema::{SchemaField, SchemaVersion, VersionColumn, Version
 use snapflight_core::{Instant, Result};
 
 use super::change_index::ChangeIndex;
+use super::derived::digest_of_range;
 use super::effect::SliceEvent;
 use super::file_slice::FileSlice;
 use super::index_builder::events_that_fit_in_memory;
 use super::ordered::LogRange;
+use super::replay::ReplayRange;
 use crate::catalog::{PositionedSegment, SliceFindings, SliceManifest};
 use crate::runtime::{CacheKey, Context, Digest};
 
@@ -49,14 +51,18 @@ impl IndexLevels {
             return Ok(Self(vec![ChangeIndex::of(context, file_slice).await?]));
         }
         let mut levels = Vec::new();
-        let mut range = LogRange { segments: 0..0, ddl: 0..0, clock: Instant::MIN };
+        let derived = file_slice.derived_headers();
+        let mut range =
+            ReplayRange { logged: LogRange { segments: 0..0, ddl: 0..0, clock: Instant::MIN }, derived: 0..0 };
         for end in starts.into_iter().chain([manifest.segments.len()]) {
             let next_start = manifest.segments.get(end).map_or(Position::MAX, |segment| segment.first);
-            range.segments = range.segments.end..end;
-            range.ddl = range.ddl.end..manifest.streamed_ddl.partition_point(|change| change.position < next_start);
+            let logged = &mut range.logged;
+            logged.segments = logged.segments.end..end;
+            logged.ddl = logged.ddl.end..manifest.streamed_ddl.partition_point(|change| change.position < next_start);
+            range.derived = range.derived.end..derived.partition_point(|header| header.position < next_start);
             let build = |context| ChangeIndex::build_level(context, Arc::clone(file_slice), range.clone());
             let level = context.cached(level_key(file_slice, &range), Admission::Keep, build).await?;
-            range.clock = level.notes.clock;
+            range.logged.clock = level.notes.clock;
             levels.push(level);
         }
         Ok(Self(levels))
@@ -82,13 +88,15 @@ impl IndexLevels {
     /// What the file slice and its index show of how complete a read of `columns` is.
     pub fn findings<'a>(
         &'a self,
-        file_slice: &FileSlice,
+        file_slice: &'a FileSlice,
         columns: impl Iterator<Item = &'a VersionColumn>,
     ) -> SliceFindings<'a> {
         let unknown = columns.filter(|column| has_unknown_values(&file_slice.schema().fields[column.field_id]));
+        let logged_defect = self.0.iter().find_map(|level| level.notes.first_defect.as_ref());
+        let defects = logged_defect.into_iter().chain(file_slice.cascade_doubt.as_deref());
         SliceFindings {
             key: file_slice.key_basis,
-            first_defect: self.0.iter().find_map(|level| level.notes.first_defect.as_ref()),
+            first_defect: defects.min_by_key(|defect| defect.time),
             unknown_fills: unknown.map(|column| column.name.as_str()).collect(),
         }
     }
@@ -154,7 +162,7 @@ fn can_end_level(segment: &PositionedSegment, earlier_reach: Position, next: &Po
 }
 
 /// Names a level by all that it depends on, and by nothing that a later commit changes.
-fn level_key(file_slice: &FileSlice, range: &LogRange) -> CacheKey {
+fn level_key(file_slice: &FileSlice, ReplayRange { logged: range, derived }: &ReplayRange) -> CacheKey {
     let manifest = &file_slice.manifest;
     let segments: Vec<_> = manifest.segments[range.segments.clone()].iter().map(PositionedSegment::identity).collect();
     CacheKey::ChangeIndex(Digest::of((
@@ -162,6 +170,7 @@ fn level_key(file_slice: &FileSlice, range: &LogRange) -> CacheKey {
         range.segments.start,
         &manifest.streamed_ddl[range.ddl.clone()],
         range.clock,
+        (derived.start, digest_of_range(file_slice.derived_headers(), derived)),
         file_slice.decoder.digest,
         manifest.base.replay_from,
     )))

@@ -11,8 +11,9 @@ use super::file_slice::FileSlice;
 use crate::catalog::Table;
 use crate::runtime::{CacheKey, Context};
 
-/// Opens the file slice of one of a table's bases. It reads the base's metadata, and indexes no event.
-pub async fn open_file_slice(context: &Context, table: &Arc<Table>, base: usize) -> Result<Arc<FileSlice>> {
+/// Opens the file slice of one of a table's bases, with only the events that the log has. It reads the base's metadata,
+/// and indexes no event.
+pub async fn open_logged_slice(context: &Context, table: &Arc<Table>, base: usize) -> Result<Arc<FileSlice>> {
     let key = CacheKey::FileSlice(table.manifest(base).digest_with_evidence);
     context.cached(key, Admission::Keep, |context| open_uncached(context, Arc::clone(table), base)).await
 }

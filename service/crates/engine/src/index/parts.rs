@@ -9,7 +9,7 @@ use snapflight_core::key::Keys;
 
 use super::decoded::{SegmentDetails, SegmentRows};
 use super::decoding::Decoder;
-use super::file_slice::FileSlice;
+use super::file_slice::{FileSlice, Part};
 use super::group_ranges::column_chunk;
 use super::values::{ReadField, Values, timestamps};
 use crate::log::{Events, Segment, read_segment};
@@ -24,9 +24,13 @@ pub async fn load_values(
     fields: &[ReadField],
     admission: Admission,
 ) -> Result<Vec<Values>> {
-    let Some(segment) = file_slice.segment_of(part) else {
-        let loads = fields.iter().map(|field| load_base_values(context, file_slice, part, *field, admission));
-        return try_join_all(loads.collect::<Vec<_>>()).await;
+    let segment = match file_slice.part(part) {
+        Part::Segment(segment) => segment,
+        Part::Derived(derived) => return Ok(fields.iter().map(|field| derived.values(*field)).collect()),
+        Part::RowGroup => {
+            let loads = fields.iter().map(|field| load_base_values(context, file_slice, part, *field, admission));
+            return try_join_all(loads.collect::<Vec<_>>()).await;
+        }
     };
     let rows = load_segment_rows(context, file_slice, segment, admission).await?;
     let values = fields.iter().map(|field| match field {
@@ -39,11 +43,13 @@ pub async fn load_values(
 /// How much memory to reserve for loading what the cache lacks of a part, including what decoding needs on the way.
 pub fn bytes_to_load(context: &Context, file_slice: &FileSlice, part: usize, fields: &[ReadField]) -> u64 {
     let cache = &context.resources.cache;
-    if let Some(segment) = file_slice.segment_of(part) {
-        if cache.contains(&CacheKey::SegmentRows(segment_digest(file_slice, segment))) {
+    match file_slice.part(part) {
+        Part::Derived(_) => return 0,
+        Part::Segment(segment) if cache.contains(&CacheKey::SegmentRows(segment_digest(file_slice, segment))) => {
             return 0;
         }
-        return 4 * file_slice.decoded_segment_bytes(segment);
+        Part::Segment(segment) => return 4 * file_slice.decoded_segment_bytes(segment),
+        Part::RowGroup => {}
     }
     let field_ids = fields.iter().filter_map(ReadField::field_id);
     let uncached = field_ids.filter(|field_id| !cache.contains(&column_key(file_slice, part, *field_id)));
@@ -157,6 +163,19 @@ pub fn segment_admission(context: &Context, file_slice: &FileSlice) -> Admission
 
 fn segment_digest(file_slice: &FileSlice, segment: usize) -> Digest {
     Digest::of((file_slice.decoder.digest, file_slice.segment(segment).content()))
+}
+
+/// Names the values of some fields in a part. For a row group or a segment, it does not depend on the other parts.
+pub fn fields_digest(file_slice: &FileSlice, part: usize, field_ids: &[usize]) -> Digest {
+    match file_slice.part(part) {
+        Part::RowGroup => {
+            let fields =
+                field_ids.iter().map(|id| (file_slice.base_fields[*id].digest, &file_slice.schema().fields[*id]));
+            Digest::of((part, fields.collect::<Vec<_>>()))
+        }
+        Part::Segment(segment) => Digest::of((segment_digest(file_slice, segment), field_ids)),
+        Part::Derived(_) => Digest::of((file_slice.digest, field_ids)),
+    }
 }
 
 pub async fn load_segment_rows(

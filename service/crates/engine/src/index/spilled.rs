@@ -149,8 +149,8 @@ impl SpilledIndex {
         part: usize,
     ) -> Result<PartVisibility> {
         let stored = self.ranges_by_part(&context, &file_slice).await?;
-        let is_segment = file_slice.segment_of(part).is_some();
-        let unlisted = if is_segment { VisibilityRange::NEVER } else { self.unchanged_base_row };
+        let has_events = part >= file_slice.row_groups();
+        let unlisted = if has_events { VisibilityRange::NEVER } else { self.unchanged_base_row };
         let read = move || {
             let mut ranges = vec![unlisted; file_slice.rows(part)];
             for record in stored.read(part)?.chunks_exact(RangeRecord::BYTES).map(RangeRecord::read) {

@@ -3,7 +3,7 @@
 use std::ops::{Bound, RangeInclusive};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListBuilder, RecordBatch, StringArray, StringBuilder};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListBuilder, RecordBatch, StringArray, StringBuilder};
 use arrow::datatypes::{DataType, Field, Schema};
 use snapflight_core::cell::{Cell, ColumnBuilder};
 use snapflight_core::column_type::timestamp_type;
@@ -14,7 +14,7 @@ use snapflight_core::{Error, Instant, Result};
 
 use super::answer::Answer;
 use super::batches::{Columns, timestamps};
-use super::changes::Pairs;
+use super::changes::{Pairs, derived_field};
 use super::epoch::SchemaEpoch;
 use super::output_schema::OutputSchema;
 use super::projection::Projection;
@@ -23,7 +23,7 @@ use super::resolve::{epochs, epochs_with_receipt, file_slice_edges, output_schem
 use super::rows::{Rows, rows_by_key};
 use super::session::Session;
 use crate::catalog::Table;
-use crate::index::{FileSlice, FoundRows, IndexLevels, KeyChange, SliceEvent};
+use crate::index::{FileSlice, FoundRows, IndexLevels, KeyChange, SliceEvent, has_acting_foreign_keys};
 use crate::request::GivenKey;
 
 #[derive(Clone, Debug)]
@@ -81,6 +81,7 @@ struct RowVersion {
     since: Instant,
     operation: &'static str,
     transaction: Option<String>,
+    is_derived: bool,
     /// A version that deletes the row has none.
     row: Option<Row>,
 }
@@ -125,14 +126,14 @@ impl<'a> RowHistory<'a> {
         let first_time = if opening == Opening::StartOfRange { Bound::Excluded(start) } else { Bound::Included(start) };
         let changes = levels.changes_of_key(context, key, (first_time, Bound::Included(end))).await?;
 
-        // A new base can differ from what the events left, as after a cascade that the binlog does not show.
+        // A new base can differ from what the events left, as after a write that was kept out of the binlog.
         let changes_at_start = changes.first().is_some_and(|change| change.event.time <= start);
         if !changes_at_start {
             let row =
                 rows_by_key(self.session, &first_epoch, &self.key, &[start.into()], &self.projection).await?.row(0);
             if row.as_ref() != self.last_row() {
                 let operation = if opening == Opening::StartOfRange { "initial" } else { "export" };
-                self.versions.push(RowVersion { since: start, operation, transaction: None, row });
+                self.versions.push(RowVersion { since: start, operation, transaction: None, is_derived: false, row });
             }
         }
         let schema_version = |change: &KeyChange| file_slice.schema().version_at(change.event.position);
@@ -167,6 +168,7 @@ impl<'a> RowHistory<'a> {
                 since: change.event.time,
                 operation: operation.name(),
                 transaction: transaction.map(str::to_owned),
+                is_derived: change.event.is_derived(),
                 row,
             });
         }
@@ -194,6 +196,10 @@ impl<'a> RowHistory<'a> {
             Arc::new(versions.iter().map(|version| version.transaction.as_deref()).collect::<StringArray>()),
             changed_columns,
         ]);
+        if has_acting_foreign_keys(self.table) {
+            fields.push(derived_field());
+            arrays.push(Arc::new(versions.iter().map(|version| Some(version.is_derived)).collect::<BooleanArray>()));
+        }
         Columns { arrays, rows: versions.len() }.into_batch(&Arc::new(Schema::new(fields)))
     }
 

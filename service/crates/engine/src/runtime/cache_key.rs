@@ -37,6 +37,12 @@ pub enum CacheKey {
     SegmentRows(Digest),
     /// What a segment holds about its events beside the row images.
     SegmentDetails(Digest),
+    /// What the file slices that can cascade into one come to, at one version of the log.
+    Family(Digest),
+    /// Whether a segment may change some referenced columns.
+    SegmentTriggers(Digest),
+    /// The rows of a part that have one of some values.
+    MatchingRows(Digest),
     /// The erased keys of a table.
     Erased(Digest),
 }

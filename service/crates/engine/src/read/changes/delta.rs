@@ -6,6 +6,7 @@ use std::sync::Arc;
 use async_stream::try_stream;
 use futures::{StreamExt, TryStreamExt};
 use snapflight_core::Result;
+use snapflight_core::position::Position;
 
 use super::offset::Offset;
 use super::pairs::{PairStream, Pairs};
@@ -13,7 +14,9 @@ use super::query::ChangesQuery;
 use super::reader::{Endpoints, PairReader};
 use super::writer::ChangeWriter;
 use crate::catalog::{PositionedSegment, Table};
-use crate::index::{ChangedKey, FileSlice, IndexLevels, SliceEvent, inserts_up_to, keys_changed_since};
+use crate::index::{
+    ChangedKey, FileSlice, IndexLevels, SliceEvent, first_position_after, inserts_up_to, keys_changed_since,
+};
 use crate::read::answer::Answer;
 use crate::read::epoch::SchemaEpoch;
 use crate::read::output_schema::OutputSchema;
@@ -93,13 +96,18 @@ async fn keys_that_may_differ(reader: &PairReader, from: &Offset, ends: &Endpoin
     if !has_same_identity || ends.old.columns != ends.new.columns {
         return Ok(None);
     }
-    keys_changed_since(reader.session.context(), &ends.new.file_slice, |segment| from.may_precede(segment)).await
+    let is_new = |segment: &PositionedSegment| from.may_precede(segment);
+    keys_changed_since(reader.session.context(), &ends.new.file_slice, &ends.old.file_slice, from.bound, is_new).await
 }
 
 fn new_inserts(reader: Arc<PairReader>, from: Offset, old_table: Arc<Table>) -> PairStream {
     let pairs = try_stream! {
-        let mut given = consumed_inserts(&reader, &from, &old_table).await?;
-        let is_new = move |segment: &PositionedSegment| from.may_precede(segment);
+        let delayed_from = match from.file_slice(reader.session.context(), &old_table).await? {
+            Some(consumed) => first_position_after(reader.session.context(), &consumed, from.bound).await?,
+            None => Position::MAX,
+        };
+        let is_new = move |segment: &PositionedSegment| from.may_precede(segment) || segment.last > delayed_from;
+        let mut given = consumed_inserts(&reader, &old_table, &is_new).await?;
         let mut batches = inserts_up_to(reader.session.context(), &reader.table, reader.to, is_new);
         while let Some(mut batch) = batches.try_next().await? {
             batch.inserts.retain(|insert| given.insert(insert.identity));
@@ -112,9 +120,13 @@ fn new_inserts(reader: Arc<PairReader>, from: Offset, old_table: Arc<Table>) -> 
     pairs.boxed()
 }
 
-/// Finds the inserts that `from` covers and that a new segment may deliver again, which needs their times to overlap.
-async fn consumed_inserts(reader: &PairReader, from: &Offset, old_table: &Arc<Table>) -> Result<HashSet<Digest>> {
-    let new_segments = reader.table.segments.iter().filter(|segment| from.may_precede(segment));
+/// Finds the inserts that were consumed and that a new segment may deliver again, which needs their times to overlap.
+async fn consumed_inserts(
+    reader: &PairReader,
+    old_table: &Arc<Table>,
+    is_new: &(impl Fn(&PositionedSegment) -> bool + Sync),
+) -> Result<HashSet<Digest>> {
+    let new_segments = reader.table.segments.iter().filter(|segment| is_new(segment));
     let new_times: Vec<_> = new_segments.map(|segment| segment.earliest..=segment.latest).collect();
     let overlaps_new = move |segment: &PositionedSegment| {
         new_times.iter().any(|times| *times.start() <= segment.latest && segment.earliest <= *times.end())

@@ -15,6 +15,6 @@ mod writer;
 pub use between::changes;
 pub use delta::{Delta, delta};
 pub use offset::Offset;
-pub(super) use pairs::Pairs;
+pub(super) use pairs::{Pairs, derived_field};
 pub use query::{ChangeFilters, ChangesQuery};
 pub use writer::{ACTION, IS_UPDATE, ROW_ID};

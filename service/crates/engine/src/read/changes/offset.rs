@@ -10,7 +10,9 @@ use snapflight_core::position::{ReadBound, Sequence};
 use snapflight_core::{ErrorKind, Instant, Result, TableName};
 
 use crate::catalog::{Catalog, PositionedSegment, Table};
+use crate::index::{FileSlice, has_acting_foreign_keys, open_file_slice};
 use crate::read::session::Session;
+use crate::runtime::{Context, Digest};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Offset {
@@ -74,7 +76,18 @@ impl Offset {
         self.table_in(session, catalog.as_ref())
     }
 
-    /// Answers from the log's summaries alone. It may say yes where there are no changes, and never no where there are.
+    /// Opens the file slice that serves the offset in `table`. `None` if there is none.
+    pub(super) async fn file_slice(&self, context: &Context, table: &Arc<Table>) -> Result<Option<Arc<FileSlice>>> {
+        let Some(base) = table.timeline.base_at(self.bound.base_instant()) else { return Ok(None) };
+        open_file_slice(context, table, base).await.map(Some)
+    }
+
+    async fn derived_identity(&self, context: &Context, table: &Arc<Table>) -> Result<Option<Digest>> {
+        Ok(self.file_slice(context, table).await?.and_then(|file_slice| file_slice.derived_identity(self.bound)))
+    }
+
+    /// Answers from the log's summaries alone, unless foreign keys act on the table. It may say yes where there are no
+    /// changes, and never no where there are.
     pub async fn has_changes(&self, session: &Session) -> Result<bool> {
         let table = self.table_in(session, session.catalog(&self.source))?;
         let reached = self.advanced(session)?;
@@ -88,6 +101,13 @@ impl Offset {
         }
         // A new base or a schema change can alter rows without any event.
         let consumed_table = self.table_at_version(session).await?;
-        Ok(table.snapshot_identity(reached.bound) != consumed_table.snapshot_identity(self.bound))
+        if table.snapshot_identity(reached.bound) != consumed_table.snapshot_identity(self.bound) {
+            return Ok(true);
+        }
+        if !has_acting_foreign_keys(&table) {
+            return Ok(false);
+        }
+        let context = session.context();
+        Ok(reached.derived_identity(context, &table).await? != self.derived_identity(context, &consumed_table).await?)
     }
 }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, StringArray, new_null_array};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, StringArray, new_null_array};
 use arrow::buffer::BooleanBuffer;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field};
 use futures::stream::BoxStream;
 use snapflight_core::order::Op;
 use snapflight_core::{Instant, Result};
@@ -18,11 +18,18 @@ use crate::runtime::Context;
 
 pub(super) type PairStream = BoxStream<'static, Result<Pairs>>;
 
+/// The last column of events and of a row's history, where foreign keys act on the table.
+pub(in crate::read) fn derived_field() -> Field {
+    Field::new("_derived", DataType::Boolean, false)
+}
+
 /// What is known of each change besides its rows, where a change is one event.
 pub(in crate::read) struct EventDetails {
     pub times: ArrayRef,
     pub transactions: ArrayRef,
     pub operations: ArrayRef,
+    /// Whether a foreign key made the change.
+    pub derived: ArrayRef,
 }
 
 impl EventDetails {
@@ -32,6 +39,7 @@ impl EventDetails {
             times: repeat(&self.times, count)?,
             transactions: repeat(&self.transactions, count)?,
             operations: repeat(&self.operations, count)?,
+            derived: repeat(&self.derived, count)?,
         })
     }
 }
@@ -72,6 +80,7 @@ impl Pairs {
             times: timestamps(events.iter().map(|event| Some(event.time))),
             transactions,
             operations: Arc::new(StringArray::from_iter_values(events.iter().map(|event| event.op.name()))),
+            derived: Arc::new(events.iter().map(|event| Some(event.is_derived())).collect::<BooleanArray>()),
         };
         Ok(Self { before, after, details: Some(details) })
     }

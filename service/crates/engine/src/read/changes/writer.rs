@@ -12,9 +12,10 @@ use snapflight_core::Result;
 use snapflight_core::column_type::timestamp_type;
 use snapflight_core::render::Renderer;
 
-use super::pairs::{PairStream, Pairs};
+use super::pairs::{PairStream, Pairs, derived_field};
 use super::query::ChangesQuery;
 use super::reader::PairReader;
+use crate::index::has_acting_foreign_keys;
 use crate::read::answer::Answer;
 use crate::read::batches::{Columns, join_small};
 use crate::read::filter::{Filter, Test};
@@ -79,6 +80,7 @@ pub(super) struct ChangeWriter {
     after_filter: ImageFilter,
     /// A net change whose two rows are equal is no change. An event is given even then.
     drops_equal_pairs: bool,
+    marks_derived: bool,
 }
 
 impl ChangeWriter {
@@ -94,7 +96,12 @@ impl ChangeWriter {
             fields.push(Field::new("_transaction", DataType::Utf8, true));
             fields.push(Field::new("_operation", DataType::Utf8, false));
         }
+        let marks_derived = query.mode == ChangeMode::All && has_acting_foreign_keys(&reader.table);
+        if marks_derived {
+            fields.push(derived_field());
+        }
         Ok(Self {
+            marks_derived,
             schema: Arc::new(Schema::new(fields)),
             selected,
             either_filter: ImageFilter::new(&query.filters.either, reader)?,
@@ -157,6 +164,9 @@ impl ChangeWriter {
             let pair_of_row = UInt32Array::from_iter_values(rows.iter().map(|(_, pair)| *pair as u32));
             for detail in [&details.times, &details.transactions, &details.operations] {
                 arrays.push(take(detail, &pair_of_row, None)?);
+            }
+            if self.marks_derived {
+                arrays.push(take(&details.derived, &pair_of_row, None)?);
             }
         }
         Columns { arrays, rows: rows.len() }.into_batch(&self.schema)

@@ -1,0 +1,110 @@
+//! Opens a file slice through the cache, with the changes that its foreign keys made.
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use snapflight_cache::{Admission, Weigh};
+use snapflight_core::{ErrorKind, Result};
+
+use super::derivation::{Derived, derive, handed_on};
+use super::doubt::{FirstDoubt, unknown_cascades};
+use super::family::{Family, keys_of_slice};
+use super::images::{BYTES_PER_RECORD, Room};
+use crate::catalog::{DefectiveEvent, Table};
+use crate::index::file_slice::FileSlice;
+use crate::index::open::open_logged_slice;
+use crate::runtime::{CacheKey, Context, Digest};
+
+/// Opens the file slice of one of a table's bases. It reads the base's metadata, and indexes no event. Only where a
+/// parent's event may have cascaded does it read rows, and it may then wait for the memory for indexes.
+pub async fn open_file_slice(context: &Context, table: &Arc<Table>, base: usize) -> Result<Arc<FileSlice>> {
+    let logged = open_logged_slice(context, table, base).await?;
+    let has_acting_keys = *logged.has_acting_keys.get_or_init(|| !keys_of_slice(table, base).is_empty());
+    if !has_acting_keys {
+        return Ok(logged);
+    }
+    with_cascades(context, table, base, logged).await
+}
+
+/// What the family of a file slice comes to at one version of the log. `None` if nothing cascades and nothing is in doubt.
+struct FamilyDigest(Option<Digest>);
+
+impl Weigh for FamilyDigest {
+    fn bytes(&self) -> usize {
+        size_of::<Self>()
+    }
+}
+
+fn with_cascades<'a>(
+    context: &'a Context,
+    table: &'a Arc<Table>,
+    base: usize,
+    logged: Arc<FileSlice>,
+) -> BoxFuture<'a, Result<Arc<FileSlice>>> {
+    Box::pin(async move {
+        let version = (logged.manifest.digest_with_evidence, table.source_name(), table.state.sequence);
+        let describe = |context| family_digest(context, Arc::clone(table), base);
+        let family = context.cached(CacheKey::Family(Digest::of(version)), Admission::Keep, describe).await?;
+        let Some(digest) = family.0 else { return Ok(logged) };
+        let key = CacheKey::FileSlice(Digest::of((digest, logged.digest)));
+        context.cached(key, Admission::Keep, |context| open_uncached(context, Arc::clone(table), base, logged)).await
+    })
+}
+
+fn family_digest(context: Context, table: Arc<Table>, base: usize) -> BoxFuture<'static, Result<FamilyDigest>> {
+    Box::pin(async move {
+        let family = Family::of(&context, &table, base).await?;
+        let is_quiet = family.earliest_candidate().is_none() && doubt_without_triggers(&family).0.is_none();
+        Ok(FamilyDigest(if is_quiet { None } else { Some(family.digest()) }))
+    })
+}
+
+fn open_uncached(
+    context: Context,
+    table: Arc<Table>,
+    base: usize,
+    logged: Arc<FileSlice>,
+) -> BoxFuture<'static, Result<FileSlice>> {
+    Box::pin(async move {
+        let family = Family::of(&context, &table, base).await?;
+        let mut derived = derive_or_doubt(&context, &family).await?;
+        derived.doubt.merge(&doubt_without_triggers(&family));
+        let defect = derived.doubt.0.map(|doubt| DefectiveEvent { time: doubt.time, description: doubt.reason });
+        Ok(logged.with_derived(derived.events, defect))
+    })
+}
+
+/// A derivation that a setting or more memory would mend leaves the logged rows to be served, and flagged.
+async fn derive_or_doubt(context: &Context, family: &Family) -> Result<Derived> {
+    let Some(earliest) = family.earliest_candidate() else { return Ok(Derived::default()) };
+    let room = Room(context.resources.memory.indexes);
+    let events: u64 = family.members.iter().map(|member| member.manifest().events()).sum();
+    let has_stored_rows = family.members.iter().any(|member| member.manifest().stored_base.is_some());
+    let needed = if has_stored_rows { room.0 } else { room.0.min(4 * events * BYTES_PER_RECORD) };
+    let _memory = context.resources.indexes.reserve(needed).await;
+    match derive(context, family, room).await {
+        Err(error) if matches!(error.kind, ErrorKind::TooLarge | ErrorKind::Unsettled) => {
+            let mut doubt = FirstDoubt::default();
+            doubt.note(earliest, || unknown_cascades("its parents", &error.message));
+            Ok(Derived { events: None, doubt })
+        }
+        derived => derived,
+    }
+}
+
+/// The first doubt in the logs of the first member's ancestors.
+fn doubt_without_triggers(family: &Family) -> FirstDoubt {
+    let mut doubts: Vec<FirstDoubt> = family.members.iter().map(|member| member.doubt.clone()).collect();
+    let mut has_changed = true;
+    while std::mem::take(&mut has_changed) {
+        for (index, member) in family.members.iter().enumerate().rev() {
+            for link in member.links.iter().filter(|link| link.follows_derived) {
+                let mut merged = doubts[index].clone();
+                merged.merge(&handed_on(link, &doubts[link.parent]));
+                has_changed |= merged != doubts[index];
+                doubts[index] = merged;
+            }
+        }
+    }
+    doubts.swap_remove(0)
+}
