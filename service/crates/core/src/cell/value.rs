@@ -73,6 +73,14 @@ impl<'a> Cell<'a> {
         }
     }
 
+    /// Reads like [`Self::parse`] a value that MySQL itself has printed, so that a decimal inside JSON keeps its scale.
+    pub fn printed(column_type: ColumnType, text: &'a str) -> Parsed<'a> {
+        if column_type == ColumnType::Json {
+            return Ok(Self::text(json::printed_spelling(text)));
+        }
+        Self::parse(column_type, text)
+    }
+
     /// Fits an integer to a column of integers, decimals, days or microseconds.
     pub fn integer(column_type: ColumnType, value: i128) -> Parsed<'a> {
         let fitted = match column_type {

@@ -3,10 +3,12 @@
 //! A token is the text of one whole JSON value, with its quotes or brackets.
 
 mod mysql;
+mod numbers;
 mod scalar;
+mod times;
 mod tokens;
 
-pub use mysql::mysql_spelling;
+pub use mysql::{Respelled, StreamedTimes, mysql_spelling, printed_spelling, streamed_spelling};
 pub use scalar::{significant_digits, unquote, write_quoted};
 pub use tokens::{elements, members};
 

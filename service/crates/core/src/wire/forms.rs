@@ -4,6 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::json;
 
+/// Two days. Applications use instants this near 1970 to mean "none", whatever the unit.
+const FIRST_DAYS_IN_MICROS: u64 = 172_800_000_000;
+const LAST_DATE_IN_MILLIS: u64 = 253_402_300_799_999;
+
 /// The set of forms that a field's values have taken. The bits are stored, so their meanings must not change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -25,6 +29,11 @@ impl ValueForms {
     pub const NOT_DECIMAL: Self = Self(1 << 6);
     /// A string that is not lower-case hex.
     pub const NOT_HEX: Self = Self(1 << 7);
+    /// An integer that is a date of MySQL's range both as milliseconds and as microseconds, other than in 1970's first
+    /// days.
+    pub const MILLIS_OR_MICROS: Self = Self(1 << 8);
+    /// An integer that is no date of MySQL's range as milliseconds.
+    pub const BEYOND_MILLIS: Self = Self(1 << 9);
 
     /// Whether the set has any of `forms`.
     pub fn has(self, forms: Self) -> bool {
@@ -46,11 +55,20 @@ impl ValueForms {
             [b'"', content @ .., _] => Self::of_string(content),
             [b'{' | b'[', ..] => Self::OBJECT,
             [b't' | b'f', ..] => Self::INTEGER,
-            _ if token.parse::<i64>().is_ok() => Self::INTEGER,
-            _ if json::significant_digits(token) > json::F64_DIGITS => Self::LONG_NUMBER,
-            _ => Self::FRACTION,
+            _ => Self::of_number(token),
         };
         *self = self.with(forms);
+    }
+
+    #[inline]
+    fn of_number(token: &str) -> Self {
+        match token.parse::<i64>().map(i64::unsigned_abs) {
+            Ok(..FIRST_DAYS_IN_MICROS) => Self::INTEGER,
+            Ok(..=LAST_DATE_IN_MILLIS) => Self::INTEGER.with(Self::MILLIS_OR_MICROS),
+            Ok(_) => Self::INTEGER.with(Self::BEYOND_MILLIS),
+            Err(_) if json::significant_digits(token) > json::F64_DIGITS => Self::LONG_NUMBER,
+            Err(_) => Self::FRACTION,
+        }
     }
 
     /// The forms of a string, given what stands between its quotes.

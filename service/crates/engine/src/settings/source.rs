@@ -1,6 +1,7 @@
 //! The settings of one source database.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 use snapflight_core::column_type::ColumnType;
 use snapflight_core::error::quoted;
@@ -8,6 +9,7 @@ use snapflight_core::instant::HOUR;
 use snapflight_core::name::position_of;
 use snapflight_core::{Error, Instant, Result, TableName};
 
+use super::connector::{Connector, Severity};
 use super::modes::Modes;
 use super::names::is_plain_name;
 
@@ -22,6 +24,8 @@ pub struct SourceSettings {
     pub database_aliases: BTreeMap<String, String>,
     /// The URL of the folder of exports.
     pub exports: Option<String>,
+    /// The clusters whose exports count, as their ARNs name them. With none, all count.
+    pub export_clusters: Vec<String>,
     /// The URL of the folder of change files.
     pub changes: Option<String>,
     /// Whether callers may push events.
@@ -38,7 +42,11 @@ pub struct SourceSettings {
     pub primary_keys: BTreeMap<String, Vec<String>>,
     /// MySQL types by `db.table.column`, for what no input declares.
     pub column_types: BTreeMap<String, String>,
+    /// The text of a `mysqldump --no-data`, for tables that have no schema-change events.
+    pub schema_dump: Option<Arc<str>>,
     pub modes: Modes,
+    /// What Debezium was told, if the user has said. [`Self::set_connector`] sets it.
+    pub connector: Option<Arc<Connector>>,
 }
 
 impl SourceSettings {
@@ -50,16 +58,31 @@ impl SourceSettings {
             aliases: Vec::new(),
             database_aliases: BTreeMap::new(),
             exports,
+            export_clusters: Vec::new(),
             changes,
             push: false,
             streamed: false,
-            verify: false,
+            verify: true,
             export_margin: 3 * HOUR,
             changes_since: None,
             primary_keys: BTreeMap::new(),
             column_types: BTreeMap::new(),
+            schema_dump: None,
             modes: Modes::default(),
+            connector: None,
         }
+    }
+
+    /// Takes a connector's settings. A mode that is set already wins over the connector's.
+    pub fn set_connector(&mut self, connector: Connector) {
+        self.modes = self.modes.or(connector.modes());
+        self.connector = Some(Arc::new(connector));
+    }
+
+    /// What the connector's settings leave to be assumed, each as a clause with its remedy.
+    pub fn assumptions(&self) -> impl Iterator<Item = &str> {
+        let concerns = self.connector.iter().flat_map(|connector| connector.concerns());
+        concerns.filter(|concern| concern.severity == Severity::Assumed).map(|concern| &*concern.text)
     }
 
     /// The key that is set for a table, whose name may be written in any case.
