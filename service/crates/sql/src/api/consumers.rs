@@ -19,6 +19,7 @@ use crate::catalog::stream::has_data;
 use crate::query::providers::NamedTable;
 use crate::query::resolver::{Resolver, StreamRows};
 use crate::query::scope::QueryScope;
+use crate::query::state::SharedState;
 use crate::syntax::snippet::Snippet;
 
 /// The name under which a reader's query finds the stream's rows.
@@ -60,7 +61,7 @@ impl StreamReader {
 /// A reader that reads again whenever the stream has more rows.
 pub struct Follower {
     pub reader: StreamReader,
-    pub state: Arc<SessionState>,
+    pub state: SharedState,
     /// The engine, the options and the headers make a new session for each read.
     pub engine: Arc<Engine>,
     pub options: SessionOptions,
@@ -91,7 +92,7 @@ impl Follower {
     /// Waits for more rows, which must have the columns that the caller was promised.
     async fn next_rows(&mut self, promised: &SchemaRef) -> Result<Answer> {
         let session = self.wait_for_data().await?;
-        let answer = self.reader.read(&session, &self.state).await?;
+        let answer = self.reader.read(&session, self.state.get()).await?;
         if answer.schema.fields() != promised.fields() {
             let name = &self.reader.stream.name;
             return Err(

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
-use datafusion::execution::SessionState;
 use futures::future::BoxFuture;
 use snapflight_core::{Error, ErrorKind, Result};
 use snapflight_engine::Engine;
@@ -17,7 +16,7 @@ use super::stream_token::StreamToken;
 use crate::catalog::stream::{has_data, require_stream};
 use crate::query::resolver::Resolver;
 use crate::query::scope::{Purpose, QueryScope};
-use crate::query::state::new_state;
+use crate::query::state::{SharedState, new_state};
 use crate::statements::dispatch::parse_script;
 use crate::statements::environment::{Environment, Warehouse, WriteLocks};
 use crate::statements::script::{Script, SessionSource};
@@ -27,7 +26,7 @@ use crate::syntax::parameters::Parameters;
 /// SQL for one server. Its futures are boxed, because proving a syntax tree `Send` is slow, and each caller would
 /// otherwise do it again.
 pub struct Sql {
-    state: Arc<SessionState>,
+    state: SharedState,
     memory_bytes: usize,
     environment: Environment,
     open_transactions: OpenTransactions,
@@ -37,7 +36,7 @@ impl Sql {
     /// `memory` is the bytes for the sorts, joins and aggregates of all queries together.
     pub fn new(engine: Arc<Engine>, memory: u64, warehouses: Vec<Warehouse>) -> Result<Self> {
         Ok(Self {
-            state: Arc::new(new_state(memory as usize)?),
+            state: SharedState::new(new_state(memory as usize)?),
             memory_bytes: memory as usize,
             environment: Environment { engine, warehouses, write_locks: WriteLocks::default() },
             open_transactions: OpenTransactions::default(),
@@ -45,7 +44,7 @@ impl Sql {
     }
 
     /// The state that callers' queries run in.
-    pub(crate) fn state(&self) -> &SessionState {
+    pub(crate) fn state(&self) -> &SharedState {
         &self.state
     }
 
@@ -109,7 +108,7 @@ impl Sql {
         request: &'a StreamRequest,
     ) -> BoxFuture<'a, Result<Answer>> {
         Box::pin(async move {
-            StreamReader::new(require_stream(session, &request.stream)?).read(session, &self.state).await
+            StreamReader::new(require_stream(session, &request.stream)?).read(session, self.state.get()).await
         })
     }
 
@@ -127,10 +126,10 @@ impl Sql {
                 return Err(Error::invalid("under a pin nothing lands; follow the stream without it"));
             }
             let mut reader = StreamReader::new(require_stream(&session, &request.stream)?);
-            let first = reader.read(&session, &self.state).await?;
+            let first = reader.read(&session, self.state.get()).await?;
             let schema = Arc::new(Schema::new(first.schema.fields().clone()));
             let engine = Arc::clone(&self.environment.engine);
-            let follower = Follower { reader, state: Arc::clone(&self.state), engine, options, headers };
+            let follower = Follower { reader, state: self.state.clone(), engine, options, headers };
             Ok((schema, follower.follow(first)))
         })
     }
@@ -166,7 +165,7 @@ impl Sql {
             parameters_of(session, request)?
         };
         let instants = request.before_transaction.clone().map_or(Instants::Now, Instants::BeforeTransaction);
-        let scope = QueryScope::new(session.clone(), &self.state, When::resolve(session, &instants).await?);
+        let scope = QueryScope::new(session.clone(), self.state.get(), When::resolve(session, &instants).await?);
         Resolver::new(QueryScope { parameters: &parameters, purpose, ..scope }).answer(*query).await
     }
 
@@ -184,7 +183,8 @@ impl Sql {
         let parameters = parameters_of(session, request)?;
 
         let database = session.scope().database.clone();
-        let mut script = Script::new(&self.environment, &self.state, sessions, database).with_parameters(&parameters);
+        let mut script =
+            Script::new(&self.environment, self.state.get(), sessions, database).with_parameters(&parameters);
         let known_id = request.transaction.open_id();
         if let Some(id) = known_id {
             script = script.within(self.open_transactions.take(id)?);

@@ -1,5 +1,6 @@
 //! DataFusion's state: its options, functions and memory pool. It has no tables until a query is given its own.
 
+use std::borrow::Borrow;
 use std::sync::Arc;
 
 use datafusion::catalog::{
@@ -17,6 +18,23 @@ use crate::functions::registry::build_with_functions;
 const CATALOG: &str = "snapflight";
 const SCHEMA: &str = "query";
 const BATCH_ROWS: usize = 16_384;
+
+/// A state that many can hold.
+///
+/// A `SessionState` can hold plans and syntax trees. It lies behind a trait object so that the compiler need not go
+/// through all of their types to prove `Send` for each future that holds one of ours, in this crate and in its users.
+#[derive(Clone)]
+pub struct SharedState(Arc<dyn Borrow<SessionState> + Send + Sync>);
+
+impl SharedState {
+    pub fn new(state: SessionState) -> Self {
+        Self(Arc::new(state))
+    }
+
+    pub fn get(&self) -> &SessionState {
+        self.0.as_ref().borrow()
+    }
+}
 
 /// `memory_bytes` is for the sorts, joins and aggregates of all queries together.
 pub fn new_state(memory_bytes: usize) -> Result<SessionState> {

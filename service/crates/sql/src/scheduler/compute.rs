@@ -14,6 +14,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::memory_quota::MemoryQuota;
 use crate::api::Sql;
+use crate::query::state::SharedState;
 use crate::statements::environment::Warehouse;
 
 /// Tasks with no warehouse together have this many slots, and each gets at least one.
@@ -51,7 +52,7 @@ pub struct Grant {
 
 pub struct Compute {
     threads: Threads,
-    base_state: SessionState,
+    base_state: SharedState,
     /// The slots of each warehouse, by its name in lower case.
     warehouses: HashMap<String, Slots>,
     /// These have half of the memory for SQL, so that queries always have the other.
@@ -71,7 +72,7 @@ impl Compute {
             shared: Slots::new(
                 SHARED_SLOTS,
                 sql.memory_bytes() / 2,
-                Arc::clone(&sql.state().runtime_env().memory_pool),
+                Arc::clone(&sql.state().get().runtime_env().memory_pool),
             ),
         })
     }
@@ -99,14 +100,14 @@ impl Compute {
 
     /// A state whose queries run on one thread, within a quota.
     fn state_under(&self, quota: &Arc<MemoryQuota>) -> Result<SessionState> {
-        let runtime = RuntimeEnvBuilder::from_runtime_env(self.base_state.runtime_env())
+        let runtime = RuntimeEnvBuilder::from_runtime_env(self.base_state.get().runtime_env())
             .with_memory_pool(Arc::clone(quota) as Arc<dyn MemoryPool>)
             .build_arc()
             .map_err(Error::internal)?;
         let spill_reservation = (quota.limit_bytes() / 8).min(MAX_SPILL_RESERVATION_BYTES);
-        let config = self.base_state.config().clone();
+        let config = self.base_state.get().config().clone();
         let config = config.with_target_partitions(1).with_sort_spill_reservation_bytes(spill_reservation);
-        let builder = SessionStateBuilder::new_from_existing(self.base_state.clone());
+        let builder = SessionStateBuilder::new_from_existing(self.base_state.get().clone());
         Ok(builder.with_config(config).with_runtime_env(runtime).build())
     }
 

@@ -166,11 +166,11 @@ impl Dispatcher {
     async fn try_trigger(&mut self, session: &Session, root: &ConfiguredTask, now: Instant) -> Result<Option<Instant>> {
         let ConfiguredTask { task, settings } = root;
         // A WHEN that fails starts a run, which records why.
-        if !task_condition::holds(task, session, self.sql.state()).await.unwrap_or(true) {
+        if !task_condition::holds(task, session, self.sql.state().get()).await.unwrap_or(true) {
             return Ok(None);
         }
         let root_key = task.key();
-        let streams = task_condition::watched_streams(task, session, self.sql.state()).unwrap_or_default();
+        let streams = task_condition::watched_streams(task, session, self.sql.state().get()).unwrap_or_default();
         // A trigger from before the task was last resumed does not count.
         if let Some(last) = self.last_triggers.get(&root_key)
             && task.resumed.is_none_or(|resumed| last.at >= resumed)

@@ -74,7 +74,7 @@ impl TaskRunner {
         let settings = task.settings()?;
         let Some(run) = self.unfinished_run(run_key).await? else { return Ok(RunState::Cancelled) };
         // A run that has begun goes on, as its own writes may have made its WHEN false.
-        if run.state == RunState::Scheduled && !task_condition::holds(task, &session, self.sql.state()).await? {
+        if run.state == RunState::Scheduled && !task_condition::holds(task, &session, self.sql.state().get()).await? {
             return Ok(RunState::Skipped);
         }
         let recent_runs = TaskRun::recent(&session, &task.key(), RUNS_SIZED_FROM)?;
