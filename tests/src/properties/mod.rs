@@ -1,0 +1,66 @@
+//! Holds the engine to the model: an answer that calls itself complete has exactly the model's rows.
+
+mod compare;
+mod delivery;
+mod reads;
+mod sampling;
+mod streams;
+
+use rand::RngExt;
+use rand::rngs::StdRng;
+
+use self::delivery::Pipeline;
+use self::reads::Reads;
+use self::streams::Streams;
+use crate::model::{Database, random_database};
+use crate::seeds::{Seeds, Tally};
+
+const DEFAULT_SEEDS: u64 = 20;
+/// Of each kind of answer, at least this share must be complete. Refusing everything would otherwise pass.
+const LEAST_COMPLETE_PERCENT: u64 = 60;
+
+#[test]
+fn complete_answers_equal_the_model() {
+    let seeds = Seeds::new("properties::", DEFAULT_SEEDS);
+    let tally = seeds.run(check_database);
+    if !seeds.is_full_run() {
+        return;
+    }
+    for kind in reads::KINDS.iter().chain(streams::KINDS) {
+        let asked = tally.get(&format!("{kind}: asked"));
+        let compared = tally.get(&format!("{kind}: compared"));
+        assert!(asked > 0 && compared * 100 >= asked * LEAST_COMPLETE_PERCENT, "{kind}: {compared} of {asked}");
+    }
+}
+
+/// Delivers a random database bit by bit, with reads and restarts on the way, and then asks for everything.
+async fn check_database(mut random: StdRng) -> Tally {
+    let random = &mut random;
+    let database = random_database(random);
+    let mut pipeline = Pipeline::new(&database, random).await;
+    let mut streams = Streams::new(&database);
+    let mut tally = Tally::default();
+    while pipeline.deliver_next(random).await {
+        if random.random_bool(0.15) {
+            pipeline.restart(random).await;
+            tally.count("restarts");
+        }
+        if random.random_bool(0.5) {
+            pipeline.catch_up().await;
+            read_midway(&database, &pipeline, random, &mut tally).await;
+            streams.step(&pipeline, random, &mut tally).await;
+        }
+    }
+    pipeline.catch_up().await;
+    Reads::new(&database, pipeline.server(), random, &mut tally).check_all().await;
+    streams.consume(&pipeline, &mut tally).await;
+    tally
+}
+
+async fn read_midway(database: &Database, pipeline: &Pipeline<'_>, random: &mut StdRng, tally: &mut Tally) {
+    let mut reads = Reads::new(database, pipeline.server(), random, tally);
+    match pipeline.delivered_prefix() {
+        Some(delivered) => reads.check_while_arriving(delivered).await,
+        None => reads.warm_cache().await,
+    }
+}

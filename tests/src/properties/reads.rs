@@ -1,0 +1,295 @@
+//! Asks a server for snapshots, lookups, changes and history, and compares the complete answers with the model.
+
+use std::fmt::Display;
+
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use serde_json::{Value as Json, json};
+use snapflight_core::{Instant, Result};
+
+use super::compare::{
+    ACTION, apply_changes, assert_same_rows, complete_reply, count_differences, project, with_field, without_metadata,
+};
+use super::sampling::{TimeRange, any_instant, any_key, any_range, continuous_range, instants_of, name_at};
+use crate::harness::{Probe, Reply, Server};
+use crate::inputs::debezium::transaction_id;
+use crate::model::{Change, Database, NAMES, Record, Row, Table, Value, random_row};
+use crate::seeds::Tally;
+
+const SNAPSHOT: &str = "snapshot";
+const SERIES: &str = "series";
+const LOOKUP: &str = "lookup";
+const NET_CHANGES: &str = "net changes";
+const ALL_CHANGES: &str = "all changes";
+const HISTORY: &str = "history";
+const BEFORE_TRANSACTION: &str = "before a transaction";
+/// The kinds of read, as the tally names them.
+pub const KINDS: &[&str] = &[SNAPSHOT, SERIES, LOOKUP, NET_CHANGES, ALL_CHANGES, HISTORY, BEFORE_TRANSACTION];
+
+const SERIES_LENGTH: usize = 12;
+const TIMESTAMP: &str = "snapshot_timestamp";
+const CHANGED_AT: &str = "_changed_at";
+
+/// The columns that a series is filtered by.
+#[derive(Clone, Copy)]
+enum Filter {
+    None,
+    Key,
+    AnyColumn,
+}
+
+pub struct Reads<'a> {
+    database: &'a Database,
+    server: &'a Server,
+    random: &'a mut StdRng,
+    tally: &'a mut Tally,
+}
+
+impl<'a> Reads<'a> {
+    pub fn new(database: &'a Database, server: &'a Server, random: &'a mut StdRng, tally: &'a mut Tally) -> Self {
+        Self { database, server, random, tally }
+    }
+
+    /// Checks every kind of read, on a server that has all of the database.
+    pub async fn check_all(&mut self) {
+        // Reads by key go first. Once a scan has indexed a whole file slice, they no longer use its index levels.
+        self.check_lookup().await;
+        self.check_history().await;
+        for filter in [Filter::None, Filter::Key, Filter::AnyColumn] {
+            self.check_snapshot().await;
+            self.check_series(filter).await;
+        }
+        self.check_lookup().await;
+        self.check_net_changes().await;
+        self.check_all_changes().await;
+        self.check_before_transaction().await;
+        self.check_absent_tables().await;
+    }
+
+    /// Checks a snapshot on a server that has only the first `delivered` entries, and any of the exports.
+    pub async fn check_while_arriving(&mut self, delivered: usize) {
+        let at = any_instant(self.database, self.random);
+        // An instant at the watermark is called complete although more events may share it.
+        if self.database.entries.get(delivered).is_some_and(|next| next.effective_time == at) {
+            return;
+        }
+        let request = self.snapshot_request(at);
+        // Any error will do. An export that is ahead of the DDL that widens a column is even reported as damaged.
+        if let Ok(reply) = self.server.read(&request).await
+            && reply.is_complete
+        {
+            self.compare_snapshot(&reply, at, &request);
+            self.tally.count("snapshot while events arrive: compared");
+        }
+    }
+
+    /// Reads a log that has holes, so that later reads show if the cache keeps anything stale. Any answer will do.
+    pub async fn warm_cache(&mut self) {
+        let at = any_instant(self.database, self.random);
+        self.server.read(&self.snapshot_request(at)).await.ok();
+    }
+
+    async fn check_snapshot(&mut self) {
+        let at = any_instant(self.database, self.random);
+        let request = self.snapshot_request(at);
+        let Some(reply) = self.ask(SNAPSHOT, &request).await else { return };
+        self.compare_snapshot(&reply, at, &request);
+    }
+
+    fn snapshot_request(&self, at: Instant) -> Json {
+        json!({"table": name_at(self.database, at), "at": at.to_string()})
+    }
+
+    fn compare_snapshot(&self, reply: &Reply, at: Instant, request: &Json) {
+        let table = self.table(name_at(self.database, at), at);
+        assert_eq!(reply.columns[1..], table.column_names(), "{request}");
+        assert_same_rows(&reply.rows, &timestamped(table, at), request);
+    }
+
+    /// Asks for several instants at once, and for the rows that equal a random one in some columns.
+    async fn check_series(&mut self, filter: Filter) {
+        let first = any_instant(self.database, self.random);
+        let name = name_at(self.database, first);
+        let mut instants = instants_of(self.database, name, SERIES_LENGTH - 1, self.random);
+        instants.push(first);
+        let table = self.table(name, first);
+        let columns = match filter {
+            Filter::None => Vec::new(),
+            Filter::Key => table.key_names(),
+            Filter::AnyColumn => vec![table.columns.choose(self.random).unwrap().name.clone()],
+        };
+        let wanted = project(&table.record(&random_row(table, self.random)), &columns);
+        let conditions: Json = columns.iter().map(|column| (column, json!(wanted.get(column)))).collect();
+        let texts: Vec<String> = instants.iter().map(Instant::to_string).collect();
+        let request = json!({"table": name, "at": texts, "where": conditions});
+        let Some(reply) = self.ask(SERIES, &request).await else { return };
+
+        let mut expected: Vec<Record> =
+            instants.iter().flat_map(|at| timestamped(self.table(name, *at), *at)).collect();
+        expected.retain(|row| project(row, &columns) == wanted);
+        assert_same_rows(&reply.rows, &expected, &request);
+    }
+
+    async fn check_lookup(&mut self) {
+        let first = any_instant(self.database, self.random);
+        let name = name_at(self.database, first);
+        // One instant that cannot be served fails a whole lookup, so at times there are only a few.
+        let count = *[3, 200].choose(self.random).unwrap();
+        let mut probes = Vec::new();
+        let mut expected = Vec::new();
+        for at in instants_of(self.database, name, count, self.random) {
+            let table = self.table(name, at);
+            let key = any_key(table, self.random);
+            let found = table.rows.get(&key).map(|row| table.record(row));
+            let row = with_field(found.clone().unwrap_or_default(), "_found", found.is_some());
+            expected.push(with_field(row, TIMESTAMP, at));
+            probes.push(Probe { key: printed(&key), at });
+        }
+        let outcome = self.server.lookup(name, &probes).await;
+        let Some(reply) = self.judge(LOOKUP, outcome, &format!("a lookup in {name}")) else { return };
+
+        assert_eq!(reply.rows.len(), expected.len());
+        for ((given, expected), probe) in reply.rows.iter().zip(&expected).zip(&probes) {
+            assert_eq!(given, expected, "a lookup of {:?} in {name}", probe.key);
+        }
+    }
+
+    /// The net changes lead from one snapshot to the other, and there are no more of them than that takes.
+    async fn check_net_changes(&mut self) {
+        let TimeRange { name, from, to } = any_range(self.database, self.random);
+        let request = json!({"changes": name, "from": from.to_string(), "to": to.to_string()});
+        let Some(reply) = self.ask(NET_CHANGES, &request).await else { return };
+
+        let mut rows = self.table(name, from).records();
+        let expected = self.table(name, to).records();
+        assert_eq!(reply.rows.len(), count_differences(&rows, &expected), "{request}");
+        apply_changes(&mut rows, &reply.rows, &request);
+        assert_same_rows(&rows, &expected, &request);
+    }
+
+    /// Mode `all` gives the rows of each entry once, and the entries in the binlog's order.
+    async fn check_all_changes(&mut self) {
+        let TimeRange { name, from, to } = continuous_range(self.database, self.random);
+        let request = json!({"changes": name, "from": from.to_string(), "to": to.to_string(), "mode": "all"});
+        let Some(reply) = self.ask(ALL_CHANGES, &request).await else { return };
+
+        let mut given = reply.rows.iter().map(|row| {
+            with_field(with_field(without_metadata(row), ACTION, &row[ACTION]), CHANGED_AT, &row[CHANGED_AT])
+        });
+        for index in self.database.index_at(from) + 1..=self.database.index_at(to) {
+            let expected = change_rows(self.database, name, index);
+            let of_entry: Vec<Record> = given.by_ref().take(expected.len()).collect();
+            assert_same_rows(&of_entry, &expected, &request);
+        }
+        assert_eq!(given.next(), None, "{request}");
+    }
+
+    /// The versions of a row are its distinct states in order, in the columns that last through the range.
+    async fn check_history(&mut self) {
+        let TimeRange { name, from, to } = continuous_range(self.database, self.random);
+        let key = any_key(self.table(name, from), self.random);
+        let request = json!({"history": name, "key": printed(&key), "from": from.to_string(), "to": to.to_string()});
+        let Some(reply) = self.ask(HISTORY, &request).await else { return };
+
+        let entries = &self.database.entries[self.database.index_at(from)..=self.database.index_at(to)];
+        let mut columns = self.table(name, from).column_names();
+        columns.retain(|column| entries.iter().all(|entry| entry.tables[name].has_column(column)));
+        let mut given = vec![None];
+        for version in &reply.rows {
+            let exists = !matches!(version["_operation"].as_str(), "delete" | "truncate");
+            given.push(exists.then(|| project(version, &columns)));
+        }
+        let mut expected = vec![None];
+        for entry in entries {
+            let table = &entry.tables[name];
+            expected.push(table.rows.get(&key).map(|row| project(&table.record(row), &columns)));
+        }
+        given.dedup();
+        expected.dedup();
+        assert_eq!(given, expected, "{request}");
+    }
+
+    async fn check_before_transaction(&mut self) {
+        let entries = &self.database.entries;
+        let is_candidate = |index: &usize| {
+            let entry = &entries[*index];
+            entry.change.is_row_change() && NAMES.contains(&entry.table) && entry.source_time > self.database.known_from
+        };
+        let candidates: Vec<usize> = (0..entries.len()).filter(is_candidate).collect();
+        let index = *candidates.choose(self.random).unwrap();
+        let name = entries[index].table;
+        let request = json!({"table": name, "before_transaction": transaction_id(index)});
+        let Some(reply) = self.ask(BEFORE_TRANSACTION, &request).await else { return };
+
+        let table = &entries[index - 1].tables[name];
+        let given: Vec<Record> = reply.rows.iter().map(|row| project(row, &table.column_names())).collect();
+        assert_same_rows(&given, &table.records(), &request);
+    }
+
+    /// A table has no complete answer once it has been dropped or renamed away.
+    async fn check_absent_tables(&mut self) {
+        for entry in &self.database.entries {
+            if matches!(entry.change, Change::Drop | Change::Rename { .. }) {
+                let request = json!({"table": entry.table, "at": entry.effective_time.to_string()});
+                assert!(complete_reply(self.server.read(&request).await, &request).is_err(), "{request} is answered");
+                self.tally.count("absent table: refused");
+            }
+        }
+    }
+
+    async fn ask(&mut self, kind: &str, request: &Json) -> Option<Reply> {
+        let outcome = self.server.read(request).await;
+        self.judge(kind, outcome, request)
+    }
+
+    /// Returns a reply that is complete. Only a discontinuity excuses one that is not.
+    fn judge(&mut self, kind: &str, outcome: Result<Reply>, request: &impl Display) -> Option<Reply> {
+        self.tally.count(format!("{kind}: asked"));
+        match complete_reply(outcome, request) {
+            Ok(reply) => {
+                self.tally.count(format!("{kind}: compared"));
+                Some(reply)
+            }
+            Err(reason) => {
+                assert!(self.database.has_discontinuity(), "{request} has no complete answer: {reason}");
+                None
+            }
+        }
+    }
+
+    fn table(&self, name: &str, at: Instant) -> &'a Table {
+        &self.database.tables_at(at)[name]
+    }
+}
+
+fn printed(key: &[Value]) -> Vec<String> {
+    key.iter().filter_map(Value::printed).collect()
+}
+
+fn timestamped(table: &Table, at: Instant) -> Vec<Record> {
+    table.records().into_iter().map(|row| with_field(row, TIMESTAMP, at)).collect()
+}
+
+/// The rows that mode `all` gives for the entry at `index`, of the table that has `name`.
+fn change_rows(database: &Database, name: &str, index: usize) -> Vec<Record> {
+    let entry = &database.entries[index];
+    if entry.table != name {
+        return Vec::new();
+    }
+    let table = &entry.tables[name];
+    let change = |action: &str, row: &Row| {
+        with_field(with_field(table.record(row), ACTION, action), CHANGED_AT, entry.effective_time)
+    };
+    match &entry.change {
+        Change::Insert(row) => vec![change("INSERT", row)],
+        Change::Update { before, after } | Change::Rekey { before, after } => {
+            vec![change("DELETE", before), change("INSERT", after)]
+        }
+        Change::Delete(row) => vec![change("DELETE", row)],
+        Change::Truncate(_) => {
+            database.entries[index - 1].tables[name].rows.values().map(|row| change("DELETE", row)).collect()
+        }
+        Change::Snapshot { .. } => table.rows.values().map(|row| change("INSERT", row)).collect(),
+        _ => Vec::new(),
+    }
+}
