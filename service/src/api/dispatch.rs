@@ -1,5 +1,6 @@
 //! Opens a session for a request, hands it to the engine or to SQL, and waits for data where the request asks to.
 
+use std::borrow::Borrow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -34,13 +35,23 @@ pub struct Subscription {
 #[derive(Clone)]
 pub struct Api {
     pub engine: Arc<Engine>,
-    pub sql: Arc<Sql>,
-    pub sql_timeout: Duration,
+    /// This is a trait object for the compiler's sake. It proves anew for each RPC handler that all which the handler
+    /// can reach is `Sync`, and for DataFusion's types that takes seconds each time.
+    sql: Arc<dyn Borrow<Sql> + Send + Sync>,
+    sql_timeout: Duration,
     /// The server cancels this when it begins to drain.
     pub draining: CancellationToken,
 }
 
 impl Api {
+    pub fn new(engine: Arc<Engine>, sql: Arc<Sql>, sql_timeout: Duration) -> Self {
+        Self { engine, sql, sql_timeout, draining: CancellationToken::new() }
+    }
+
+    pub fn sql(&self) -> &Sql {
+        (*self.sql).borrow()
+    }
+
     pub async fn session(&self, options: &SessionOptions, headers: &Headers) -> Result<Session> {
         self.engine.session(options, headers).await
     }
@@ -77,7 +88,7 @@ impl Api {
         match &request.operation {
             Operation::Sql(sql) => Box::pin(sql_timeout::within(
                 self.sql_timeout,
-                self.sql.answer(session, sql, &request.options, headers),
+                self.sql().answer(session, sql, &request.options, headers),
             )),
             operation => self.engine.answer(session, operation),
         }
@@ -99,9 +110,9 @@ impl Api {
                 // This is taken before the session, so that a commit between the two is not missed.
                 let next_commit = self.engine.next_commit();
                 let session = self.session(options, headers).await?;
-                let is_ready = Instant::now() >= deadline || self.sql.stream_has_data(&session, request).await?;
+                let is_ready = Instant::now() >= deadline || self.sql().stream_has_data(&session, request).await?;
                 if is_ready || timeout_at(deadline, next_commit).await.is_err() {
-                    let answer = self.sql.read_stream(&session, request).await?;
+                    let answer = self.sql().read_stream(&session, request).await?;
                     return Ok(Answered { session, answer });
                 }
             }
@@ -117,7 +128,7 @@ impl Api {
     ) -> BoxFuture<'_, Result<Subscription>> {
         Box::pin(async move {
             let session = self.session(&options, &headers).await?;
-            let (schema, landings) = self.sql.follow_stream(session, &request, options, headers).await?;
+            let (schema, landings) = self.sql().follow_stream(session, &request, options, headers).await?;
             let stopping = ErrorKind::Unavailable.error("the server is stopping; follow the stream again");
             let landings = landings.take_until(self.draining.clone().cancelled_owned());
             let landings = landings.chain(stream::iter([Err(stopping)])).boxed();

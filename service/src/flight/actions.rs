@@ -128,7 +128,7 @@ impl ActionCall<'_> {
     async fn commit_stream(&self) -> Result<Option<Bytes>> {
         let session = self.api.plain_session(self.headers).await?;
         let Read { token } = self.parse_body()?;
-        self.api.sql.commit_stream(&session, &token).await?;
+        self.api.sql().commit_stream(&session, &token).await?;
         Ok(None)
     }
 

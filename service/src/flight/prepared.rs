@@ -29,7 +29,7 @@ pub async fn create(api: &Api, body: &[u8], headers: &Headers) -> Result<Bytes> 
     };
     let count = snapflight_sql::count_parameters(&asked.query)?;
     let statement = SqlRequest::new(asked.query);
-    let dataset_schema = match api.sql.describe(&api.plain_session(headers).await?, &statement).await {
+    let dataset_schema = match api.sql().describe(&api.plain_session(headers).await?, &statement).await {
         Ok(schema) if schema.fields().is_empty() => Bytes::new(),
         Ok(schema) => schema_as_ipc(&schema)?,
         // The columns may hang on a parameter. What is really wrong shows when the statement runs.

@@ -78,7 +78,7 @@ async fn schema(api: &Api, asked: &Asked, headers: &Headers) -> Result<SchemaRef
             Operation::Lookup(_) => return Ok(exchange::open_lookup(api, request, headers).await?.schema),
             // SQL is only described, unless it is a query whose columns may hang on its parameters.
             Operation::Sql(sql) if sql.parameters.is_none() || !snapflight_sql::is_repeatable(request) => {
-                return api.sql.describe(&api.session(&request.options, headers).await?, sql).await;
+                return api.sql().describe(&api.session(&request.options, headers).await?, sql).await;
             }
             _ => {}
         }

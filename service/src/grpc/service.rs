@@ -162,7 +162,7 @@ impl SnapflightService for Grpc {
         let (headers, asked) = open(call);
         reply(async {
             let session = self.session(headers, None).await?;
-            self.api.sql.commit_stream(&session, &asked.token).await?;
+            self.api.sql().commit_stream(&session, &asked.token).await?;
             Ok(v1::CommitStreamResponse {})
         })
         .await

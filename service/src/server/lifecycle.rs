@@ -10,7 +10,6 @@ use futures::future::BoxFuture;
 use snapflight_engine::{Engine, Progress};
 use snapflight_sql::Sql;
 use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
@@ -61,10 +60,11 @@ impl Server {
             until_exit.spawn(ports::serve_status(listener, Arc::clone(&edge), Arc::clone(&status_port)));
         }
 
-        let api = tokio::select! {
-            api = open_and_sync(&config).boxed_local() => api?,
+        let (engine, sql) = tokio::select! {
+            opened = open_and_sync(&config).boxed_local() => opened?,
             () = &mut stop_signal => bail!("stopped before it was ready"),
         };
+        let api = Api::new(engine, Arc::clone(&sql), config.sql_timeout);
         api_once_synced.get_or_init(|| api.clone());
 
         let interval = config.poll_interval;
@@ -72,7 +72,7 @@ impl Server {
         until_drain.spawn(polling::poll_inputs(Arc::clone(&api.engine), interval).boxed());
         until_drain.spawn(polling::maintain(Arc::clone(&api.engine), interval, Maintenance::HotTier).boxed());
         if !config.engine.is_reader {
-            writer.start(&mut until_drain, &api, &config, &recorder)?;
+            writer.start(&mut until_drain, &api.engine, sql, &config, &recorder)?;
         }
         if let Some(listener) = listeners.push {
             until_drain.spawn(ports::serve_pushes(listener, Arc::clone(&edge), api.clone()));
@@ -121,10 +121,10 @@ impl Server {
     }
 }
 
-async fn open_and_sync(config: &Config) -> Result<Api> {
+async fn open_and_sync(config: &Config) -> Result<(Arc<Engine>, Arc<Sql>)> {
     let engine = Engine::open(config.engine.clone()).await?;
     let sql = Arc::new(Sql::new(Arc::clone(&engine), config.engine.memory.queries, config.warehouses.clone())?);
     let progress = Progress::default();
     progress::while_reading(&progress, engine.sync(&progress)).await?;
-    Ok(Api { engine, sql, sql_timeout: config.sql_timeout, draining: CancellationToken::new() })
+    Ok((engine, sql))
 }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use futures::FutureExt;
-use snapflight_sql::{Failure, Scheduler};
+use snapflight_engine::Engine;
+use snapflight_sql::{Failure, Scheduler, Sql};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
-use crate::api::Api;
 use crate::config::Config;
 use crate::live::polling::{self, Maintenance};
 use crate::live::{Kafka, Queue, Webhook};
@@ -32,24 +32,31 @@ impl Writer {
     }
 
     /// Spawns the writer's loops in `tasks`. Each is boxed, so that tokio's task is compiled once for all of them.
-    pub fn start(self, tasks: &mut JoinSet<()>, api: &Api, config: &Config, recorder: &Recorder) -> Result<()> {
+    pub fn start(
+        self,
+        tasks: &mut JoinSet<()>,
+        engine: &Arc<Engine>,
+        sql: Arc<Sql>,
+        config: &Config,
+        recorder: &Recorder,
+    ) -> Result<()> {
         let interval = config.poll_interval;
         for maintenance in [Maintenance::Log, Maintenance::Verification] {
-            tasks.spawn(polling::maintain(Arc::clone(&api.engine), interval, maintenance).boxed());
+            tasks.spawn(polling::maintain(Arc::clone(engine), interval, maintenance).boxed());
         }
         let new_files = Arc::new(Notify::new());
         // Under a ceiling of the server's own, nothing can be written.
         if config.engine.ceiling.is_none() {
             let on_failure = failure_reporter(recorder, self.webhook);
-            let scheduler = Scheduler::new(Arc::clone(&api.sql), on_failure)?;
+            let scheduler = Scheduler::new(sql, on_failure)?;
             tasks.spawn(polling::run_pipes(Arc::clone(&scheduler), interval, Arc::clone(&new_files)).boxed());
             tasks.spawn(scheduler.run_tasks().boxed());
         }
         for kafka in self.kafka {
-            tasks.spawn(kafka.follow(Arc::clone(&api.engine)).boxed());
+            tasks.spawn(kafka.follow(Arc::clone(engine)).boxed());
         }
         if let Some(queue) = self.queue {
-            tasks.spawn(queue.follow(Arc::clone(&api.engine), new_files).boxed());
+            tasks.spawn(queue.follow(Arc::clone(engine), new_files).boxed());
         }
         Ok(())
     }
