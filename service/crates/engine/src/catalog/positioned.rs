@@ -54,6 +54,17 @@ impl PositionedSegment {
         Some(Self { first: self.first.max(rename), own_from: rename, ..self.clone() })
     }
 
+    /// The segment's events at a snapshot's position and beyond. `None` if it has none there.
+    pub(super) fn starting_at(&self, snapshot: Position) -> Option<Self> {
+        if self.last < snapshot {
+            return None;
+        }
+        if self.first >= snapshot {
+            return Some(self.clone());
+        }
+        Some(Self { first: snapshot, own_from: snapshot, ..self.clone() })
+    }
+
     /// Whether the segment's event at `position` is the table's own.
     #[inline]
     pub fn owns(&self, position: Position) -> bool {

@@ -9,6 +9,7 @@ use snapflight_core::generation::Span;
 use snapflight_core::{Instant, TableName};
 
 use super::segment::Segment;
+use super::snapshots::Snapshots;
 
 /// The change from one version of a log to the next.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -22,6 +23,8 @@ pub struct Commit {
     pub ddl: Vec<Arc<Ddl>>,
     /// Where and when the schema-change events were, those that concern no table included.
     pub ddl_spans: Vec<Span>,
+    #[serde(skip_serializing_if = "Snapshots::is_empty")]
+    pub snapshots: Snapshots,
     pub rejects: Vec<Arc<Reject>>,
     /// New layouts, which are numbered on from those of earlier commits.
     pub layouts: Vec<Arc<Layout>>,
@@ -58,6 +61,7 @@ impl Commit {
             merged.segments.extend(part.segments);
             merged.ddl.extend(part.ddl);
             merged.ddl_spans.extend(part.ddl_spans);
+            merged.snapshots.join(&part.snapshots);
             merged.rejects.extend(part.rejects);
         }
         merged.watermark = merged.newest();
@@ -102,6 +106,12 @@ pub struct Verification {
     /// How many events the comparison had. When there are more, it is made again.
     pub events: u64,
     pub differences: u64,
+    /// When the base that the export was compared with became usable. A log of format 2 does not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since: Option<Instant>,
+    /// Whether the export lacks rows, and also has fewer files than the one before it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_parts: bool,
 }
 
 /// A change file that has been read.
@@ -169,6 +179,18 @@ pub struct Export {
     pub tables: Vec<CompleteTable>,
     /// The tables that the task lists and did not complete.
     pub unfinished: Vec<TableName>,
+    /// The name of the cluster that was exported, where `sourceArn` tells.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<String>,
+    /// How many data files the manifest shows each of `tables` to have at least. Zeros at the end are left out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub least_files: Vec<u32>,
+    /// Whether some of the `unfinished` tables are so only because their files are still being copied.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_arriving: bool,
+    /// Whether the task was seen to have `_SUCCESS` files.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_success_files: bool,
 }
 
 /// A table that an export holds in full. It is stored as the pair `[layout, delay_micros]`.

@@ -10,6 +10,7 @@ use snapflight_core::{Instant, TableName};
 
 use super::commit::{Commit, Export, Gap, Layout, RawDocument, Reject, Verification};
 use super::segment::Segment;
+use super::snapshots::Snapshots;
 
 /// One table as one export holds it.
 #[derive(Clone, Debug)]
@@ -18,6 +19,8 @@ pub struct ExportedTable {
     pub layout: Arc<Layout>,
     /// The end of the window within which the table was read.
     pub usable_from: Instant,
+    /// How many data files the table has at least.
+    pub least_files: u32,
 }
 
 /// All that the log holds about one table, in the order of arrival.
@@ -51,6 +54,7 @@ pub struct State {
     pub rejects: Vec<Arc<Reject>>,
     /// Where and when the events of all tables were, schema changes included.
     pub spans: Vec<Span>,
+    pub snapshots: Arc<Snapshots>,
     /// The latest source time up to which events have arrived.
     pub watermark: Option<Instant>,
     /// The latest source time of any event. Kafka's partitions can have brought it ahead of the watermark.
@@ -87,6 +91,7 @@ impl State {
     pub fn summary(&self) -> Commit {
         let mut summary = Commit {
             ddl_spans: self.spans.clone(),
+            snapshots: Snapshots::clone(&self.snapshots),
             rejects: self.rejects.clone(),
             layouts: self.layouts.clone(),
             exports: self.exports.values().cloned().collect(),
@@ -143,6 +148,9 @@ impl State {
 
     fn add_events(&mut self, commit: &Commit) {
         self.spans.extend(&commit.ddl_spans);
+        if !commit.snapshots.is_empty() {
+            Arc::make_mut(&mut self.snapshots).join(&commit.snapshots);
+        }
         for segment in &commit.segments {
             self.table_mut(&segment.table).segments.push(Arc::clone(segment));
             self.spans.extend(&segment.spans);
@@ -173,11 +181,12 @@ impl State {
         let mut by_layout: BTreeMap<u32, Vec<ExportedTable>> = BTreeMap::new();
         for export in &commit.exports {
             self.exports.insert(export.folder.clone(), Arc::clone(export));
-            for table in &export.tables {
+            for (index, table) in export.tables.iter().enumerate() {
                 by_layout.entry(table.layout).or_default().push(ExportedTable {
                     export: Arc::clone(export),
                     layout: Arc::clone(self.layouts.get(table.layout as usize)?),
                     usable_from: export.started.plus(table.delay_micros),
+                    least_files: export.least_files.get(index).copied().unwrap_or(0),
                 });
             }
             for name in &export.unfinished {

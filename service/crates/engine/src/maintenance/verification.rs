@@ -46,6 +46,8 @@ async fn verify_and_record(session: &Session, source_log: &SourceLog, table: &Ar
         export: stored_base.identity().id.to_owned(),
         events: events_before(table, base),
         differences,
+        since: None,
+        lacks_parts: false,
     };
     source_log.commit(|_| Some(Commit { verifications: vec![verification.clone()], ..Commit::default() })).await?;
     Ok(())

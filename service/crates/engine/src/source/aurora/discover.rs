@@ -123,6 +123,10 @@ async fn describe(exports: Folder, task: ListedTask) -> Result<DescribedTask> {
         started,
         tables: Vec::new(),
         unfinished,
+        cluster: None,
+        least_files: Vec::new(),
+        is_arriving: false,
+        has_success_files: false,
     };
     Ok(DescribedTask { export, tables })
 }

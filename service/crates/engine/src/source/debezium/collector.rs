@@ -18,6 +18,7 @@ use super::envelope::{BinlogPosition, Record, SourceBlock, non_empty};
 use super::input_state::{FailedEvent, InputState};
 use super::records::{Found, read_records};
 use super::schema_change::SchemaChange;
+use super::snapshot_notes::SnapshotNotes;
 use super::text::Corrupt;
 use super::wrappers::{Wrapping, key_columns, visit_envelope};
 use crate::log::{Commit, EncodedSegment, Event, FileRecord, Hints, Prefix, Reject, SegmentBuilder, write_versioned};
@@ -90,6 +91,7 @@ pub struct Collector {
     pending_key_columns: Option<Vec<String>>,
     /// A buffer for the transaction id of an event that states none.
     derived_transaction_id: String,
+    snapshots: SnapshotNotes,
     input: InputState,
 }
 
@@ -166,6 +168,7 @@ impl Collector {
         self.close_segments();
         let mut commit = self.commit;
         commit.ddl_spans = Span::merge(commit.ddl_spans);
+        commit.snapshots = self.snapshots.finish();
         let mut segment_files = Vec::new();
         for closed in self.closed_segments {
             let EncodedSegment { segment, file } = closed?;
@@ -250,6 +253,7 @@ impl Collector {
             self.commit.ddl.push(Arc::new(Ddl { table, coordinate, time, action }));
         }
         self.commit.ddl_spans.push(Span::of_event(server, coordinate, time, record.connector_time(), is_streamed));
+        self.snapshots.note_schema_change(source, coordinate, time);
         self.input.note_schema_change(time);
         Ok(())
     }
@@ -290,6 +294,7 @@ impl Collector {
         let span = Span::of_event(server, coordinate, time, record.connector_time(), is_streamed);
         let segment = &mut self.open_segments[index];
         segment.push(&event, span, &self.input.path);
+        self.snapshots.note_row(source, &segment.table, &event);
 
         let pending_key_columns = self.pending_key_columns.take();
         if segment.key.is_empty() {

@@ -187,7 +187,13 @@ impl SourceBlock<'_> {
         self.snapshot_phase() == "incremental"
     }
 
-    fn snapshot_phase(&self) -> &str {
+    /// Whether the block names no server, as in the snapshot that a connector takes before it reads the binlog.
+    pub fn lacks_server(&self) -> bool {
+        self.server_id.is_none_or(|id| id == 0)
+    }
+
+    /// The value of `source.snapshot`, as text.
+    pub fn snapshot_phase(&self) -> &str {
         self.snapshot.map_or("false", |phase| phase.get().trim_matches('"'))
     }
 

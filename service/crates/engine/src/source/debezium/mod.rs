@@ -24,6 +24,7 @@ mod flattened;
 mod input_state;
 mod records;
 mod schema_change;
+mod snapshot_notes;
 mod text;
 mod wrappers;
 
