@@ -85,16 +85,33 @@ pub fn msk_token(credential: &AwsCredential, region: &str, now: SystemTime) -> R
 mod tests {
     use super::*;
 
+    fn credential() -> AwsCredential {
+        AwsCredential { key_id: "dummy-key".into(), secret_key: "dummy-secret".into(), token: Some("a/b+c=".into()) }
+    }
+
+    fn midnight_of_2025_10_21() -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_secs(1_761_004_800)
+    }
+
+    /// The signature is the one that botocore's `SigV4Auth` gives for the same request.
+    #[test]
+    fn a_request_is_signed_with_its_body_and_headers() {
+        let request = http::Request::post("https://sqs.eu-west-1.amazonaws.com/");
+        let mut request = request.header("x-amz-target", "AmazonSQS.ReceiveMessage").body("{}".to_owned()).unwrap();
+        let signer =
+            Signer { credential: &credential(), service: "sqs", region: "eu-west-1", now: midnight_of_2025_10_21() };
+        signer.authorize(&mut request).unwrap();
+        let authorization = request.headers()["authorization"].to_str().unwrap();
+        assert!(
+            authorization.ends_with("Signature=79f810a5f2de3174221fbefbad5acd0c95815d86c1bfe286c640dec2a32ed6f3"),
+            "{authorization}"
+        );
+    }
+
     /// The signature is the one that botocore's `SigV4QueryAuth` gives for the same request.
     #[test]
     fn an_msk_token_is_the_presigned_url() {
-        let credential = AwsCredential {
-            key_id: "dummy-key".into(),
-            secret_key: "dummy-secret".into(),
-            token: Some("a/b+c=".into()),
-        };
-        let midnight_of_2025_10_21 = SystemTime::UNIX_EPOCH + Duration::from_secs(1_761_004_800);
-        let token = msk_token(&credential, "ap-northeast-1", midnight_of_2025_10_21).unwrap();
+        let token = msk_token(&credential(), "ap-northeast-1", midnight_of_2025_10_21()).unwrap();
         let url = String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(token).unwrap()).unwrap();
         assert!(url.starts_with("https://kafka.ap-northeast-1.amazonaws.com/?Action=kafka-cluster%3AConnect&"));
         assert!(
