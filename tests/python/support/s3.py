@@ -17,7 +17,7 @@ from typing import Any, Self
 
 import boto3
 
-from .server import KEYS, await_port, environment, free_port
+from .server import KEYS, await_port, environment, eventually, free_port
 
 _REQUEST = re.compile(rb"(GET|PUT|HEAD|POST|DELETE) (\S+) HTTP/1\.1\r\n")
 
@@ -99,9 +99,19 @@ class S3:
             aws_access_key_id=key,
             aws_secret_access_key=secret,
         )
-        self.client.create_bucket(Bucket="lake")
+        eventually(self._create_bucket)
         self.relay = Relay(port)
         self.env = {"AWS_ENDPOINT_URL": self.relay.url}
+
+    def _create_bucket(self) -> bool:
+        """MinIO opens its port some time before it takes requests."""
+        try:
+            self.client.create_bucket(Bucket="lake")
+        except self.client.exceptions.ClientError as error:
+            if error.response["Error"]["Code"] != "XMinioServerNotInitialized":
+                raise
+            return False
+        return True
 
     def __enter__(self) -> Self:
         return self
