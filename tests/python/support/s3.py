@@ -76,12 +76,15 @@ class Relay:
 
 
 class S3:
-    """MinIO where it is installed, else moto. It has one bucket, `lake`."""
+    """MinIO where it is installed, else moto. It has one bucket, `lake`.
 
-    def __init__(self, folder: Path) -> None:
+    With `takes_any_key` it is moto, as MinIO refuses some keys that S3 takes.
+    """
+
+    def __init__(self, folder: Path, takes_any_key: bool = False) -> None:
         port, key, secret = free_port(), KEYS["AWS_ACCESS_KEY_ID"], KEYS["AWS_SECRET_ACCESS_KEY"]
         command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", str(port)]
-        if shutil.which("minio"):
+        if shutil.which("minio") and not takes_any_key:
             command = ["minio", "server", "--quiet", "--address", f"127.0.0.1:{port}", str(folder)]
         settings = {
             "MINIO_ROOT_USER": key,

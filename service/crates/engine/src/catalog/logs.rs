@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use futures::future::select_all;
+use snapflight_core::TableName;
 
 use super::managed_numbers::ManagedNumbers;
 use super::rename_lineage::RenameLineage;
+use super::shadow_tables::is_shadow_of;
 use super::source_log::SourceLog;
 use super::table::Table;
 use super::tables::Catalog;
@@ -56,9 +58,22 @@ impl Logs {
 
     /// A table's rename lineage according to the latest version of its log, whatever version the table is of.
     pub fn rename_lineage(&self, table: &Table) -> RenameLineage {
-        match self.all().find(|log| Arc::ptr_eq(log.source(), &table.source)) {
-            Some(log) => RenameLineage::of(&log.catalog().state, &table.name),
-            None => RenameLineage::of(&table.state, &table.name),
+        self.rename_lineage_of(table.source_name(), &table.name)
+    }
+
+    /// The lineage takes in the shadow tables of online schema changes, which hold the same rows before their swap.
+    pub fn rename_lineage_of(&self, source: &str, name: &TableName) -> RenameLineage {
+        let state = self.named(source).map(|log| Arc::clone(&log.catalog().state)).unwrap_or_default();
+        let original = state.tables.keys().find(|other| is_shadow_of(name, other));
+        let mut lineage = RenameLineage::of(&state, original.unwrap_or(name));
+        if original.is_some() {
+            lineage.tables.extend(RenameLineage::of(&state, name).tables);
         }
+        let is_shadow = |other: &&TableName| lineage.tables.iter().any(|linked| is_shadow_of(other, linked));
+        let shadows: Vec<TableName> = state.tables.keys().filter(is_shadow).cloned().collect();
+        lineage.tables.extend(shadows);
+        lineage.tables.sort();
+        lineage.tables.dedup();
+        lineage
     }
 }

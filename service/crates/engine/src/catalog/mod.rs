@@ -19,6 +19,7 @@ mod premises;
 mod rename_lineage;
 mod renames;
 mod schema_changes;
+mod shadow_tables;
 mod source_log;
 mod summaries;
 mod table;

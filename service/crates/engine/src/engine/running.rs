@@ -143,12 +143,11 @@ impl Engine {
     /// Joins small segments, writes checkpoints, deletes what no version in use needs, and blanks what was erased.
     pub fn maintain(&self) -> BoxFuture<'_, Result<()>> {
         Box::pin(async {
-            for log in self.logs.all() {
-                maintenance::compact(&Context::new(&self.resources), log).await?;
-                maintenance::checkpoint_if_due(log).await?;
-                maintenance::clean(log, &self.settings, &self.logs, &self.stored_pins).await?;
-            }
-            self.purger.purge(&Context::background(&self.resources)).await
+            let context = Context::new(&self.resources);
+            let maintained = maintenance::maintain_logs(&context, &self.settings, &self.logs, &self.stored_pins).await;
+            // An erasure is purged even if some log cannot be maintained.
+            self.purger.purge(&Context::background(&self.resources)).await?;
+            maintained
         })
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use snapflight_core::Result;
+use snapflight_core::{ErrorKind, Result};
 
 use crate::catalog::{Logs, SourceLog};
 use crate::log::{Commit, LogStore, Pins, Segment, State, cleanup, compaction};
@@ -13,13 +13,37 @@ use crate::settings::Settings;
 /// One commit replaces the segments of at most this many joins.
 const JOINS_PER_COMMIT: usize = 32;
 
-/// Joins small segments.
-pub(crate) async fn compact(context: &Context, source_log: &SourceLog) -> Result<()> {
+/// Compacts, checkpoints and cleans every log. A step that fails holds up no other, and the first error is returned.
+pub(crate) async fn maintain_logs(context: &Context, settings: &Settings, logs: &Logs, pins: &Pins) -> Result<()> {
+    let mut outcomes = Vec::new();
+    for log in logs.all() {
+        outcomes.push(compact(context, log).await);
+        outcomes.push(checkpoint_if_due(log).await);
+        outcomes.push(clean(log, settings, logs, pins).await);
+    }
+    outcomes.into_iter().collect()
+}
+
+/// Joins small segments. A set with a damaged or missing segment stays as it is, and its error is returned once the
+/// other sets are joined.
+async fn compact(context: &Context, source_log: &SourceLog) -> Result<()> {
     let catalog = source_log.catalog();
-    for sets in compaction::choose(&catalog.state).chunks(JOINS_PER_COMMIT) {
+    let mut outcome = Ok(());
+    for chosen in compaction::choose(&catalog.state).chunks(JOINS_PER_COMMIT) {
+        let mut sets = Vec::new();
         let mut joined = Vec::new();
-        for set in sets {
-            joined.push(Arc::new(compaction::join(context, &catalog.source.log, set.clone()).await?));
+        for set in chosen {
+            match compaction::join(context, &catalog.source.log, set.clone()).await {
+                Ok(segment) => {
+                    sets.push(set.clone());
+                    joined.push(Arc::new(segment));
+                }
+                Err(error) if matches!(error.kind, ErrorKind::Damaged | ErrorKind::NotFound) => outcome = Err(error),
+                Err(error) => return Err(error),
+            }
+        }
+        if sets.is_empty() {
+            continue;
         }
         let replace = |state: &State| {
             // Another writer may have joined them meanwhile.
@@ -31,7 +55,7 @@ pub(crate) async fn compact(context: &Context, source_log: &SourceLog) -> Result
         };
         source_log.commit(replace).await?;
     }
-    Ok(())
+    outcome
 }
 
 fn has_segment(state: &State, segment: &Segment) -> bool {
@@ -39,7 +63,7 @@ fn has_segment(state: &State, segment: &Segment) -> bool {
 }
 
 /// The checkpoint is written outside the log's lock, so that commits go on meanwhile.
-pub(crate) async fn checkpoint_if_due(source_log: &SourceLog) -> Result<()> {
+async fn checkpoint_if_due(source_log: &SourceLog) -> Result<()> {
     let due = source_log.lock().await.checkpoint_due();
     match due {
         Some(checkpoint) => LogStore::new(source_log.source().log.clone()).write_checkpoint(&checkpoint).await,
@@ -48,7 +72,7 @@ pub(crate) async fn checkpoint_if_due(source_log: &SourceLog) -> Result<()> {
 }
 
 /// Deletes what only old versions need, unless a ticket may still read them or a pin or a stream holds them.
-pub(crate) async fn clean(source_log: &SourceLog, settings: &Settings, logs: &Logs, pins: &Pins) -> Result<()> {
+async fn clean(source_log: &SourceLog, settings: &Settings, logs: &Logs, pins: &Pins) -> Result<()> {
     let source = source_log.source();
     let store = LogStore::new(source.log.clone());
     let Some(floor) = cleanup::next_floor(&store, settings.ticket_lifetime).await? else { return Ok(()) };

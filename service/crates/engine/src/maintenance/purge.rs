@@ -55,16 +55,22 @@ impl Purger {
             return Ok(());
         }
         let mut progress = self.progress().await?;
+        let mut outcome = Ok(());
         for erasures in all_erasures {
             let name = Erasures::document_name(&erasures.source, &erasures.table);
             let with_every_key = progress.get(&name).filter(|purged| purged.keys == erasures.keys.len());
             let purged_until = with_every_key.map(|purged| purged.version);
-            if let Some(version) = self.purge_table(context, &erasures, purged_until).await? {
-                progress.insert(name, Purged { keys: erasures.keys.len(), version });
-                write_versioned(&self.state, PROGRESS_FILE, &progress).await?;
+            match self.purge_table(context, &erasures, purged_until).await {
+                Ok(Some(version)) => {
+                    progress.insert(name, Purged { keys: erasures.keys.len(), version });
+                    write_versioned(&self.state, PROGRESS_FILE, &progress).await?;
+                }
+                Ok(None) => {}
+                // One table's damaged segment does not hold up the others.
+                Err(error) => outcome = Err(error),
             }
         }
-        Ok(())
+        outcome
     }
 
     /// Returns the version up to which the table is now purged, or `None` if there was nothing to do.

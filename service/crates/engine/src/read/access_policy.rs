@@ -3,10 +3,12 @@
 //! Every row leaves the engine through a schema epoch, and every epoch has its policy from here. A version of a row is
 //! judged by its own values, so a row that moves to another tenant is deleted for the first and inserted for the second.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use arrow::buffer::BooleanBuffer;
+use snapflight_core::access::Patterns;
 use snapflight_core::column_type::ColumnType;
 use snapflight_core::name::position_of;
 use snapflight_core::schema::VersionColumn;
@@ -14,9 +16,10 @@ use snapflight_core::{ErrorKind, Result};
 
 use super::batches::Columns;
 use super::erased::ErasedKeys;
+use super::lineage::ColumnLineage;
 use super::session::Session;
 use super::value_set::ValueSet;
-use crate::catalog::Table;
+use crate::catalog::{RenameLineage, Table};
 use crate::index::{FileSlice, FoundRows, ReadField};
 
 #[derive(Default)]
@@ -120,19 +123,29 @@ impl AccessPolicy {
     }
 }
 
-/// Lists the fields that are masked under any name that they or their table have had.
+/// Whether a mask names a column under any name that it or its table has had.
+fn is_masked(masks: &Patterns, source: &str, renames: &RenameLineage, column: &str) -> bool {
+    let names = renames.names_of(column);
+    names.iter().any(|name| renames.tables.iter().any(|table| masks.has_column(source, table, name)))
+}
+
+/// Lists the fields that are masked, or whose values were computed from a column that is.
 fn masked_field_ids(session: &Session, table: &Table, file_slice: &FileSlice) -> Result<Vec<usize>> {
     let masks = &session.scope().access.masked;
     if masks.0.is_empty() {
         return Ok(Vec::new());
     }
-    let lineage = session.live_logs().rename_lineage(table);
-    let is_masked =
-        |column: &String| lineage.tables.iter().any(|name| masks.has_column(table.source_name(), name, column));
+    let lineage = ColumnLineage::of(session, table)?;
+    let mut renames_by_table = BTreeMap::new();
     let mut masked = Vec::new();
     for column in file_slice.schema().versions.iter().flat_map(|version| &version.columns) {
-        if lineage.names_of(&column.name).iter().any(is_masked) {
-            masked.push(column.field_id);
+        for origin in lineage.origins(table, &column.name, file_slice.manifest.base.usable_from) {
+            let renames = renames_by_table
+                .entry((origin.source.clone(), origin.table))
+                .or_insert_with_key(|(source, table)| session.live_logs().rename_lineage_of(source, table));
+            if is_masked(masks, &origin.source, renames, &origin.column) {
+                masked.push(column.field_id);
+            }
         }
     }
     if file_slice.key().iter().any(|field_id| masked.contains(field_id)) {

@@ -12,6 +12,7 @@ mod epoch;
 mod erased;
 mod filter;
 mod history;
+mod lineage;
 mod lookup;
 mod opener;
 mod output_schema;
@@ -37,6 +38,7 @@ pub use coverage::{Checked, CoverageRange, Description, TableSummary, check, cov
 pub(crate) use erased::{ErasedKeys, Erasure, Erasures};
 pub use filter::{Condition, Filter, RowTest, Test};
 pub use history::{HistoryQuery, history};
+pub use lineage::{ColumnLineage, ColumnOrigin, Origins};
 pub use lookup::{Lookup, LookupRows};
 pub(crate) use opener::SessionOpener;
 pub use plan::Plan;

@@ -14,9 +14,12 @@ use crate::runtime::Context;
 
 const SEGMENTS_AT_ONCE: usize = 4;
 
+#[derive(Clone, Copy)]
 pub struct TransactionBounds {
     pub before: ReadBound,
     pub after: ReadBound,
+    /// The earliest source time of any of its events. Without GTIDs, each statement has a time of its own.
+    pub began: Instant,
 }
 
 /// Where and when one of the transaction's events happened.
@@ -53,6 +56,7 @@ impl TransactionBounds {
         let mut after_last = last;
         after_last.coordinate.row = last.coordinate.row.saturating_add(1);
         Ok(Self {
+            began: events.iter().map(|event| event.time).fold(at, Instant::min),
             before: ReadBound { at, before: Some(PositionBound { position: first, ceiling }) },
             after: ReadBound { at, before: Some(PositionBound { position: after_last, ceiling }) },
         })

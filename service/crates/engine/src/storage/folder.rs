@@ -8,12 +8,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
+use object_store::aws::AmazonS3;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{GetOptions, ListResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use snapflight_core::error::quoted;
 use snapflight_core::{Error, ErrorKind, Result};
 
+use super::odd_keys::{self, Depth};
 use super::s3;
 use super::traffic::TRAFFIC;
 
@@ -23,6 +25,8 @@ const CONCURRENT_DELETES: usize = 16;
 #[derive(Clone, Debug)]
 pub struct Folder {
     store: Arc<dyn ObjectStore>,
+    /// The same store, if it is a bucket of S3.
+    bucket: Option<Arc<AmazonS3>>,
     root: Path,
     /// What messages write before a path: `s3://bucket`, or nothing on local disk.
     authority: Arc<str>,
@@ -66,15 +70,20 @@ impl Folder {
         match Location::parse(url)? {
             Location::S3 { bucket, prefix } => {
                 let root = Path::parse(prefix).map_err(|error| unusable(url, error))?;
-                let store = s3::open_bucket(bucket).map_err(|error| unusable(url, error.message))?;
-                Ok(Self { store: Arc::new(store), root, authority: format!("s3://{bucket}").into() })
+                let store = Arc::new(s3::open_bucket(bucket).map_err(|error| unusable(url, error.message))?);
+                Ok(Self { bucket: Some(Arc::clone(&store)), store, root, authority: format!("s3://{bucket}").into() })
             }
             Location::Local(path) => {
                 if !path.is_dir() {
                     return Err(unusable(url, "there is no such folder; create it, or correct the path"));
                 }
                 let root = Path::from_filesystem_path(&path).map_err(|error| unusable(url, error))?;
-                Ok(Self { store: Arc::new(LocalFileSystem::new().with_fsync(true)), root, authority: "".into() })
+                Ok(Self {
+                    store: Arc::new(LocalFileSystem::new().with_fsync(true)),
+                    bucket: None,
+                    root,
+                    authority: "".into(),
+                })
             }
         }
     }
@@ -89,7 +98,7 @@ impl Folder {
 
     /// The root of a store that the caller has opened. Messages call it `name`.
     pub fn of_store(store: Arc<dyn ObjectStore>, name: &str) -> Self {
-        Self { store, root: Path::default(), authority: name.into() }
+        Self { store, bucket: None, root: Path::default(), authority: name.into() }
     }
 
     pub fn is_local(&self) -> bool {
@@ -123,13 +132,28 @@ impl Folder {
     /// Lists every file below `relative`, in no order.
     pub async fn list(&self, relative: &str) -> Result<Vec<ObjectMeta>> {
         let path = self.path(relative)?;
-        self.counted_store().list(Some(&path)).try_collect().await.map_err(|error| self.failure(&path, error))
+        match self.counted_store().list(Some(&path)).try_collect().await {
+            Ok(files) => Ok(files),
+            Err(error) => Ok(self.list_despite(error, &path, Depth::All).await?.objects),
+        }
     }
 
     /// Lists the files and folders directly in `relative`.
     pub async fn list_level(&self, relative: &str) -> Result<ListResult> {
         let path = self.path(relative)?;
-        self.counted_store().list_with_delimiter(Some(&path)).await.map_err(|error| self.failure(&path, error))
+        match self.counted_store().list_with_delimiter(Some(&path)).await {
+            Ok(listing) => Ok(listing),
+            Err(error) => self.list_despite(error, &path, Depth::OneLevel).await,
+        }
+    }
+
+    /// Lists a folder once more if an odd key made the listing fail. Any other failure is returned.
+    async fn list_despite(&self, error: object_store::Error, path: &Path, depth: Depth) -> Result<ListResult> {
+        let listed = match &self.bucket {
+            Some(bucket) if odd_keys::odd_key(&error).is_some() => odd_keys::list(bucket, path, depth).await,
+            _ => Err(error),
+        };
+        listed.map_err(|error| self.failure(path, error))
     }
 
     pub async fn read(&self, path: &Path) -> Result<Bytes> {
@@ -162,7 +186,14 @@ impl Folder {
         let path = self.path(relative)?;
         match self.counted_store().put_opts(&path, bytes.clone().into(), PutMode::Create.into()).await {
             Ok(_) => Ok(true),
-            Err(object_store::Error::AlreadyExists { .. }) => Ok(self.read(&path).await? == bytes),
+            Err(object_store::Error::AlreadyExists { .. }) => match self.read_if_there(relative).await? {
+                Some(stored) => Ok(stored == bytes),
+                // S3 also answers 409 while another write of the key is under way, and that one may fail.
+                None => {
+                    let message = format!("{}: another write of it was under way; try again", self.describe(&path));
+                    Err(ErrorKind::Unavailable.error(message))
+                }
+            },
             Err(error) => Err(self.failure(&path, error)),
         }
     }
@@ -186,6 +217,11 @@ impl Folder {
     }
 
     async fn get(&self, path: &Path, options: GetOptions) -> Result<Bytes> {
+        if self.bucket.is_some() && odd_keys::is_stand_in(path) {
+            let problem =
+                "its key has an empty part (//), a . or .. part, or a control character; copy it to a plain key";
+            return Err(ErrorKind::Damaged.error(format!("{}: {problem}", self.describe(path))));
+        }
         let response = self.counted_store().get_opts(path, options).await.map_err(|error| self.failure(path, error))?;
         let bytes = response.bytes().await.map_err(|error| self.failure(path, error))?;
         self.count_traffic(&TRAFFIC.bytes_read, bytes.len());
@@ -228,5 +264,19 @@ fn explain(error: &object_store::Error) -> Error {
             ErrorKind::Unavailable.error(format!("access was denied; check the server's credentials ({text})"))
         }
         _ => ErrorKind::Unavailable.error(text),
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    /// A link that leads nowhere acts as S3 does during another write of the key: it exists, and cannot be read.
+    #[tokio::test]
+    async fn a_conflict_with_a_write_that_never_lands_can_be_retried() {
+        let directory = tempfile::tempdir().unwrap();
+        std::os::unix::fs::symlink("nowhere", directory.path().join("commit")).unwrap();
+        let folder = Folder::open(directory.path().to_str().unwrap()).unwrap();
+        assert_eq!(folder.create("commit", "own".into()).await.unwrap_err().kind, ErrorKind::Unavailable);
     }
 }

@@ -3,6 +3,7 @@
 mod credentials;
 mod disk_cache;
 mod folder;
+mod odd_keys;
 mod s3;
 mod spill;
 mod traffic;

@@ -7,8 +7,8 @@ use futures::future::BoxFuture;
 use snapflight_core::{Error, ErrorKind, Result};
 use snapflight_engine::Engine;
 use snapflight_engine::managed::Transaction;
-use snapflight_engine::read::{Answer, Receipt, Session, When};
-use snapflight_engine::request::{Headers, Instants, SessionOptions, SqlRequest, StreamRequest, TransactionUse};
+use snapflight_engine::read::{Answer, Receipt, Session, TransactionBounds, When};
+use snapflight_engine::request::{Headers, SessionOptions, SqlRequest, StreamRequest, TransactionUse};
 
 use super::consumers::{Follower, Landings, StreamReader, commit_token};
 use super::open_transactions::OpenTransactions;
@@ -164,9 +164,15 @@ impl Sql {
         } else {
             parameters_of(session, request)?
         };
-        let instants = request.before_transaction.clone().map_or(Instants::Now, Instants::BeforeTransaction);
-        let scope = QueryScope::new(session.clone(), self.state.get(), When::resolve(session, &instants).await?);
-        Resolver::new(QueryScope { parameters: &parameters, purpose, ..scope }).answer(*query).await
+        let excluded_transaction = match &request.before_transaction {
+            Some(id) => Some(TransactionBounds::find(session, id).await?),
+            None => None,
+        };
+        let default_time = excluded_transaction.map_or(When::Now, |transaction| When::One(transaction.before));
+        let scope = QueryScope::new(session.clone(), self.state.get(), default_time);
+        Resolver::new(QueryScope { excluded_transaction, parameters: &parameters, purpose, ..scope })
+            .answer(*query)
+            .await
     }
 
     async fn run_script(

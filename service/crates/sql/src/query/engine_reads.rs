@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::sql::sqlparser::ast::Expr;
 use futures::future::BoxFuture;
 use snapflight_core::instant::parse_zoned;
-use snapflight_core::{Error, Result};
+use snapflight_core::{Error, Instant, Result};
 use snapflight_engine::read::{self, Answer, ChangesQuery, Delta, HistoryQuery, Offset, Table, When};
 use snapflight_engine::request::{ChangeMode, GivenKey};
 
@@ -55,12 +55,17 @@ fn change_mode(changes: &Expr) -> Result<ChangeMode> {
     }
 }
 
+pub struct HistoryRead {
+    pub table: Arc<Table>,
+    pub read: EngineRead,
+}
+
 /// The read for `history('db.table', key, ... [, since => t] [, until => t])`, if the reference is that function.
 pub fn history(
     scope: &QueryScope<'_>,
     reference: &TableReference,
     arguments: &[Argument<'_>],
-) -> Result<Option<EngineRead>> {
+) -> Result<Option<HistoryRead>> {
     let Some((first, others)) = arguments.split_first() else { return Ok(None) };
     if !reference.name.to_string().eq_ignore_ascii_case("history") {
         return Ok(None);
@@ -78,8 +83,8 @@ pub fn history(
     for argument in others {
         match argument.name.as_deref() {
             None => key.push(constants::literal(scope, argument.value)?),
-            Some("since") => since = constants::instant(scope, argument.value)?,
-            Some("until") => until = constants::instant(scope, argument.value)?,
+            Some("since") => since = checked_instant(scope, argument.value)?,
+            Some("until") => until = checked_instant(scope, argument.value)?.or(until),
             Some(other) => {
                 return Err(Error::invalid(format!("history has no argument {other:?}; it has since and until")));
             }
@@ -87,12 +92,22 @@ pub fn history(
     }
     let query = HistoryQuery { key: GivenKey::InOrder(key), from: since, to: until, columns: None };
     let session = scope.session.clone();
-    Ok(Some(Box::new(move || {
+    let read_table = Arc::clone(&table);
+    let read: EngineRead = Box::new(move || {
         let session = session.clone();
-        let table = Arc::clone(&table);
+        let table = Arc::clone(&read_table);
         let query = query.clone();
         Box::pin(async move { read::history(&session, &table, query).await })
-    })))
+    });
+    Ok(Some(HistoryRead { table, read }))
+}
+
+fn checked_instant(scope: &QueryScope<'_>, value: &Expr) -> Result<Option<Instant>> {
+    let instant = constants::instant(scope, value)?;
+    if let Some(instant) = instant {
+        scope.check_before_transaction(instant.into())?;
+    }
+    Ok(instant)
 }
 
 /// The rows that lead from one offset of a table to another, with their METADATA$ columns.

@@ -7,6 +7,7 @@ pub mod constants;
 mod engine_reads;
 mod execution;
 mod information_schema;
+pub mod lineage;
 pub mod providers;
 mod pushdown;
 pub mod resolver;

@@ -10,13 +10,14 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{Statement, TableVersion};
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
-use snapflight_core::{Error, ErrorKind, Result};
+use snapflight_core::{Error, ErrorKind, Instant, Result};
 use snapflight_engine::managed::Stream;
-use snapflight_engine::read::{Answer, Delta, Offset, Plan, Receipt, Table, When};
+use snapflight_engine::read::{Answer, Delta, Offset, Origins, Plan, Receipt, Table, When};
 
-use super::engine_reads::{self, ChangesClauses, EngineRead};
+use super::engine_reads::{self, ChangesClauses, EngineRead, HistoryRead};
+use super::lineage::Lineage;
 use super::providers::{NamedTable, SnapshotKind, SnapshotTable, StreamedTable};
-use super::scope::QueryScope;
+use super::scope::{Purpose, QueryScope};
 use super::time_travel::time_of;
 use super::view_changes::{self, TableChanges};
 use super::{execution, information_schema, stream_functions};
@@ -38,6 +39,12 @@ pub struct StreamRows {
     pub consumed: Stream,
 }
 
+/// An answer, with the origins of each of its columns.
+pub struct TracedAnswer {
+    pub answer: Answer,
+    pub origins: Vec<Origins>,
+}
+
 /// Plans one query, and gathers what its answer needs from the tables that it reads.
 pub struct Resolver<'a> {
     scope: QueryScope<'a>,
@@ -48,6 +55,8 @@ pub struct Resolver<'a> {
     spellings: Spellings,
     receipt: Receipt,
     consumed_streams: Vec<Stream>,
+    /// Only the tables of a query whose rows are written somewhere are noted here.
+    lineage: Lineage,
 }
 
 impl<'a> Resolver<'a> {
@@ -59,6 +68,7 @@ impl<'a> Resolver<'a> {
             view_depth: 0,
             spellings: Spellings::default(),
             consumed_streams: Vec::new(),
+            lineage: Lineage::default(),
         }
     }
 
@@ -77,6 +87,23 @@ impl<'a> Resolver<'a> {
             let plan = self.plan(statement).await?;
             execution::execute(self.scope.state, &plan, &self.spellings, self.receipt.clone()).await
         })
+    }
+
+    /// Answers a query whose rows a statement writes. `supplied` has the lineage of the tables that were supplied.
+    pub fn traced_answer(&mut self, statement: Statement, supplied: Lineage) -> BoxFuture<'_, Result<TracedAnswer>> {
+        Box::pin(async move {
+            self.lineage = supplied;
+            let plan = self.plan(statement).await?;
+            let answer = execution::execute(self.scope.state, &plan, &self.spellings, self.receipt.clone()).await?;
+            Ok(TracedAnswer { answer, origins: self.lineage.of_plan(&plan) })
+        })
+    }
+
+    fn note_lineage(&mut self, provider: &Arc<dyn TableProvider>, table: &Table, since: Instant) -> Result<()> {
+        if self.scope.purpose != Purpose::Write {
+            return Ok(());
+        }
+        self.lineage.note_table(&self.scope.session, provider, table, since)
     }
 
     /// Plans a view's rows, with its tables standing at `time`.
@@ -185,8 +212,8 @@ impl<'a> Resolver<'a> {
             let rows = information_schema::read(&self.scope, view_name, &arguments).await?;
             return Ok(Arc::new(StreamedTable::in_memory(self.spellings.note_schema(&rows.schema()), vec![rows])));
         }
-        if let Some(read) = engine_reads::history(&self.scope, reference, &arguments)? {
-            return self.table_of_read(read).await;
+        if let Some(HistoryRead { table, read }) = engine_reads::history(&self.scope, reference, &arguments)? {
+            return self.table_of_read(read, &table, Instant::MIN).await;
         }
         if let Some(rows) = self.resolve_view_or_stream(reference).await? {
             return Ok(rows);
@@ -196,8 +223,8 @@ impl<'a> Resolver<'a> {
             && !reference.is_call()
         {
             let clauses = ChangesClauses { changes, at, end: end.as_ref() };
-            let read = engine_reads::changes(&self.scope, table, clauses).await?;
-            return self.table_of_read(read).await;
+            let read = engine_reads::changes(&self.scope, Arc::clone(&table), clauses).await?;
+            return self.table_of_read(read, &table, Instant::MIN).await;
         }
         self.snapshots(&table, reference).await
     }
@@ -213,7 +240,10 @@ impl<'a> Resolver<'a> {
         } else {
             SnapshotKind::Fixed
         };
-        Ok(Arc::new(SnapshotTable::new(plan, kind, &mut self.spellings)))
+        let since = plan.instants().min().unwrap_or(Instant::MAX);
+        let provider: Arc<dyn TableProvider> = Arc::new(SnapshotTable::new(plan, kind, &mut self.spellings));
+        self.note_lineage(&provider, table, since)?;
+        Ok(provider)
     }
 
     /// The rows of the view or the stream of that name, if there is one. Under a ceiling, one that was created later
@@ -311,14 +341,23 @@ impl<'a> Resolver<'a> {
     }
 
     async fn delta(&mut self, from: &Offset, to: &Offset, delta: Delta) -> Result<Arc<dyn TableProvider>> {
-        self.table_of_read(engine_reads::delta(&self.scope, from, to, delta)).await
+        let table = to.table_at_version(&self.scope.session).await?;
+        self.table_of_read(engine_reads::delta(&self.scope, from, to, delta), &table, from.bound.at).await
     }
 
-    /// A table that asks the engine again each time that it is scanned.
-    async fn table_of_read(&mut self, read: EngineRead) -> Result<Arc<dyn TableProvider>> {
+    /// A table that asks the engine again each time that it is scanned. `read` gives rows of `table` from `since` on.
+    async fn table_of_read(
+        &mut self,
+        read: EngineRead,
+        table: &Table,
+        since: Instant,
+    ) -> Result<Arc<dyn TableProvider>> {
         let first = read().await?;
         self.receipt.merge(&first.receipt);
         let schema = Arc::new(self.spellings.note_schema(&first.schema));
-        Ok(Arc::new(StreamedTable::new(schema, move || read().map_ok(|answer| answer.batches).boxed())))
+        let provider: Arc<dyn TableProvider> =
+            Arc::new(StreamedTable::new(schema, move || read().map_ok(|answer| answer.batches).boxed()));
+        self.note_lineage(&provider, table, since)?;
+        Ok(provider)
     }
 }

@@ -2,8 +2,9 @@
 
 use datafusion::execution::SessionState;
 use jiff::tz::TimeZone;
-use snapflight_core::Instant;
-use snapflight_engine::read::{Session, When};
+use snapflight_core::position::ReadBound;
+use snapflight_core::{ErrorKind, Instant, Result};
+use snapflight_engine::read::{Session, TransactionBounds, When};
 
 use crate::functions::rewriter::{IntWidth, Rewriter};
 use crate::syntax::parameters::Parameters;
@@ -31,6 +32,8 @@ pub struct QueryScope<'a> {
     pub now: Instant,
     /// Where a table stands if the query says nothing of its time.
     pub default_time: When,
+    /// The transaction of the request's `before_transaction`. Nothing from it on may be read, as under a ceiling.
+    pub excluded_transaction: Option<TransactionBounds>,
     pub parameters: &'a Parameters,
     pub purpose: Purpose,
 }
@@ -44,6 +47,7 @@ impl<'a> QueryScope<'a> {
             session,
             state,
             default_time,
+            excluded_transaction: None,
             parameters: Parameters::NONE,
             purpose: Purpose::Read,
         }
@@ -56,6 +60,21 @@ impl<'a> QueryScope<'a> {
     /// Whether a table that the query says nothing more of is read as it is now.
     pub fn reads_present(&self) -> bool {
         matches!(self.default_time, When::Now)
+    }
+
+    /// Refuses a bound that the query names, if it may take in the excluded transaction or anything after it.
+    pub fn check_before_transaction(&self, bound: ReadBound) -> Result<()> {
+        let Some(excluded) = &self.excluded_transaction else { return Ok(()) };
+        let is_before = match (bound.before, excluded.before.before) {
+            (Some(asked), Some(limit)) => asked.position <= limit.position && bound.at <= excluded.before.at,
+            _ => bound.at < excluded.began,
+        };
+        if is_before {
+            return Ok(());
+        }
+        let latest = excluded.began.plus(-1);
+        Err(ErrorKind::Denied
+            .error(format!("{} is not before before_transaction; ask for {latest} or earlier", bound.at)))
     }
 
     /// The session in which the names of streams are looked up.

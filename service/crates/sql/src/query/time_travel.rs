@@ -19,7 +19,7 @@ pub async fn time_of(scope: &QueryScope<'_>, reference: &TableReference) -> Resu
             time_of_arguments(scope, reference, &[Argument { name: None, value: at }])
         }
         Some(TableVersion::Function(clause)) if !reference.is_call() => {
-            Ok(read_bound(scope, clause).await?.map_or(When::Now, When::One))
+            Ok(read_bound(scope, clause).await?.map_or_else(|| scope.default_time.clone(), When::One))
         }
         Some(_) => {
             Err(Error::invalid(format!("{}: use either the table's function or AT, BEFORE or CHANGES", reference.name)))
@@ -37,8 +37,18 @@ fn time_of_arguments(scope: &QueryScope<'_>, reference: &TableReference, argumen
         arguments.iter().map(|argument| constants::text(scope, argument.value)).collect::<Result<_>>()?;
     match texts.as_deref() {
         None | Some([]) => Ok(scope.default_time.clone()),
-        Some([at]) => Ok(When::One(Instant::parse(at, scope.zone())?.into())),
-        Some([from, to, interval]) => scope.session.scope().series(from, to, interval).map(When::Several),
+        Some([at]) => {
+            let bound = Instant::parse(at, scope.zone())?.into();
+            scope.check_before_transaction(bound)?;
+            Ok(When::One(bound))
+        }
+        Some([from, to, interval]) => {
+            let instants = scope.session.scope().series(from, to, interval)?;
+            for instant in &instants {
+                scope.check_before_transaction((*instant).into())?;
+            }
+            Ok(When::Several(instants))
+        }
         Some(_) => Err(usage()),
     }
 }
@@ -65,5 +75,6 @@ pub async fn read_bound(scope: &QueryScope<'_>, expr: &Expr) -> Result<Option<Re
         }
         _ => return Err(Error::invalid(format!("{expr}: use TIMESTAMP, OFFSET, TRANSACTION or STREAM"))),
     };
+    scope.check_before_transaction(bound)?;
     Ok(Some(bound))
 }

@@ -6,12 +6,13 @@ use datafusion::sql::sqlparser::ast::Statement;
 use futures::future::BoxFuture;
 use snapflight_core::{Instant, Result};
 use snapflight_engine::managed::{Stages, Transaction};
-use snapflight_engine::read::{Answer, Receipt, Session, When};
+use snapflight_engine::read::{Receipt, Session, When};
 
 use super::environment::Environment;
 use crate::catalog::lookup::object_key;
+use crate::query::lineage::Lineage;
 use crate::query::providers::NamedTable;
-use crate::query::resolver::Resolver;
+use crate::query::resolver::{Resolver, TracedAnswer};
 use crate::query::scope::{Purpose, QueryScope};
 use crate::syntax::parameters::Parameters;
 
@@ -34,12 +35,21 @@ pub struct StatementContext<'a> {
     pub now: Instant,
     /// The receipts of the statement's queries so far, merged.
     pub receipt: Receipt,
+    /// The lineage of the tables that the statement supplies to its own queries.
+    pub supplied_lineage: Lineage,
 }
 
 impl<'a> StatementContext<'a> {
     pub fn new(inputs: ScriptInputs<'a>, transaction: Transaction, database: Option<String>) -> Self {
         let now = inputs.environment.engine.clock().now();
-        Self { inputs, receipt: Receipt::new(transaction.base()), transaction, database, now }
+        Self {
+            inputs,
+            receipt: Receipt::new(transaction.base()),
+            transaction,
+            database,
+            now,
+            supplied_lineage: Lineage::default(),
+        }
     }
 
     /// A session that shows what the transaction has written so far.
@@ -55,29 +65,34 @@ impl<'a> StatementContext<'a> {
             state: self.inputs.state,
             now: self.now,
             default_time: When::Now,
+            excluded_transaction: None,
             parameters: self.inputs.parameters,
             purpose: Purpose::Write,
         })
     }
 
     /// Runs a query. The streams that it names are consumed, whether or not any of their rows is used.
-    pub fn query(&mut self, query: Statement) -> BoxFuture<'_, Result<Answer>> {
+    pub fn query(&mut self, query: Statement) -> BoxFuture<'_, Result<TracedAnswer>> {
         self.query_over(query, &[])
     }
 
     /// Runs a query that may also read some tables of the statement's own.
-    pub fn query_over<'s>(&'s mut self, query: Statement, tables: &'s [NamedTable]) -> BoxFuture<'s, Result<Answer>> {
+    pub fn query_over<'s>(
+        &'s mut self,
+        query: Statement,
+        tables: &'s [NamedTable],
+    ) -> BoxFuture<'s, Result<TracedAnswer>> {
         Box::pin(async move {
             let mut resolver = Resolver::new(self.query_scope()?);
             for table in tables {
                 resolver.supply(table.clone());
             }
-            let answer = resolver.answer(query).await?;
+            let rows = resolver.traced_answer(query, self.supplied_lineage.clone()).await?;
             for stream in resolver.consumed_streams() {
                 self.transaction.put(&object_key(&stream.name), stream)?;
             }
-            self.receipt.merge(&answer.receipt);
-            Ok(answer)
+            self.receipt.merge(&rows.answer.receipt);
+            Ok(rows)
         })
     }
 

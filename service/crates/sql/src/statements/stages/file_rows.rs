@@ -16,6 +16,7 @@ use snapflight_engine::read::Answer;
 
 use crate::functions::json_path::json_to_text;
 use crate::query::providers::{NamedTable, StreamedTable};
+use crate::query::resolver::TracedAnswer;
 use crate::statements::context::StatementContext;
 use crate::statements::tables::TargetTable;
 use crate::syntax::letter_case::{lower_case_schema, make_output_names_unique};
@@ -30,7 +31,7 @@ pub async fn transform(
     query: &Snippet,
     rows: Answer,
     path: &str,
-) -> Result<Answer> {
+) -> Result<TracedAnswer> {
     let mut query = query.to_query()?;
     make_output_names_unique(&mut query);
     let file = NamedTable { name: FILE_TABLE.to_owned(), provider: Arc::new(with_metadata_columns(rows, path)) };

@@ -14,6 +14,7 @@ use super::load_report::{FILES_PER_TURN, LoadReport};
 use crate::catalog::loaded_file::LoadedFile;
 use crate::catalog::pipe::Pipe;
 use crate::catalog::stage::StagePath;
+use crate::query::resolver::TracedAnswer;
 use crate::statements::change::{Change, Report};
 use crate::statements::context::StatementContext;
 use crate::statements::tables::{TargetTable, find_managed_table};
@@ -204,7 +205,7 @@ impl Load {
             _ if is_empty => {}
             Some(query) => target.insert_all(names, transform(context, query, rows, &file.path).await?).await?,
             None if matches_names => insert_by_name(&mut target, &indexes, rows, &plan.format).await?,
-            None => target.insert_all(names, rows).await?,
+            None => target.insert_all(names, TracedAnswer { answer: rows, origins: Vec::new() }).await?,
         }
         Ok(target.finish(&mut context.transaction, StatementReads::OnlyOtherTables).await?.inserted)
     }

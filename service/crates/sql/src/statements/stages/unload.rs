@@ -150,7 +150,7 @@ impl Change for Unload {
             let old_paths = self.files_to_replace(location, &names).await?;
             // A bad size is refused before the query is planned.
             self.max_file_bytes()?;
-            let rows = context.query(self.query.to_query()?).await?;
+            let rows = context.query(self.query.to_query()?).await?.answer;
 
             // No reader is left with some of the files, or with a mix of old and new ones.
             let mut written = Written::default();

@@ -3,7 +3,7 @@
 use arrow::datatypes::Fields;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use snapflight_core::column_type::ColumnType;
-use snapflight_core::ddl::{Column, Definition, Fill};
+use snapflight_core::ddl::{Column, Definition};
 use snapflight_core::name::{position_of, same_name, unknown};
 use snapflight_core::{Error, ErrorKind, Result};
 use snapflight_engine::managed::ROW_NUMBER;
@@ -105,19 +105,14 @@ impl ColumnList {
                 (None, None) => return Err(Error::invalid(format!("column {name:?} has no type"))),
             };
             let digits = column_type.declared_digits(Some(FRACTIONAL_DIGITS));
-            columns.push(Column { name, column_type, digits, fill: Fill::Null });
+            columns.push(Column::new(name, column_type, digits));
         }
         let mut key = self.key_among(&columns)?;
         if key.is_empty() {
             key.push(ROW_NUMBER.to_owned());
-            columns.push(Column {
-                name: ROW_NUMBER.to_owned(),
-                column_type: ColumnType::Int64,
-                digits: None,
-                fill: Fill::Null,
-            });
+            columns.push(Column::new(ROW_NUMBER, ColumnType::Int64, None));
         }
-        Ok(Definition { columns, key, renamed: Vec::new(), dropped: Vec::new() })
+        Ok(Definition { columns, key, ..Definition::default() })
     }
 
     /// The declared columns, or with none those of the query.

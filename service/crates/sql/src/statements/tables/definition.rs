@@ -1,7 +1,8 @@
 //! CREATE, ALTER and DROP TABLE.
 
-use snapflight_core::{Result, TableName};
+use snapflight_core::Result;
 use snapflight_engine::managed::{MANAGED_SOURCE, Retention, StatementReads, Transaction};
+use snapflight_engine::read::{ColumnLineage, Table};
 
 use super::columns::ColumnList;
 use super::target::{TargetTable, find_managed_table};
@@ -52,11 +53,11 @@ impl Change for CreateTable {
                 Some(query) => Some(context.query(query.to_query()?).await?),
                 None => None,
             };
-            let definition = self.columns.definition(rows.as_ref().map(|rows| rows.schema.fields()))?;
+            let definition = self.columns.definition(rows.as_ref().map(|rows| rows.answer.schema.fields()))?;
 
             let transaction = &mut context.transaction;
             if let Some(existing) = existing {
-                remove_table(transaction, &existing.name)?;
+                remove_table(transaction, &existing)?;
             }
             transaction.define(&name, Some(definition))?;
             transaction.put(&object_key(&name), self.columns.rules())?;
@@ -86,7 +87,7 @@ impl Change for DropTable {
             let Self(existing) = self;
             let lookup = find_managed_table(&context.session()?, &existing.name);
             let Some(table) = existing.allow_missing(lookup)? else { return existing.report_missing() };
-            remove_table(&mut context.transaction, &table.name)?;
+            remove_table(&mut context.transaction, &table)?;
             status(format!("dropped table {}", existing.name))
         })
     }
@@ -116,8 +117,15 @@ impl Change for AlterTable {
     }
 }
 
-/// Removes a managed table, with all that is stored about it.
-fn remove_table(transaction: &mut Transaction, table: &TableName) -> Result<()> {
+/// Removes a managed table, with all that is stored about it but its lineage, which its past still needs.
+fn remove_table(transaction: &mut Transaction, dropped: &Table) -> Result<()> {
+    let table = &dropped.name;
+    let lineage_name = ColumnLineage::document_name(table);
+    if let Some(mut lineage) = transaction.get::<ColumnLineage>(&lineage_name)?
+        && lineage.note_drop(dropped)
+    {
+        transaction.put(&lineage_name, &lineage)?;
+    }
     transaction.remove::<ColumnRules>(&object_key(table));
     transaction.remove::<Retention>(&Retention::name(MANAGED_SOURCE, table));
     LoadedFile::forget_all(transaction, table);

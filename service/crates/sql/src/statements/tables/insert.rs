@@ -41,7 +41,7 @@ impl Change for Insert {
             }
             let mut target = TargetTable::open(context, &self.table).await?;
             // With NOT IN and the like, what is inserted hangs on what the table holds.
-            let reads_target = rows.receipt.watermarks.contains_key(&target.layout().table.label);
+            let reads_target = rows.answer.receipt.watermarks.contains_key(&target.layout().table.label);
             let reads = if reads_target { StatementReads::TargetTable } else { StatementReads::OnlyOtherTables };
             target.insert_all(self.columns.as_deref(), rows).await?;
             let written = target.finish(&mut context.transaction, reads).await?;

@@ -15,11 +15,12 @@ use snapflight_core::column_type::ColumnType;
 use snapflight_core::key::{KeySet, Keys};
 use snapflight_core::literal::coerce;
 use snapflight_core::name::same_name;
-use snapflight_core::{ErrorKind, Result};
+use snapflight_core::{ErrorKind, Instant, Result};
 use snapflight_engine::read::{Answer, Lookup, Plan, Session, When};
 
 use super::target::TableLayout;
 use crate::query::providers::{NamedTable, SnapshotTable, StreamedTable};
+use crate::query::resolver::TracedAnswer;
 use crate::statements::context::StatementContext;
 use crate::syntax::letter_case::{lower_case_schema, make_output_names_unique};
 use crate::syntax::snippet::Snippet;
@@ -90,6 +91,8 @@ impl MergeJoin {
         } else {
             Arc::new(SnapshotTable::with_row_numbers(Plan::new(&context.session()?, &target.table, When::Now).await?))
         };
+        let session = context.session()?;
+        context.supplied_lineage.note_table(&session, &target_rows, &target.table, Instant::MAX)?;
         tables.push(NamedTable { name: TARGET_TABLE.to_owned(), provider: target_rows });
         Ok(FromClause { clause: self.join_with(source, unmatched), tables })
     }
@@ -120,7 +123,7 @@ impl MergeJoin {
     ) -> Result<Option<Answer>> {
         let Some(query) = self.keys_query(target, source)? else { return Ok(None) };
         let keys = match context.query_over(query, tables).await {
-            Ok(keys) => keys,
+            Ok(keys) => keys.answer,
             // The values need more than the source. If anything else is wrong with them, the join will say so.
             Err(error) if error.kind == ErrorKind::Invalid => return Ok(None),
             Err(error) => return Err(error),
@@ -181,7 +184,8 @@ impl MergeJoin {
 
 /// All rows of a source, in memory. It is `None` if they are too many.
 async fn read_if_small(context: &mut StatementContext<'_>, source: &Snippet) -> Result<Option<Arc<dyn TableProvider>>> {
-    let mut rows = context.query(Snippet::of("select * from").append(source).to_query()?).await?;
+    let query = Snippet::of("select * from").append(source).to_query()?;
+    let TracedAnswer { answer: mut rows, origins } = context.query(query).await?;
     let max_bytes = context.memory_limit().map_or(usize::MAX, |bytes| bytes / SOURCE_MEMORY_DIVISOR);
     let mut bytes = 0;
     let mut batches = Vec::new();
@@ -194,7 +198,9 @@ async fn read_if_small(context: &mut StatementContext<'_>, source: &Snippet) -> 
         }
         batches.push(batch);
     }
-    Ok(Some(in_memory(&rows.schema, batches)))
+    let table = in_memory(&rows.schema, batches);
+    context.supplied_lineage.note_rows(&table, origins);
+    Ok(Some(table))
 }
 
 /// The rows of the target that have some keys, each once.

@@ -15,6 +15,7 @@ use snapflight_engine::managed::{Counts, RepeatedRows, StatementReads};
 use super::matching::{MergeJoin, MergeSource, UnmatchedSourceRows};
 use super::merge_clause::{Action, MergeClause};
 use super::target::{TableLayout, TargetTable};
+use crate::query::resolver::TracedAnswer;
 use crate::statements::change::{Change, Report, counts};
 use crate::statements::context::StatementContext;
 use crate::syntax::name::Name;
@@ -176,7 +177,9 @@ impl Change for Merge {
                 if self.has_action(Action::Insert) { UnmatchedSourceRows::Keep } else { UnmatchedSourceRows::Drop };
             let from = self.join.plan(context, target.layout(), unmatched).await?;
             let query = self.select_clause(target.layout()).append(&from.clause).to_query()?;
-            let mut rows = context.query_over(query, &from.tables).await?;
+            let TracedAnswer { answer: mut rows, origins } = context.query_over(query, &from.tables).await?;
+            // The values follow the index of the clause and the target's row.
+            target.note_origins(&filled_columns.concat(), &origins[1 + target.layout().columns.len()..]);
             while let Some(batch) = rows.batches.try_next().await? {
                 let any_clause_applies = batch.column(0).null_count() < batch.num_rows();
                 if any_clause_applies {

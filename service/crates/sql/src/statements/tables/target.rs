@@ -1,5 +1,6 @@
 //! The table that a statement writes: gives values their types, fills in defaults and checks NOT NULL.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, Int64Array, new_null_array};
@@ -9,11 +10,12 @@ use snapflight_core::ddl::Column;
 use snapflight_core::name::{position_of, unknown};
 use snapflight_core::{Error, ErrorKind, Result};
 use snapflight_engine::managed::{Counts, ROW_NUMBER, RepeatedRows, StatementReads, Transaction, Writer, convert};
-use snapflight_engine::read::{Answer, Session, Table};
+use snapflight_engine::read::{ColumnLineage, Origins, Session, Table};
 
 use crate::catalog::column_rules::ColumnRules;
 use crate::catalog::lookup::{full_name, object_key};
 use crate::query::constants::Formula;
+use crate::query::resolver::TracedAnswer;
 use crate::query::scope::QueryScope;
 use crate::statements::context::StatementContext;
 use crate::syntax::name::Name;
@@ -59,6 +61,8 @@ pub struct TargetTable {
     writer: Writer,
     rules: ColumnRules,
     has_moved_counter: bool,
+    /// For each column that a query has filled, by its index, the columns that its values were computed from.
+    origins: BTreeMap<usize, Origins>,
     /// The default of each column.
     defaults: Vec<Option<Formula>>,
     zone: TimeZone,
@@ -79,6 +83,7 @@ impl TargetTable {
             layout: TableLayout { table, columns: definition.columns, key: definition.key },
             rules,
             has_moved_counter: false,
+            origins: BTreeMap::new(),
         })
     }
 
@@ -134,12 +139,32 @@ impl TargetTable {
     }
 
     /// Inserts all rows of an answer, whose columns go by position to those that are named.
-    pub async fn insert_all(&mut self, names: Option<&[String]>, mut rows: Answer) -> Result<()> {
+    pub async fn insert_all(&mut self, names: Option<&[String]>, traced: TracedAnswer) -> Result<()> {
+        let mut rows = traced.answer;
         let indexes = self.indexes_to_fill(names, rows.schema.fields().len())?;
+        self.note_origins(&indexes, &traced.origins);
         while let Some(batch) = rows.batches.try_next().await? {
             self.insert(&indexes, batch.columns(), batch.num_rows()).await?;
         }
         Ok(())
+    }
+
+    /// Notes what the values for the columns of `indexes` are computed from.
+    pub fn note_origins(&mut self, indexes: &[usize], origins: &[Origins]) {
+        for (index, origins) in indexes.iter().zip(origins) {
+            self.origins.entry(*index).or_default().extend(origins.iter().cloned());
+        }
+    }
+
+    /// The lineage is written only if it grows, so that it makes no two inserts conflict after the first.
+    fn store_lineage(&self, transaction: &mut Transaction) -> Result<()> {
+        let name = ColumnLineage::document_name(&self.layout.table.name);
+        let mut lineage: ColumnLineage = transaction.peek(&name)?.unwrap_or_default();
+        let mut has_grown = false;
+        for (index, origins) in &self.origins {
+            has_grown |= lineage.add(&self.layout.columns[*index].name, origins);
+        }
+        if has_grown { transaction.put(&name, &lineage) } else { Ok(()) }
     }
 
     /// Gives whole rows of the table new `values` in the columns of `indexes`.
@@ -161,6 +186,7 @@ impl TargetTable {
         if self.has_moved_counter {
             transaction.put(&object_key(&self.layout.table.name), &self.rules)?;
         }
+        self.store_lineage(transaction)?;
         self.writer.finish(transaction, reads).await
     }
 
