@@ -22,12 +22,19 @@ class Receipt:
     ceiling: str | None = None
     token: str | None = None
     transaction: str | None = None
+    verified: bool = False
+    assumes: list[str] = dataclasses.field(default_factory=list)
 
     @classmethod
     def parse(cls, text: bytes) -> Self:
         """Passes over the fields that a later server may add."""
         given = json.loads(text)
         return cls(**{field.name: given[field.name] for field in dataclasses.fields(cls) if field.name in given})
+
+    @classmethod
+    def of_nothing(cls) -> Self:
+        """The receipt that changes no other when it is followed by it."""
+        return cls(verified=True)
 
     def followed_by(self, other: Self) -> Self:
         """The receipt for two batches of one lookup."""
@@ -36,6 +43,8 @@ class Receipt:
             complete=self.complete and other.complete,
             reasons=list(dict.fromkeys(self.reasons + other.reasons)),
             exports=sorted({*self.exports, *other.exports}),
+            verified=self.verified and other.verified,
+            assumes=sorted({*self.assumes, *other.assumes}),
         )
 
     def metadata(self) -> dict[str, str]:

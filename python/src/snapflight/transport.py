@@ -63,7 +63,7 @@ class Answer:
     def __init__(self, location: str, reader: Any, sender: _Sender | None = None) -> None:
         self._location, self._reader, self._sender = location, reader, sender
         self.schema: pa.Schema = reader.schema
-        self._receipt = Receipt()
+        self._receipt = Receipt.of_nothing()
         self._note((self.schema.metadata or {}).get(b"receipt"))
 
     def _note(self, text: bytes | None) -> None:
@@ -93,7 +93,7 @@ class Answer:
         for batch in self._batches():
             batches += [batch] if batch.num_rows else []
             if self._receipt.token:
-                receipt, self._receipt = self._receipt, Receipt()
+                receipt, self._receipt = self._receipt, Receipt.of_nothing()
                 yield pa.Table.from_batches(batches, self.schema).replace_schema_metadata(receipt.metadata())
                 batches = []
 

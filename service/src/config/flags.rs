@@ -14,6 +14,16 @@ pub struct ServeFlags {
     /// A folder above Debezium event files
     #[arg(long, env = "SNAPFLIGHT_CHANGES", value_name = "URL")]
     pub changes: Option<String>,
+    /// Use only this cluster's exports, where several share the folder. Repeat it for more
+    #[arg(long = "export-cluster", env = "SNAPFLIGHT_EXPORT_CLUSTERS", value_name = "NAME", value_delimiter = ';')]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub export_clusters: Vec<String>,
+    /// Debezium's settings: a properties or JSON file, or a Kafka Connect REST address, which may hold USER:PASSWORD@
+    #[arg(long, env = "SNAPFLIGHT_CONNECTOR", hide_env_values = true, value_name = "FILE|URL")]
+    pub connector: Option<String>,
+    /// The output of mysqldump --no-data, for a source with no schema-change events
+    #[arg(long, env = "SNAPFLIGHT_SCHEMA", value_name = "FILE")]
+    pub schema: Option<String>,
     /// Follow Debezium's topics on these brokers
     #[arg(long, env = "SNAPFLIGHT_KAFKA_BROKERS", value_name = "HOST:PORT,HOST:PORT")]
     pub kafka_brokers: Option<String>,
@@ -46,9 +56,13 @@ pub struct ServeFlags {
     /// An SQS queue that gets the buckets' notifications
     #[arg(long, env = "SNAPFLIGHT_SQS_QUEUE", value_name = "URL")]
     pub sqs_queue: Option<String>,
-    /// Compare each new export with the one before it, and flag the days that differ
+    /// Compare each new export with the one before it, and flag the days that differ [default: true]
     #[arg(long, env = "SNAPFLIGHT_VERIFY", num_args = 0..=1, default_missing_value = "true", value_name = "BOOL")]
     pub verify: Option<bool>,
+    /// The same as --verify=false
+    #[arg(long)]
+    #[serde(skip)]
+    pub no_verify: bool,
     /// A folder under which SQL may load and unload files. Repeat it for more
     #[arg(long, env = "SNAPFLIGHT_STAGE_LOCATIONS", value_name = "URL", value_delimiter = ';')]
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -175,12 +189,21 @@ pub struct ServeFlags {
     /// The connector's binary.handling.mode, for events with no schema
     #[arg(long, env = "SNAPFLIGHT_BINARY_HANDLING_MODE", value_name = "MODE")]
     pub binary_handling_mode: Option<String>,
+    /// What 1970-01-01 is in a NOT NULL date, where Debezium also writes it for a zero date: real or zero
+    #[arg(long, env = "SNAPFLIGHT_EPOCH_DATES", value_name = "MEANING")]
+    pub epoch_dates: Option<String>,
+    /// What a string such as 2024-01-02 03:04:05 is inside JSON: text, or typed for a DATETIME or a TIME
+    #[arg(long, env = "SNAPFLIGHT_JSON_TIMES", value_name = "MEANING")]
+    pub json_times: Option<String>,
 }
 
 impl ServeFlags {
     /// Writes the flags over the keys of a config file. Entries of a map are added to the file's.
     pub fn apply(&self, file: &mut Table) -> Result<()> {
         file.extend(Table::try_from(self)?);
+        if self.no_verify {
+            file.insert("verify".to_owned(), false.into());
+        }
         add_entries(file, "primary_key", &self.primary_key, list)?;
         add_entries(file, "column_type", &self.column_type, text)?;
         add_entries(file, "database_alias", &self.database_alias, text)?;

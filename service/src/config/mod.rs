@@ -1,5 +1,6 @@
 //! The server's settings, from flags, variables and a TOML file.
 
+mod connector;
 mod flags;
 mod keys;
 mod settings;

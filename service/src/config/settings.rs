@@ -14,6 +14,7 @@ use snapflight_engine::{Clock, HotRules};
 use snapflight_sql::Warehouse;
 use toml::Table;
 
+use super::connector::ConnectorLocation;
 use super::flags::ServeFlags;
 use super::keys::Keys;
 use super::sources::Sources;
@@ -69,6 +70,8 @@ pub struct Config {
     pub limits: Limits,
     pub sql_timeout: Duration,
     pub drain: Drain,
+    pub connectors: Vec<ConnectorLocation>,
+    /// The sources have their connectors' settings only after [`Self::read_connectors`].
     pub engine: Settings,
 }
 
@@ -81,6 +84,16 @@ impl Config {
         };
         flags.apply(&mut table)?;
         Self::from_keys(Keys::new(table))
+    }
+
+    /// Fetches the settings of each source's connector, and gives them to the source.
+    pub async fn read_connectors(&mut self) -> Result<()> {
+        for source in &mut self.engine.sources {
+            if let Some(location) = self.connectors.iter().find(|location| location.source == source.name) {
+                source.set_connector(location.read().await.with_context(|| location.label())?);
+            }
+        }
+        Ok(())
     }
 
     /// The address of a port, if the server has that port.
@@ -139,6 +152,7 @@ impl Config {
             http_listen: keys.take("http_listen")?,
             sqs_queue: keys.take("sqs_queue")?,
             kafka: sources.kafka,
+            connectors: sources.connectors,
             warehouses,
             task_webhook: keys.take("task_webhook")?,
             engine: Settings {

@@ -1,10 +1,14 @@
 //! The settings of the sources: one at the top of the config, and one in each `[[sources]]` table.
 
-use anyhow::{Result, bail};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
 use jiff::tz::TimeZone;
 use snapflight_engine::settings::{Modes, SourceSettings};
 use toml::Table;
 
+use super::connector::ConnectorLocation;
 use super::keys::{Keys, text_of};
 use crate::live::KafkaSettings;
 
@@ -13,12 +17,15 @@ pub struct Sources {
     pub settings: Vec<SourceSettings>,
     /// The Kafka settings of the sources that have any.
     pub kafka: Vec<KafkaSettings>,
+    pub connectors: Vec<ConnectorLocation>,
+    /// The `verify` at the top, which holds for each source that has none of its own.
+    verify: Option<bool>,
 }
 
 impl Sources {
     /// The source at the top comes first. It exists if any of its keys is set, or if there is no other.
     pub fn take(keys: &mut Keys, zone: &TimeZone) -> Result<Self> {
-        let mut sources = Self::default();
+        let mut sources = Self { verify: keys.take("verify")?, ..Self::default() };
         for table in keys.take::<Vec<Table>>("sources")?.unwrap_or_default() {
             let mut own_keys = Keys::new(table);
             let source = sources.take_source(&mut own_keys, zone)?;
@@ -33,16 +40,19 @@ impl Sources {
         Ok(sources)
     }
 
-    /// Gives one source's settings, and adds its Kafka settings to the list.
+    /// Gives one source's settings, and adds its Kafka settings and its connector to the lists.
     fn take_source(&mut self, keys: &mut Keys, zone: &TimeZone) -> Result<SourceSettings> {
         let defaults = SourceSettings::new(keys.take("exports")?, keys.take("changes")?);
         let name: String = keys.take("name")?.unwrap_or(defaults.name);
         self.kafka.extend(take_kafka(keys, &name)?);
+        self.connectors.extend(keys.take("connector")?.map(|given| ConnectorLocation::new(&name, given)));
         Ok(SourceSettings {
             streamed: self.kafka.iter().any(|kafka| kafka.source == name),
             name,
             push: keys.switch("push")?,
-            verify: keys.switch("verify")?,
+            verify: keys.take("verify")?.or(self.verify).unwrap_or(defaults.verify),
+            export_clusters: keys.texts("export_clusters")?,
+            schema_dump: keys.take("schema")?.map(read_schema_dump).transpose()?,
             aliases: keys.take("source_alias")?.unwrap_or_default(),
             database_aliases: keys.map("database_alias")?,
             export_margin: keys
@@ -55,10 +65,18 @@ impl Sources {
                 time_precision: keys.take("time_precision_mode")?,
                 decimal_handling: keys.take("decimal_handling_mode")?,
                 binary_handling: keys.take("binary_handling_mode")?,
+                epoch_dates: keys.take("epoch_dates")?,
+                json_times: keys.take("json_times")?,
             },
             ..defaults
         })
     }
+}
+
+/// A dump may hold defaults and comments in any character set.
+fn read_schema_dump(path: PathBuf) -> Result<Arc<str>> {
+    let bytes = std::fs::read(&path).with_context(|| format!("schema file {}", path.display()))?;
+    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into())
 }
 
 fn take_kafka(keys: &mut Keys, source: &str) -> Result<Option<KafkaSettings>> {

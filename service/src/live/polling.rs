@@ -51,6 +51,11 @@ pub enum Maintenance {
 }
 
 impl Maintenance {
+    /// Whether a read can make the work due too. A table is verified once it has been read.
+    fn follows_reads(self) -> bool {
+        matches!(self, Self::Verification)
+    }
+
     fn run(self, engine: &Engine) -> BoxFuture<'_, Result<()>> {
         match self {
             Self::Log => engine.maintain(),
@@ -74,8 +79,10 @@ pub async fn maintain(engine: Arc<Engine>, interval: Duration, maintenance: Main
         let began = Instant::now();
         let log_versions =
             engine.session(&SessionOptions::default(), &Headers::default()).await.map(|session| session.log_versions());
-        let is_due =
-            last_run.as_ref().is_none_or(|last| last.log_versions != log_versions || began - last.began > LONGEST_IDLE);
+        let is_due = maintenance.follows_reads()
+            || last_run
+                .as_ref()
+                .is_none_or(|last| last.log_versions != log_versions || began - last.began > LONGEST_IDLE);
         if is_due {
             let outcome = maintenance.run(&engine).await;
             failures.note(&outcome);

@@ -7,6 +7,8 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Result, bail};
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use snapflight_core::ErrorKind;
+use snapflight_engine::request::{Headers, SessionOptions};
 use snapflight_engine::{Engine, Progress};
 use snapflight_sql::Sql;
 use tokio::task::JoinSet;
@@ -41,7 +43,8 @@ pub struct Server {
 
 impl Server {
     /// Returns when the files present now can be queried. The status port answers from before then.
-    pub async fn start(config: Config) -> Result<Self> {
+    pub async fn start(mut config: Config) -> Result<Self> {
+        config.read_connectors().boxed_local().await?;
         let mut stop_signal = stop_signal()?;
         let tls = config.tls.clone().map(Tls::open).transpose()?;
         let writer = Writer::new(&config)?;
@@ -125,6 +128,18 @@ async fn open_and_sync(config: &Config) -> Result<(Arc<Engine>, Arc<Sql>)> {
     let engine = Engine::open(config.engine.clone()).await?;
     let sql = Arc::new(Sql::new(Arc::clone(&engine), config.engine.memory.queries, config.warehouses.clone())?);
     let progress = Progress::default();
-    progress::while_reading(&progress, engine.sync(&progress)).await?;
+    if let Err(error) = progress::while_reading(&progress, engine.sync(&progress)).await {
+        // Reads need no write, and the next poll tries again.
+        let can_serve = error.kind == ErrorKind::Unavailable && has_commits(&engine).await?;
+        if !can_serve {
+            return Err(error.into());
+        }
+        tracing::warn!("serving the log as it is, as the inputs could not be added to it: {error}");
+    }
     Ok((engine, sql))
+}
+
+async fn has_commits(engine: &Engine) -> Result<bool> {
+    let session = engine.session(&SessionOptions::default(), &Headers::default()).await?;
+    Ok(session.log_versions().values().any(|version| version.0 > 0))
 }

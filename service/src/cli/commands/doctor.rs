@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow, ensure};
 use futures::future::LocalBoxFuture;
 use futures::{FutureExt, TryFutureExt};
 use snapflight_core::access::Patterns;
-use snapflight_engine::settings::Settings;
+use snapflight_engine::settings::{Concern, Settings, Severity};
 use snapflight_engine::{Engine, health};
 
 use crate::cli::output::terminal::print_line;
@@ -44,6 +44,7 @@ impl Report {
 pub async fn run(config: Config) -> Result<()> {
     let mut report = Report::default();
     check_folders(&config.engine, &mut report).await?;
+    check_connectors(&config, &mut report).await?;
     for kafka in &config.kafka {
         let check = async { Kafka::new(kafka.clone())?.check().await };
         report.check(&format!("Kafka {}", kafka.brokers), check.boxed_local()).await?;
@@ -86,6 +87,32 @@ async fn check_folders(settings: &Settings, report: &mut Report) -> Result<()> {
             report
                 .check(&format!("stage location {url}"), health::check_listable(url).err_into().boxed_local())
                 .await?;
+        }
+    }
+    Ok(())
+}
+
+/// Only a setting under which no answer is complete fails the check. The others may be wanted.
+async fn check_connectors(config: &Config, report: &mut Report) -> Result<()> {
+    for location in &config.connectors {
+        let subject = location.label();
+        let connector = match location.read().boxed_local().await {
+            Ok(connector) => connector,
+            Err(error) => {
+                report.note(&subject, Err(error))?;
+                continue;
+            }
+        };
+        if connector.concerns().is_empty() {
+            report.note(&subject, Ok("no setting puts answers in doubt".to_owned()))?;
+        }
+        for Concern { severity, text } in connector.concerns() {
+            match severity {
+                Severity::FlagsAll => report.note(&subject, Err(anyhow!("no answer is complete, as {text}")))?,
+                Severity::FlagsSome => print_line(&format!("doubt {subject}: some answers are flagged, as {text}"))?,
+                Severity::Assumed => print_line(&format!("doubt {subject}: answers assume that {text}"))?,
+                Severity::Delays => print_line(&format!("doubt {subject}: answers are complete late, as {text}"))?,
+            }
         }
     }
     Ok(())

@@ -10,6 +10,9 @@ use snapflight_engine::request::{HistoryRequest, Operation, to_json};
 use crate::cli::output::terminal::{print_notes, printable};
 use crate::cli::route::Route;
 
+/// The last column of the history of a table whose rows can be changed by foreign keys.
+const DERIVED: &str = "_derived";
+
 #[derive(clap::Args)]
 pub struct History {
     table: String,
@@ -56,7 +59,9 @@ impl History {
 /// Writes a line for each version, and under it the columns that differ from the version before.
 fn write_diff(versions: &RecordBatch, out: &mut impl Write) -> Result<()> {
     let renderers = Renderer::all(versions.columns())?;
-    let [columns @ .., valid_from, _valid_to, operation, transaction, _changed_columns] = &renderers[..] else {
+    let has_derived = versions.schema_ref().fields().last().is_some_and(|field| field.name() == DERIVED);
+    let (renderers, derived) = renderers.split_at(renderers.len() - usize::from(has_derived));
+    let [columns @ .., valid_from, _valid_to, operation, transaction, _changed_columns] = renderers else {
         bail!("the server sent a history without its own columns");
     };
     let fields = versions.schema_ref().fields().iter().take(columns.len());
@@ -66,7 +71,8 @@ fn write_diff(versions: &RecordBatch, out: &mut impl Write) -> Result<()> {
     for row in 0..versions.num_rows() {
         let operation = text_at(operation, row);
         let heading = format!("{}  {operation}  {}", text_at(valid_from, row), text_at(transaction, row));
-        writeln!(out, "{}", heading.trim_end())?;
+        let is_derived = derived.first().is_some_and(|derived| text_at(derived, row) == "true");
+        writeln!(out, "{}{}", heading.trim_end(), if is_derived { "  (by a foreign key)" } else { "" })?;
         if matches!(operation.as_str(), "delete" | "truncate") {
             previous = None;
             continue;

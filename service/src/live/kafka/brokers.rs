@@ -1,11 +1,13 @@
 //! The connection to the brokers: signing in, and asking for partitions and their offsets. Everything here blocks.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail};
 use object_store::aws::AwsCredentialProvider;
-use rdkafka::client::OAuthToken;
+use rdkafka::admin::{AdminClient, AdminOptions, ConfigResource, OwnedResourceSpecifier, ResourceSpecifier};
+use rdkafka::client::{DefaultClientContext, OAuthToken};
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::metadata::MetadataTopic;
@@ -17,6 +19,9 @@ use super::settings::KafkaSettings;
 use crate::support::aws;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long a check polls for the callback that makes its token.
+const SIGN_IN_PAUSE: Duration = Duration::from_millis(150);
 /// When no topic matches, the error names this many of the others.
 const TOPICS_NAMED: usize = 10;
 
@@ -31,6 +36,17 @@ impl fmt::Display for PartitionId {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{}+{}", self.topic, self.number)
     }
+}
+
+/// What a topic's `cleanup.policy` does to old messages.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Cleanup {
+    /// The oldest messages go.
+    Delete,
+    /// A message goes, wherever it lies, once a later one has its key.
+    Compact,
+    /// The brokers do not say.
+    Unknown,
 }
 
 /// What it takes to make MSK's tokens on one of librdkafka's calls.
@@ -71,6 +87,8 @@ impl ConsumerContext for Callbacks {}
 pub struct Brokers {
     pub consumer: BaseConsumer<Callbacks>,
     topics: RegexSet,
+    /// The settings of a client that asks for topics' own. There is none under IAM, as it cannot be given a token.
+    admin_config: Option<ClientConfig>,
 }
 
 impl Brokers {
@@ -98,11 +116,13 @@ impl Brokers {
             KafkaError::ClientConfig(_, problem, ..) => anyhow::anyhow!(problem),
             other => other.into(),
         })?;
-        Ok(Self { consumer, topics })
+        Ok(Self { consumer, topics, admin_config: (!settings.iam).then(|| admin_config(settings)) })
     }
 
     /// Says how many topics and partitions would be followed, or what to fix.
     pub fn check(&self) -> Result<String> {
+        // A token is made only within a poll. What fails there fails again below, with its remedy.
+        self.consumer.poll(SIGN_IN_PAUSE);
         let metadata = self.consumer.fetch_metadata(None, REQUEST_TIMEOUT);
         let metadata =
             metadata.context("no broker answers; check kafka_brokers, and security.protocol in kafka_property")?;
@@ -114,7 +134,36 @@ impl Brokers {
         }
         let partitions: Vec<_> = matching.iter().copied().flat_map(partitions_of).collect();
         let ends = self.offsets(Offset::End, &partitions).context("allow Describe and Read on the topics")?;
-        Ok(format!("{} topics match, with {} partitions", matching.len(), ends.len()))
+        let names: Vec<&str> = matching.iter().map(|topic| topic.name()).collect();
+        let cleanups = self.cleanups(&names);
+        if let Some((topic, _)) = cleanups.iter().find(|(_, cleanup)| **cleanup == Cleanup::Compact) {
+            bail!("topic {topic} is compacted, which removes events; set its cleanup.policy to delete");
+        }
+        let unchecked = if cleanups.len() < names.len() { "; see yourself that none is compacted" } else { "" };
+        Ok(format!("{} topics match, with {} partitions{unchecked}", matching.len(), ends.len()))
+    }
+
+    /// The cleanup policies of those of the topics for which the brokers tell it.
+    pub fn cleanups(&self, topics: &[&str]) -> BTreeMap<String, Cleanup> {
+        let described = self.describe(topics).inspect_err(|error| tracing::debug!("Kafka: cleanup.policy: {error:#}"));
+        let mut cleanups = BTreeMap::new();
+        for resource in described.unwrap_or_default() {
+            let policy = resource.get("cleanup.policy").and_then(|entry| entry.value.as_deref());
+            if let (OwnedResourceSpecifier::Topic(topic), Some(policy)) = (&resource.specifier, policy) {
+                let cleanup = if policy.contains("compact") { Cleanup::Compact } else { Cleanup::Delete };
+                cleanups.insert(topic.clone(), cleanup);
+            }
+        }
+        cleanups
+    }
+
+    fn describe(&self, topics: &[&str]) -> Result<Vec<ConfigResource>> {
+        let Some(config) = &self.admin_config else { return Ok(Vec::new()) };
+        let admin: AdminClient<DefaultClientContext> = config.create().ok().context("no client can be made")?;
+        let resources: Vec<_> = topics.iter().copied().map(ResourceSpecifier::Topic).collect();
+        let options = AdminOptions::new().request_timeout(Some(DESCRIBE_TIMEOUT));
+        let described = futures::executor::block_on(admin.describe_configs(&resources, &options))?;
+        Ok(described.into_iter().flatten().collect())
     }
 
     /// The partitions of the topics that match now. It is an error if there is none.
@@ -159,6 +208,13 @@ impl Brokers {
         assignment.add_partition_offset(&partition.topic, partition.number, Offset::Offset(first_offset))?;
         Ok(self.consumer.incremental_assign(&assignment)?)
     }
+}
+
+fn admin_config(settings: &KafkaSettings) -> ClientConfig {
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", &settings.brokers).set("client.id", "snapflight");
+    config.extend(settings.properties.clone());
+    config
 }
 
 fn partitions_of(topic: &MetadataTopic) -> impl Iterator<Item = PartitionId> {

@@ -2,6 +2,7 @@
 
 mod brokers;
 mod follower;
+mod partition;
 mod reader;
 mod registry;
 mod settings;

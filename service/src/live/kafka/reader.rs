@@ -1,19 +1,16 @@
 //! Reads the partitions in rounds, and knows when all of them have caught up. Everything here blocks.
 
 use std::collections::{BTreeMap, HashMap};
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use anyhow::Result;
-use bytes::Bytes;
-use jiff::Timestamp;
 use rdkafka::consumer::Consumer;
-use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message as _, Offset};
 use snapflight_core::Instant;
-use snapflight_engine::{Batch, ConsumerPosition, Delivery, Gap, Message, WatermarkClaim};
+use snapflight_engine::{Batch, ConsumerPosition, WatermarkClaim};
 
-use super::brokers::{Brokers, PartitionId};
+use super::brokers::{Brokers, Cleanup, PartitionId};
+use super::partition::{Fetched, Hole, Partition};
 use super::settings::KafkaSettings;
 
 /// A round, and so a commit, takes about this long while events flow.
@@ -21,14 +18,8 @@ const ROUND: Duration = Duration::from_millis(150);
 /// A round ends early once its messages have this many bytes.
 const ROUND_BYTES: usize = 32 << 20;
 const LONGEST_SURVEY_PAUSE: Duration = Duration::from_secs(10);
-
-/// The messages that one round has read from one partition, before they are decoded.
-#[derive(Default)]
-pub struct Fetched {
-    pub delivery: Delivery,
-    /// The key of each message of the delivery.
-    pub keys: Vec<Option<Bytes>>,
-}
+/// How long a topic's cleanup policy is taken to stay as it is.
+const CLEANUP_LIFETIME: Duration = Duration::from_secs(600);
 
 /// What one commit is made of.
 #[derive(Default)]
@@ -36,40 +27,6 @@ pub struct Round {
     pub fetched: Vec<Fetched>,
     /// The offsets, the gaps and the watermark claim. Its deliveries are added as they are decoded.
     pub batch: Batch,
-}
-
-/// A partition that is being read.
-struct Partition {
-    /// The partition's name in the log.
-    origin: String,
-    next_offset: i64,
-    /// Messages that were lost, up to a time that the next message will tell.
-    open_gap: Option<Gap>,
-    /// What the present round has read.
-    fetched: Option<Fetched>,
-}
-
-impl Partition {
-    fn take(&mut self, message: &BorrowedMessage<'_>, batch: &mut Batch) {
-        if let Some(gap) = self.open_gap.take() {
-            let end = just_after_write(message).unwrap_or(gap.to);
-            batch.gaps.push(Gap { to: end.max(gap.from.unwrap_or(Instant::MIN)), ..gap });
-        }
-        self.next_offset = message.offset() + 1;
-        // A tombstone has no payload, and only moves the offset.
-        let fetched = self.fetched.get_or_insert_default();
-        if let Some(payload) = message.payload() {
-            let value = Bytes::copy_from_slice(payload);
-            fetched.delivery.messages.push(Message { offset: message.offset() as u64, value, ..Message::default() });
-            fetched.keys.push(message.key().map(Bytes::copy_from_slice));
-        }
-    }
-}
-
-/// The end of the millisecond in which Kafka says that a message was written.
-fn just_after_write(message: &BorrowedMessage<'_>) -> Option<Instant> {
-    let millis = message.timestamp().to_millis()?;
-    Some(Instant(millis.checked_add(1)?.checked_mul(1000)?))
 }
 
 /// The ends of all partitions at one time. Every event up to the log's latest source time was in Kafka by then, so
@@ -85,10 +42,17 @@ struct PartitionEnd {
     offset: i64,
 }
 
+struct KnownCleanup {
+    cleanup: Cleanup,
+    asked: std::time::Instant,
+}
+
 pub struct Reader {
     brokers: Brokers,
     /// The partitions that are being read, by topic and number.
     partitions: HashMap<String, BTreeMap<i32, Partition>>,
+    /// The cleanup policy of each topic in which a hole has been seen, and when it was asked for.
+    cleanups: HashMap<String, KnownCleanup>,
     /// There is no goal from when one has been reached until the next survey.
     goal: Option<Goal>,
     next_survey: std::time::Instant,
@@ -97,7 +61,13 @@ pub struct Reader {
 impl Reader {
     pub fn new(settings: &KafkaSettings) -> Result<Self> {
         let brokers = Brokers::new(settings)?;
-        Ok(Self { brokers, partitions: HashMap::new(), goal: None, next_survey: std::time::Instant::now() })
+        Ok(Self {
+            brokers,
+            partitions: HashMap::new(),
+            cleanups: HashMap::new(),
+            goal: None,
+            next_survey: std::time::Instant::now(),
+        })
     }
 
     pub fn check(&self) -> Result<String> {
@@ -110,22 +80,20 @@ impl Reader {
         let mut round = Round::default();
         if self.partitions.is_empty() {
             // A token is made only within a poll, and nothing can be asked without one.
-            self.poll(&mut round.batch)?;
+            self.poll(position, &mut round.batch)?;
         }
         if self.goal.is_none() && began >= self.next_survey {
             self.survey(position, &mut round.batch)?;
         }
-        self.poll(&mut round.batch)?;
-        let new_watermark = self.take_reached_watermark()?.filter(|reached| Some(*reached) > position.watermark);
+        self.poll(position, &mut round.batch)?;
+        self.pass_markers(position)?;
+        self.judge_holes(&mut round.batch);
+        let new_watermark = self.take_reached_watermark().filter(|reached| Some(*reached) > position.watermark);
         round.batch.claim = WatermarkClaim::UpTo(new_watermark);
         for partition in self.partitions.values_mut().flat_map(BTreeMap::values_mut) {
-            if let Some(mut fetched) = partition.fetched.take() {
-                fetched.delivery.origin.clone_from(&partition.origin);
-                round.batch.offsets.insert(partition.origin.clone(), partition.next_offset as u64);
-                round.fetched.push(fetched);
-            }
+            round.fetched.extend(partition.finish_round(&mut round.batch));
         }
-        if new_watermark.is_none() && round.batch.offsets.is_empty() {
+        if new_watermark.is_none() && round.batch.offsets.is_empty() && round.batch.gaps.is_empty() {
             return Ok(None);
         }
         Ok(Some(round))
@@ -144,7 +112,9 @@ impl Reader {
         let firsts = self.brokers.offsets(Offset::Beginning, &new)?;
         let ends = self.brokers.offsets(Offset::End, &new)?;
         for ((id, first), end) in new.into_iter().zip(firsts).zip(ends) {
-            self.start(id, first..=end, position, batch)?;
+            let partition = Partition::start(id.to_string(), first..=end, position, batch);
+            self.brokers.assign(&id, partition.first_offset())?;
+            self.partitions.entry(id.topic).or_default().insert(id.number, partition);
         }
         let ends = self.brokers.offsets(Offset::End, &all)?;
         let ends = all.into_iter().zip(ends).map(|(partition, offset)| PartitionEnd { partition, offset }).collect();
@@ -153,48 +123,8 @@ impl Reader {
         Ok(())
     }
 
-    /// Starts on a partition where the log left it. `held` is the offsets at which Kafka can start. If the wanted one
-    /// is not among them, reading starts at the first, and the loss is a gap.
-    fn start(
-        &mut self,
-        id: PartitionId,
-        held: RangeInclusive<i64>,
-        position: &ConsumerPosition,
-        batch: &mut Batch,
-    ) -> Result<()> {
-        let origin = id.to_string();
-        let stored_offset = position.offsets.get(&origin).map(|offset| *offset as i64);
-        let mut next_offset = stored_offset.unwrap_or(0);
-        let mut open_gap = None;
-        if !held.contains(&next_offset) {
-            next_offset = *held.start();
-            // The gap of a partition that was never read reaches back to the beginning of time.
-            let mut gap = Gap { origin: origin.clone(), from: None, to: Instant::floor(Timestamp::now()) };
-            if let Some(stored) = stored_offset {
-                tracing::warn!(
-                    "{origin} holds offsets {held:?} and was read up to {stored}; the loss is recorded as a gap"
-                );
-                gap.from = position.watermark.map(|watermark| watermark.plus(1));
-            }
-            let has_message_to_end_gap = next_offset != *held.end();
-            if has_message_to_end_gap {
-                open_gap = Some(gap);
-            } else {
-                batch.gaps.push(gap);
-            }
-        }
-        // An offset beyond lost messages is committed only together with their gap.
-        if open_gap.is_none() && stored_offset != Some(next_offset) {
-            batch.offsets.insert(origin.clone(), next_offset as u64);
-        }
-        self.brokers.assign(&id, next_offset)?;
-        let partition = Partition { origin, next_offset, open_gap, fetched: None };
-        self.partitions.entry(id.topic).or_default().insert(id.number, partition);
-        Ok(())
-    }
-
     /// Takes messages for the time of one round.
-    fn poll(&mut self, batch: &mut Batch) -> Result<()> {
+    fn poll(&mut self, position: &ConsumerPosition, batch: &mut Batch) -> Result<()> {
         let until = std::time::Instant::now() + ROUND;
         let mut bytes = 0;
         while let Some(polled) = self.brokers.consumer.poll(until.saturating_duration_since(std::time::Instant::now()))
@@ -202,7 +132,7 @@ impl Reader {
             let message = polled?;
             let of_topic = self.partitions.get_mut(message.topic());
             if let Some(partition) = of_topic.and_then(|partitions| partitions.get_mut(&message.partition())) {
-                partition.take(&message, batch);
+                partition.take(&message, position.watermark, batch);
             }
             bytes += message.payload_len();
             if bytes > ROUND_BYTES || std::time::Instant::now() >= until {
@@ -212,21 +142,55 @@ impl Reader {
         Ok(())
     }
 
-    /// Ends the goal and gives its watermark, if every partition has been read to the goal's end.
-    fn take_reached_watermark(&mut self) -> Result<Option<Instant>> {
-        let consumed = self.brokers.consumer.position()?.to_topic_map();
-        let Some(goal) = &self.goal else { return Ok(None) };
-        for PartitionEnd { partition: id, offset: end } in &goal.ends {
-            let Some(partition) = self.partition(id) else { return Ok(None) };
-            if partition.open_gap.is_some() {
-                return Ok(None);
-            }
-            // The consumer's own position also passes transaction markers, which are not delivered as messages.
-            let consumed_offset = consumed.get(&(id.topic.clone(), id.number)).and_then(|offset| offset.to_raw());
-            if partition.next_offset.max(consumed_offset.unwrap_or(0)) < *end {
-                return Ok(None);
+    fn pass_markers(&mut self, position: &ConsumerPosition) -> Result<()> {
+        for consumed in self.brokers.consumer.position()?.elements() {
+            let of_topic = self.partitions.get_mut(consumed.topic());
+            if let Some(partition) = of_topic.and_then(|partitions| partitions.get_mut(&consumed.partition()))
+                && let Offset::Offset(offset) = consumed.offset()
+            {
+                partition.pass_markers(offset, position.watermark);
             }
         }
-        Ok(self.goal.take().and_then(|goal| goal.watermark))
+        Ok(())
+    }
+
+    /// Records as gaps the holes that compaction may have made.
+    fn judge_holes(&mut self, batch: &mut Batch) {
+        for (topic, partitions) in &mut self.partitions {
+            for Hole { width, gap } in partitions.values_mut().filter_map(Partition::take_hole) {
+                self.cleanups.retain(|_, known| known.asked.elapsed() < CLEANUP_LIFETIME);
+                let known = self.cleanups.entry(topic.clone()).or_insert_with(|| KnownCleanup {
+                    cleanup: self.brokers.cleanups(&[topic]).remove(topic).unwrap_or(Cleanup::Unknown),
+                    asked: std::time::Instant::now(),
+                });
+                if is_loss(known.cleanup, width) {
+                    tracing::warn!(
+                        "{} lacks messages, which is recorded as a gap; set cleanup.policy=delete",
+                        gap.origin
+                    );
+                    batch.gaps.push(gap);
+                }
+            }
+        }
+    }
+
+    /// Ends the goal and gives its watermark, if every partition has been read to the goal's end.
+    fn take_reached_watermark(&mut self) -> Option<Instant> {
+        for PartitionEnd { partition, offset } in &self.goal.as_ref()?.ends {
+            if !self.partition(partition)?.has_reached(*offset) {
+                return None;
+            }
+        }
+        self.goal.take()?.watermark
+    }
+}
+
+/// Whether `width` offsets in a row with no message may have held events.
+fn is_loss(cleanup: Cleanup, width: i64) -> bool {
+    match cleanup {
+        Cleanup::Delete => false,
+        Cleanup::Compact => true,
+        // A transaction's marker takes one offset.
+        Cleanup::Unknown => width > 1,
     }
 }

@@ -12,7 +12,7 @@ use percent_encoding::percent_decode_str;
 use snapflight_engine::{AvroDecoder, Delivery};
 use url::Url;
 
-use super::reader::Fetched;
+use super::partition::Fetched;
 use crate::support::http_client::{self, WholeResponse};
 
 const FRAME_BYTES: usize = 5;
