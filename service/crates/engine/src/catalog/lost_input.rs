@@ -1,14 +1,23 @@
-//! Decides which rejected inputs and Kafka gaps may have cost a table some events, and from when.
+//! Decides which rejected inputs, Kafka gaps and missing files may have cost a table some events, and from when.
 
 use std::sync::Arc;
 
+use snapflight_core::generation::mixed_servers;
 use snapflight_core::name::natural_key;
 use snapflight_core::timeline::Discontinuity;
 use snapflight_core::{Instant, TableName};
 
 use super::caveats::Caveat;
+use super::premises::Premise;
 use super::summaries::TableSummaries;
-use crate::log::{Gap, Reject, TableLog};
+use crate::log::{Gap, Reject, TableLog, TimeRange};
+
+const MISSING_EVENTS: &str =
+    "a transaction's END marker counts more of its events than have arrived; its topic is late, or has lost some";
+const MIXED_SERVERS: &str =
+    "it has events of two servers or connectors that ran side by side; give each of them a source of its own";
+const UNORDERED_EVENTS: &str =
+    "a transaction took its binlog file beyond 4 GiB, where positions repeat, so the order of its events is not known";
 
 /// The rejected input that holds back a table's watermark.
 #[derive(Clone)]
@@ -41,8 +50,37 @@ pub fn discontinuities(table: TableSummaries<'_>) -> impl Iterator<Item = Discon
 }
 
 /// The signs that some of the table's events are missing or are not its own.
-pub fn caveats(_table: TableSummaries<'_>) -> Vec<Caveat> {
-    Vec::new()
+pub fn caveats(table: TableSummaries<'_>) -> Vec<Caveat> {
+    let mut caveats = Vec::new();
+    let mut add = |times: TimeRange, reason: &str| {
+        caveats.push(Caveat {
+            at: times.first,
+            until: times.last,
+            premise: Premise::UnbrokenLog,
+            reason: reason.into(),
+        });
+    };
+    for (_, shortfall) in table.state.arrival.shortfalls_of(table.name) {
+        add(shortfall.times, MISSING_EVENTS);
+    }
+    for (origin, missing) in &table.state.arrival.missing_files {
+        let is_read_from_kafka = table.state.offsets.contains_key(origin);
+        if !is_read_from_kafka && owner_of(origin, table) != Owner::AnotherTable {
+            let reason = format!("a change file of {origin} is missing, going by the offsets in the files' names");
+            missing.iter().for_each(|times| add(*times, &reason));
+        }
+    }
+    let spans = table.segments.iter().flat_map(|positioned| &positioned.segment.spans);
+    for times in mixed_servers(spans, &table.state.spans) {
+        add(times.into_inner().into(), MIXED_SERVERS);
+    }
+    for times in table.generations.unordered_times() {
+        let times = TimeRange::from(times.clone().into_inner());
+        if table.segments.iter().any(|own| times.overlaps(TimeRange { first: own.earliest, last: own.latest })) {
+            add(times, UNORDERED_EVENTS);
+        }
+    }
+    caveats
 }
 
 /// Of the rejects that may have held events of the table, the one that affects it soonest.

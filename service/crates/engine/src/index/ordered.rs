@@ -69,8 +69,7 @@ pub fn ordered_events(
         while let Some(LoadedSegment { index, rows }) = loads.try_next().await? {
             push_rows(&mut sequencer, &file_slice, index, &rows);
             held.insert(index as u32, rows);
-            // Segments are sorted by their first position, so no later one has an event ahead of this.
-            let horizon = segments.get(index + 1).map_or(Position::MAX, |next| next.first);
+            let horizon = horizon_after(&file_slice, index);
             let mut events = Vec::new();
             sequencer.drain_before(horizon, &mut |event| events.push(SliceEvent::from(&event)));
             if let Some(reached) = events.last().map(|event| event.position) {
@@ -84,6 +83,18 @@ pub fn ordered_events(
         yield OrderedEvents { events, segments: held };
     };
     ordered.boxed()
+}
+
+/// The position ahead of which the events can be put in order once the segment at `index` has been loaded.
+fn horizon_after(file_slice: &FileSlice, index: usize) -> Position {
+    // Segments are sorted by their first position, so no later one has an event ahead of the next one's.
+    let Some(next) = file_slice.manifest.segments.get(index + 1) else { return Position::MAX };
+    let mut horizon = next.first;
+    // The rows at one offset may be a compressed transaction, which is ordered as a whole. A managed table has none.
+    if !file_slice.source.is_managed {
+        horizon.coordinate.row = 0;
+    }
+    horizon
 }
 
 struct LoadedSegment {
@@ -128,6 +139,7 @@ fn push_ddl(sequencer: &mut Sequencer<RowAddress>, changes: &[PositionedDdl]) {
             op: if empties_table { Op::Truncate } else { Op::SchemaChange },
             time: change.ddl.time,
             images: ImageHashes { before: image, after: 0 },
+            key_hash: 0,
             item: RowAddress { segment: NO_SEGMENT, row: number },
         });
     }
@@ -138,12 +150,18 @@ fn push_rows(sequencer: &mut Sequencer<RowAddress>, file_slice: &FileSlice, segm
     let origin_ranks = &file_slice.origin_ranks[segment];
     for (row, position) in file_slice.own_rows(segment, rows) {
         let origin_rank = origin_ranks.get(headers.origin[row] as usize).copied().unwrap_or(0);
+        let key = match headers.op[row] {
+            Op::Create => rows.after_keys.get(row),
+            Op::Delete => rows.before_keys.get(row),
+            _ => None,
+        };
         sequencer.push(SequencedEvent {
             position,
             source_order: SourceOrder { offset: headers.offset[row], file_rank: origin_rank, line: headers.line[row] },
             op: headers.op[row],
             time: Instant(headers.time[row]),
             images: rows.hashes[row],
+            key_hash: key.map_or(0, |key| key.hash()),
             item: RowAddress { segment: segment as u32, row: row as u32 },
         });
     }

@@ -1,10 +1,15 @@
 //! Reads the change files and exports that have appeared in a source's folders.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use snapflight_core::Result;
 
 use crate::catalog::SourceLog;
+use crate::log::State;
 use crate::runtime::{Context, Progress};
-use crate::source::{aurora, debezium};
+use crate::source::aurora;
+use crate::source::debezium::FileReading;
 
 /// `reread` names change files to read even if they have not changed. A failure in one folder does not hold up the
 /// other, and what has been committed is published either way.
@@ -25,17 +30,22 @@ pub(super) async fn poll_folders(
         None => None,
     };
 
-    let mut log = source_log.lock().await;
-    log.catch_up().await?;
+    let file_reading = Arc::clone(&source_log.lock().await.file_reading);
+    let _only_reader = file_reading.lock().await;
+    source_log.lock().await.catch_up().await?;
     // Each outcome is an error, or a list of inputs that cannot be used yet.
     let mut outcomes: Vec<Result<Vec<String>>> = Vec::new();
     // Events go first, so that a new export is not published ahead of the changes within its window.
     if let (Some(folder), Some(listed)) = (&source.changes, change_files) {
         outcomes.push(match listed {
-            Ok(files) => debezium::sync_change_files(context, folder, files, &mut log, progress, reread).await,
+            Ok(files) => {
+                let reading = FileReading::begin(context, folder, files, &*source_log.lock().await, progress, reread);
+                read_change_files(source_log, reading).await
+            }
             Err(error) => Err(error),
         });
     }
+    let mut log = source_log.lock().await;
     if let (Some(folder), Some(listed)) = (&source.exports, exports) {
         outcomes.push(match listed {
             Ok(listing) => aurora::sync_exports(folder, listing, &mut log).await,
@@ -43,9 +53,34 @@ pub(super) async fn poll_folders(
         });
     }
     source_log.publish(&log);
-    source_log.set_problems(outcomes.iter().flatten().flatten().cloned().collect());
+    let problems = outcomes.iter().flatten().flatten().cloned();
+    source_log.set_problems(problems.chain(tables_lost_to_rejects(&log.state)).collect());
     for outcome in outcomes {
         outcome?;
     }
     Ok(())
+}
+
+/// Holds the log's lock only for the commits. Returns what kept any files from being committed.
+async fn read_change_files(source_log: &SourceLog, mut reading: FileReading) -> Result<Vec<String>> {
+    while let Some(files) = reading.read_next().await? {
+        let mut log = source_log.lock().await;
+        let is_committed = reading.commit(&mut log, files).await?;
+        if !is_committed {
+            let problem = format!("another server writes to {}; run one writer for each --state", log.folder().url());
+            return Ok(vec![problem]);
+        }
+    }
+    Ok(Vec::new())
+}
+
+/// Says why a table is unknown if all its events were set aside, as there is no answer to carry that reason.
+fn tables_lost_to_rejects(state: &State) -> impl Iterator<Item = String> {
+    let mut reasons = BTreeMap::new();
+    for reject in &state.rejects {
+        if let Some(table) = reject.table.as_ref().filter(|table| !state.tables.contains_key(table)) {
+            reasons.entry(table).or_insert(&reject.reason);
+        }
+    }
+    reasons.into_iter().map(|(table, reason)| format!("every event of {table} was set aside, the first as {reason}"))
 }

@@ -8,6 +8,7 @@ use snapflight_core::ddl::Ddl;
 use snapflight_core::generation::Span;
 use snapflight_core::{Instant, TableName};
 
+use super::arrival_notes::{ArrivalNotes, SinkRecords};
 use super::segment::Segment;
 use super::snapshots::Snapshots;
 
@@ -21,7 +22,7 @@ pub struct Commit {
     pub files: Vec<FileRecord>,
     pub segments: Vec<Arc<Segment>>,
     pub ddl: Vec<Arc<Ddl>>,
-    /// Where and when the schema-change events were, those that concern no table included.
+    /// Where and when the schema-change events were, those that concern no table included, and when the heartbeats.
     pub ddl_spans: Vec<Span>,
     #[serde(skip_serializing_if = "Snapshots::is_empty")]
     pub snapshots: Snapshots,
@@ -40,6 +41,8 @@ pub struct Commit {
     /// The next offset to read of each Kafka partition.
     pub offsets: BTreeMap<String, u64>,
     pub gaps: Vec<Gap>,
+    #[serde(skip_serializing_if = "ArrivalNotes::is_empty")]
+    pub arrival: ArrivalNotes,
     /// New verifications, each of which replaces an earlier one for its table and export.
     #[serde(rename = "verdicts")]
     pub verifications: Vec<Verification>,
@@ -63,6 +66,7 @@ impl Commit {
             merged.ddl_spans.extend(part.ddl_spans);
             merged.snapshots.join(&part.snapshots);
             merged.rejects.extend(part.rejects);
+            merged.arrival.apply(&part.arrival);
         }
         merged.watermark = merged.newest();
         merged
@@ -125,6 +129,9 @@ pub struct FileRecord {
     pub events: u64,
     /// When that reading was committed, by the server's clock.
     pub committed: Instant,
+    /// What the file holds, if a sink has named it after an offset and all of it could be read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub records: Option<SinkRecords>,
 }
 
 /// The start of a file's text, all of whose events are in the log. If the file grows, reading resumes after it.
@@ -136,7 +143,7 @@ pub struct Prefix {
 }
 
 /// Input that could not be read as an event.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reject {
     pub file: String,
     /// Whether `file` is a copy of the input under the log's own folder, and not a change file.

@@ -7,6 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use snapflight_core::Result;
 use snapflight_core::generation::Span;
 use snapflight_core::instant::DAY;
+use snapflight_core::name::natural_key;
 use snapflight_core::wire::Hint;
 
 use super::events::Events;
@@ -35,37 +36,42 @@ struct JoinClass<'a> {
     /// The fields in order, as (name, hint).
     fields: Vec<(&'a str, Option<Hint>)>,
     key: &'a [String],
+    /// How many of the rejects that have no time are in files that sort no later than one of the segment's. Such a
+    /// reject gets its time from the segments on either side of it, so these must stay apart.
+    undated_rejects_reached: usize,
 }
 
 impl<'a> JoinClass<'a> {
-    fn of(segment: &'a Segment) -> Self {
+    /// `undated_rejects` are the sorted names of their files.
+    fn of(segment: &'a Segment, undated_rejects: &[&str]) -> Self {
+        let reaches = |file: &&str| segment.origins.iter().any(|origin| natural_key(origin) >= natural_key(file));
         Self {
             first_day: segment.earliest().0.div_euclid(DAY),
             last_day: segment.latest().0.div_euclid(DAY),
             size_tier: segment.rows.max(1).ilog(FAN_IN as u32),
             fields: segment.fields.iter().map(|field| (field.name.as_str(), field.hint)).collect(),
             key: &segment.key,
+            undated_rejects_reached: undated_rejects.partition_point(reaches),
         }
     }
 }
 
 /// Chooses the sets of segments to [`join`].
 pub fn choose(state: &State) -> Vec<Vec<Arc<Segment>>> {
-    // A reject with no time of its own gets one from the segments of the files around it, so these must stay apart.
-    if state.rejects.iter().any(|reject| reject.safe_until.is_none()) {
-        return Vec::new();
-    }
-    state.tables.values().flat_map(|table| choose_in_table(table)).collect()
+    let undated = state.rejects.iter().filter(|reject| reject.safe_until.is_none());
+    let mut undated_rejects: Vec<&str> = undated.map(|reject| reject.file.as_str()).collect();
+    undated_rejects.sort_by_cached_key(|file| natural_key(file));
+    state.tables.values().flat_map(|table| choose_in_table(table, &undated_rejects)).collect()
 }
 
-fn choose_in_table(table: &TableLog) -> Vec<Vec<Arc<Segment>>> {
+fn choose_in_table(table: &TableLog, undated_rejects: &[&str]) -> Vec<Vec<Arc<Segment>>> {
     if table.segments.len() < FAN_IN {
         return Vec::new();
     }
     let mut by_class: HashMap<JoinClass<'_>, Vec<Arc<Segment>>> = HashMap::new();
     for segment in &table.segments {
         if is_small(segment) && !segment.has_snapshot {
-            by_class.entry(JoinClass::of(segment)).or_default().push(Arc::clone(segment));
+            by_class.entry(JoinClass::of(segment, undated_rejects)).or_default().push(Arc::clone(segment));
         }
     }
     by_class.into_values().filter(|set| set.len() >= FAN_IN).map(earliest_that_fit).collect()

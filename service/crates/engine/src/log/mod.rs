@@ -3,6 +3,7 @@
 //! `docs/state.md` describes the files. Start with `protocol`, which commits and catches up, and `state`, which is
 //! what the commits add up to.
 
+mod arrival_notes;
 pub mod cleanup;
 mod commit;
 pub mod compaction;
@@ -20,6 +21,7 @@ mod store;
 mod transaction_ranges;
 mod versioned;
 
+pub use arrival_notes::{Shortfall, SinkRecords, TransactionBoundary};
 pub use commit::{
     Commit, CompleteTable, Export, FileRecord, Gap, Layout, ManifestColumn, Prefix, RawDocument, Reject, Verification,
 };
@@ -34,4 +36,5 @@ pub use segment_writer::{SegmentWriter, replacement_file};
 pub use snapshots::{LastStreamed, RowMarkers, Snapshot, SnapshotRows, SnapshotSignal, Snapshots};
 pub use state::{ExportedTable, State, TableLog};
 pub use store::LogStore;
+pub use transaction_ranges::split_transaction_id;
 pub use versioned::{read_versioned, write_versioned};

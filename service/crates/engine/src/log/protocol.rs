@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use snapflight_core::position::Sequence;
 use snapflight_core::{Instant, Result};
+use tokio::sync::Mutex;
 
 use super::commit::{Commit, FileRecord};
 use super::state::State;
@@ -25,6 +26,8 @@ pub struct Log {
     pub state: Arc<State>,
     /// The change files that have been read, by their paths.
     pub files: HashMap<String, FileRecord>,
+    /// Held by the one task that reads change files, which does so outside the log's own lock.
+    pub file_reading: Arc<Mutex<()>>,
     /// The version of the last checkpoint that this server has read or handed out for writing.
     last_checkpoint: Sequence,
 }
@@ -40,7 +43,7 @@ impl Log {
         let checkpoint = store.checkpoint_at(Sequence(u64::MAX)).await?;
         let state = Arc::new(store.restore(&checkpoint)?);
         let files = checkpoint.summary.files.into_iter().map(|file| (file.path.clone(), file)).collect();
-        Ok(Self { store, state, files, last_checkpoint: checkpoint.version })
+        Ok(Self { store, state, files, file_reading: Arc::default(), last_checkpoint: checkpoint.version })
     }
 
     pub fn folder(&self) -> &Folder {
@@ -53,7 +56,8 @@ impl Log {
         // count, whether it is a list or an error.
         let mut commits = self.store.commits_after(self.state.sequence).await;
         if self.store.floor().await? > self.state.sequence {
-            *self = Self::from_newest_checkpoint(self.store.clone()).await?;
+            let restored = Self::from_newest_checkpoint(self.store.clone()).await?;
+            *self = Self { file_reading: Arc::clone(&self.file_reading), ..restored };
             commits = self.store.commits_after(self.state.sequence).await;
         }
         self.apply(commits?)
@@ -79,6 +83,10 @@ impl Log {
     /// Returns the checkpoint of the present version, if it is time for one. The caller writes it. The next one is
     /// due later, whether that write succeeds or not.
     pub fn checkpoint_due(&mut self) -> Option<Checkpoint> {
+        // Cleanup takes a segment for abandoned if a later checkpoint lacks it, as one that is being read would be.
+        if self.file_reading.try_lock().is_err() {
+            return None;
+        }
         let segments: usize = self.state.tables.values().map(|table| table.segments.len()).sum();
         let interval = MIN_COMMITS_PER_CHECKPOINT + (self.files.len() + segments) / ITEMS_PER_FURTHER_COMMIT;
         let version = self.state.sequence;

@@ -110,10 +110,14 @@ pub struct TimeRange {
 
 impl TimeRange {
     /// The range of no time at all, which changes nothing in a [`Self::union`].
-    pub(super) const EMPTY: Self = Self { first: Instant::MAX, last: Instant::MIN };
+    pub const EMPTY: Self = Self { first: Instant::MAX, last: Instant::MIN };
+
+    pub fn overlaps(self, other: Self) -> bool {
+        self.first <= other.last && other.first <= self.last
+    }
 
     /// The smallest range that holds both.
-    pub(super) fn union(self, other: Self) -> Self {
+    pub fn union(self, other: Self) -> Self {
         Self { first: self.first.min(other.first), last: self.last.max(other.last) }
     }
 }

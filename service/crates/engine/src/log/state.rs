@@ -8,6 +8,7 @@ use snapflight_core::generation::Span;
 use snapflight_core::position::Sequence;
 use snapflight_core::{Instant, TableName};
 
+use super::arrival_notes::ArrivalNotes;
 use super::commit::{Commit, Export, Gap, Layout, RawDocument, Reject, Verification};
 use super::segment::Segment;
 use super::snapshots::Snapshots;
@@ -64,6 +65,9 @@ pub struct State {
     /// The next offset to read of each Kafka partition.
     pub offsets: BTreeMap<String, u64>,
     pub gaps: Vec<Gap>,
+    pub arrival: Arc<ArrivalNotes>,
+    /// Whether every transaction that has events at the watermark itself is known to have ended.
+    pub is_watermark_closed: bool,
     /// The documents of the managed log, by kind and name.
     pub documents: BTreeMap<String, Arc<BTreeMap<Arc<str>, RawDocument>>>,
 }
@@ -84,7 +88,19 @@ impl State {
             state.apply_documents(commit);
         }
         state.spans = Span::merge(state.spans);
+        state.is_watermark_closed = state.watermark.is_some_and(|time| state.arrival.have_ended(time, &state.spans));
         Some(state)
+    }
+
+    /// Whether no more events are to come at `instant` or before it.
+    pub fn has_passed(&self, instant: Instant) -> bool {
+        self.watermark > Some(instant) || (self.watermark == Some(instant) && self.is_watermark_closed)
+    }
+
+    /// The log of the table that is spelled `db.table`. Either part may have dots of its own.
+    pub fn table_named(&self, text: &str) -> Option<&TableLog> {
+        let mut names = text.match_indices('.').map(|(dot, _)| TableName::new(&text[..dot], &text[dot + 1..]));
+        names.find_map(|name| self.tables.get(&name)).map(Arc::as_ref)
     }
 
     /// One commit that, on an empty log, gives this state.
@@ -98,6 +114,7 @@ impl State {
             watermark: self.watermark,
             offsets: self.offsets.clone(),
             gaps: self.gaps.clone(),
+            arrival: ArrivalNotes::clone(&self.arrival),
             ..Commit::default()
         };
         for table in self.tables.values() {
@@ -123,6 +140,9 @@ impl State {
         self.newest = self.newest.max(commit.newest());
         self.offsets.extend(commit.offsets.clone());
         self.gaps.extend_from_slice(&commit.gaps);
+        if !commit.arrival.is_empty() {
+            Arc::make_mut(&mut self.arrival).apply(&commit.arrival);
+        }
     }
 
     fn apply_rejects(&mut self, commit: &Commit) {

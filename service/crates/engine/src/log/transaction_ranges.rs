@@ -1,5 +1,7 @@
 //! A segment's summary of its transaction ids, by which a search for one transaction skips most segments.
 
+use std::ops::RangeInclusive;
+
 use serde::{Deserialize, Serialize};
 
 /// Ids with more prefixes than this have no summary.
@@ -22,7 +24,7 @@ struct NumberRange {
 impl TransactionRanges {
     /// Adds an id. Returns `None` if it ends in no number, or brings one prefix too many.
     pub(super) fn with(mut self, id: &str) -> Option<Self> {
-        let (prefix, number) = split_trailing_number(id)?;
+        let (prefix, number) = split_transaction_id(id)?;
         self.widen(prefix, number, number);
         (self.0.len() <= MAX_PREFIXES).then_some(self)
     }
@@ -44,8 +46,17 @@ impl TransactionRanges {
 
     /// Whether `id` lies within a range. It may do so without being one of the ids.
     pub(super) fn covers(&self, id: &str) -> bool {
-        let Some((prefix, number)) = split_trailing_number(id) else { return false };
-        self.0.iter().any(|range| range.prefix == prefix && (range.lowest..=range.highest).contains(&number))
+        let Some((prefix, number)) = split_transaction_id(id) else { return false };
+        self.numbers(prefix).is_some_and(|numbers| numbers.contains(&number))
+    }
+
+    /// The range of the numbers that follow `prefix`, if any id has it.
+    pub fn numbers(&self, prefix: &str) -> Option<RangeInclusive<u64>> {
+        self.0.iter().find(|range| range.prefix == prefix).map(|range| range.lowest..=range.highest)
+    }
+
+    pub fn prefixes(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|range| range.prefix.as_str())
     }
 
     fn widen(&mut self, prefix: &str, lowest: u64, highest: u64) {
@@ -59,7 +70,8 @@ impl TransactionRanges {
     }
 }
 
-fn split_trailing_number(id: &str) -> Option<(&str, u64)> {
+/// Splits an id into its prefix and the number that ends it.
+pub fn split_transaction_id(id: &str) -> Option<(&str, u64)> {
     let prefix = id.trim_end_matches(|character: char| character.is_ascii_digit());
     let number = id[prefix.len()..].parse().ok()?;
     Some((prefix, number))

@@ -15,8 +15,8 @@ use serde_json::Value;
 use super::arrow_schema::is_flattened;
 
 /// The columns in which the Snowflake connector's tables, once unloaded, hold JSON as text.
-const JSON_COLUMNS: [&str; 7] =
-    ["record_metadata", "schema", "before", "after", "source", "transaction", "tablechanges"];
+const JSON_COLUMNS: [&str; 8] =
+    ["record_metadata", "schema", "before", "after", "source", "transaction", "tablechanges", "data_collections"];
 
 /// One JSON object for each row, each on a single line.
 pub fn json_rows(batch: RecordBatch) -> Result<Vec<String>, ArrowError> {

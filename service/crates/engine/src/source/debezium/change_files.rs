@@ -3,13 +3,18 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectMeta;
 use snapflight_core::name::natural_key;
-use snapflight_core::{ErrorKind, Result};
+use snapflight_core::position::Sequence;
+use snapflight_core::{ErrorKind, Instant, Result};
 
 use super::collect::collect_files;
+use super::collected::{CommitPart, join_parts};
 use super::collector::FetchedFile;
+use super::reject_limits::shorten_file_rejects;
+use super::sink_files::note_missing_files;
 use crate::log::{Commit, Log, MAX_SEGMENT_IMAGE_BYTES, Prefix};
 use crate::runtime::{Context, Progress, Task};
 use crate::storage::{Folder, file_version};
@@ -25,53 +30,109 @@ const MEMORY_PER_FILE_BYTE: u64 = 3;
 /// Files whose names end so hold no events.
 const IGNORED_SUFFIXES: [&str; 7] = [".tmp", ".part", ".crc", ".md", "_SUCCESS", "_$folder$", "Thumbs.db"];
 
-/// Reads the `listed` files that the log does not hold yet, and those whose paths are in `again`.
-/// Returns what kept any of them from being committed.
-pub async fn sync_change_files(
-    context: &Context,
-    changes: &Folder,
-    mut listed: Vec<ObjectMeta>,
-    log: &mut Log,
-    progress: &Progress,
-    again: &[String],
-) -> Result<Vec<String>> {
-    listed.retain(|file| needs_reading(file, changes, log, again));
-    listed.sort_by_cached_key(|file| natural_key(file.location.as_ref()));
-    progress.expect(listed.iter().map(|file| file.size).sum());
-    let groups = group_files(listed, changes, log);
+/// One pass over the new and the changed files of a folder. It needs the log only to begin and to commit, so that
+/// other writers can go on while files are read.
+pub struct FileReading {
+    context: Context,
+    changes: Folder,
+    batches: BoxStream<'static, Vec<Result<CommitPart>>>,
+    unread_groups: usize,
+    /// The newest source time in the files that have been committed.
+    newest: Option<Instant>,
+    /// The version of the log before any segment was written.
+    begun_at: Sequence,
+}
 
-    let reader = Arc::new(GroupReader {
-        context: context.clone(),
-        changes: changes.clone(),
-        log_folder: log.folder().clone(),
-        progress: progress.clone(),
-    });
-    let reading = stream::iter(groups).map(move |group| Task::spawn(Arc::clone(&reader).read(group)));
-    // With more groups under way than cores, some are being fetched or stored while the others are parsed.
-    let concurrent_groups = 2 * context.resources.cores + 2;
-    let mut batches = std::pin::pin!(reading.buffered(concurrent_groups).chunks(GROUPS_PER_COMMIT));
-    while let Some(batch) = batches.next().await {
-        let commit = Commit::merge(batch.into_iter().collect::<Result<_>>()?);
-        for reject in &commit.rejects {
-            tracing::warn!("{}/{}, line {}: {}", changes.url(), reject.file, reject.line, reject.reason);
-        }
-        if commit.files.is_empty() {
-            continue;
-        }
-        let is_committed = log.commit(commit).await?;
-        if !is_committed {
-            let problem = format!("another server writes to {}; run one writer for each --state", log.folder().url());
-            return Ok(vec![problem]);
+/// Files whose segments are stored, and that wait for their commit.
+pub struct ReadFiles(Vec<CommitPart>);
+
+impl FileReading {
+    /// Begins on the `listed` files that the log does not hold yet, and on those whose paths are in `again`.
+    pub fn begin(
+        context: &Context,
+        changes: &Folder,
+        mut listed: Vec<ObjectMeta>,
+        log: &Log,
+        progress: &Progress,
+        again: &[String],
+    ) -> Self {
+        listed.retain(|file| needs_reading(file, changes, log, again));
+        listed.sort_by_cached_key(|file| natural_key(file.location.as_ref()));
+        progress.expect(listed.iter().map(|file| file.size).sum());
+        let groups = group_files(listed, changes, log);
+        let unread_groups = groups.len();
+
+        let reader = Arc::new(GroupReader {
+            context: context.clone(),
+            changes: changes.clone(),
+            log_folder: log.folder().clone(),
+            progress: progress.clone(),
+        });
+        let reading = stream::iter(groups).map(move |group| Task::spawn(Arc::clone(&reader).read(group)));
+        // With more groups under way than cores, some are being fetched or stored while the others are parsed.
+        let concurrent_groups = 2 * context.resources.cores + 2;
+        Self {
+            context: context.clone(),
+            changes: changes.clone(),
+            batches: reading.buffered(concurrent_groups).chunks(GROUPS_PER_COMMIT).boxed(),
+            unread_groups,
+            newest: None,
+            begun_at: log.state.sequence,
         }
     }
-    Ok(Vec::new())
+
+    /// Reads the files of the next commit. Returns `None` when there are no more.
+    pub async fn read_next(&mut self) -> Result<Option<ReadFiles>> {
+        let Some(batch) = self.batches.next().await else { return Ok(None) };
+        self.unread_groups -= batch.len();
+        Ok(Some(ReadFiles(batch.into_iter().collect::<Result<_>>()?)))
+    }
+
+    /// Returns false if another server has written to the log meanwhile. The pass must then end.
+    pub async fn commit(&mut self, log: &mut Log, ReadFiles(parts): ReadFiles) -> Result<bool> {
+        let mut commit = join_parts(&self.context, log, parts).await?;
+        for reject in &commit.rejects {
+            tracing::warn!("{}/{}, line {}: {}", self.changes.url(), reject.file, reject.line, reject.reason);
+        }
+        self.newest = self.newest.max(commit.newest());
+        commit.watermark = self.watermark(log);
+        if commit.files.is_empty() && commit.watermark <= log.state.watermark {
+            return Ok(true);
+        }
+        // This server writes no checkpoint while it reads, but another may have, and cleaned up the new segments.
+        if log.state.sequence > self.begun_at && log.store.floor().await? > self.begun_at {
+            return Ok(false);
+        }
+        add_earlier_records(log, &mut commit);
+        note_missing_files(log, &mut commit);
+        shorten_file_rejects(log, &mut commit);
+        log.commit(commit).await
+    }
+
+    /// Files are read topic by topic, so only the last commit of a pass moves the watermark. That one also stands for
+    /// the commits of a pass that broke off, unless Kafka may have brought the newest events.
+    fn watermark(&self, log: &Log) -> Option<Instant> {
+        if self.unread_groups > 0 {
+            return None;
+        }
+        if log.state.offsets.is_empty() { self.newest.max(log.state.newest) } else { self.newest }
+    }
+}
+
+/// A file that has grown is read on from where it ended, so its records add to those that the log knows of.
+fn add_earlier_records(log: &Log, commit: &mut Commit) {
+    for file in &mut commit.files {
+        if let Some(known) = log.files.get(&file.path).filter(|known| known.read.bytes > 0) {
+            file.records = known.records.zip(file.records).map(|(earlier, more)| earlier.followed_by(more));
+        }
+    }
 }
 
 /// Counts the events and the rejects of a change file, and returns them in that order. Nothing is stored.
 pub fn count_events(file: Bytes) -> Result<(u64, usize)> {
     let file =
         FetchedFile { path: String::new(), version: String::new(), already_read: Prefix::default(), content: Ok(file) };
-    let commit = collect_files(vec![file])?.commit;
+    let commit = collect_files(vec![file])?.part.commit;
     let events = commit.files.iter().map(|file| file.events).sum();
     Ok((events, commit.rejects.len()))
 }
@@ -138,15 +199,15 @@ struct GroupReader {
 
 impl GroupReader {
     /// Writes the group's segments, and returns its part of a commit.
-    async fn read(self: Arc<Self>, group: FileGroup) -> Result<Commit> {
+    async fn read(self: Arc<Self>, group: FileGroup) -> Result<CommitPart> {
         let needed_memory = MEMORY_PER_FILE_BYTE * group.bytes + MAX_SEGMENT_IMAGE_BYTES as u64;
         let _reservation = self.context.resources.loads.reserve(needed_memory).await;
         let fetching = stream::iter(group.files).map(|file| self.fetch(file)).buffered(CONCURRENT_FETCHES_PER_GROUP);
         let fetched: Vec<Option<FetchedFile>> = fetching.boxed().try_collect().await?;
         let collected = self.context.compute(move || collect_files(fetched.into_iter().flatten().collect())).await?;
-        let commit = collected.store(&self.log_folder).await?;
+        let part = collected.store(&self.log_folder).await?;
         self.progress.advance(group.bytes);
-        Ok(commit)
+        Ok(part)
     }
 
     /// Returns `None` for a file that has gone since it was listed.

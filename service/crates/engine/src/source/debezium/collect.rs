@@ -8,12 +8,13 @@ use std::collections::HashMap;
 use snapflight_core::{Instant, Result};
 
 use super::batch::Delivery;
-use super::collector::{Collected, Collector, FetchedFile};
+use super::collected::Collected;
+use super::collector::{Collector, FetchedFile};
 use super::text::Corrupt;
 
 pub fn collect_files(mut files: Vec<FetchedFile>) -> Result<Collected> {
     'group: loop {
-        let mut collector = Collector::default();
+        let mut collector = Collector::new();
         for file in &mut files {
             if let Err(Corrupt(reason)) = collector.read_file(file) {
                 file.content = Err(reason);
@@ -35,7 +36,7 @@ struct MessageIndex {
 pub fn collect_messages(deliveries: &[Delivery], safe_until: Instant) -> Result<Collected> {
     let mut corrupt: HashMap<MessageIndex, String> = HashMap::new();
     'group: loop {
-        let mut collector = Collector::default();
+        let mut collector = Collector::new();
         for (delivery_index, delivery) in deliveries.iter().enumerate() {
             collector.begin_delivery(&delivery.origin, safe_until);
             for (message_index, message) in delivery.messages.iter().enumerate() {

@@ -5,26 +5,32 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::value::RawValue;
 use snapflight_core::ddl::Ddl;
 use snapflight_core::generation::Span;
+use snapflight_core::instant::SECOND;
+use snapflight_core::order::Op;
+use snapflight_core::position::Coordinate;
 use snapflight_core::{Instant, Result, TableName};
 
 use super::batch::{Delivery, Message};
+use super::collected::{Collected, CommitPart, RejectedMessages};
 use super::connect::Schema;
 use super::ddl_statement::TableAction;
-use super::envelope::{BinlogPosition, Record, SourceBlock, non_empty};
+use super::end_markers::EndMarkers;
+use super::envelope::{Record, SourceBlock, non_empty};
 use super::input_state::{FailedEvent, InputState};
 use super::records::{Found, read_records};
+use super::reject_limits::rejected_path;
 use super::schema_change::SchemaChange;
 use super::snapshot_notes::SnapshotNotes;
 use super::text::Corrupt;
 use super::wrappers::{Wrapping, key_columns, visit_envelope};
-use crate::log::{Commit, EncodedSegment, Event, FileRecord, Hints, Prefix, Reject, SegmentBuilder, write_versioned};
-use crate::storage::Folder;
+use crate::log::{
+    Commit, EncodedSegment, Event, FileRecord, Hints, Prefix, Reject, SegmentBuilder, TransactionBoundary,
+};
+use crate::runtime::Clock;
 
-const CONCURRENT_SEGMENT_WRITES: usize = 16;
 /// The line of a reject that concerns a whole file or message.
 const FIRST_LINE: u32 = 1;
 
@@ -36,35 +42,6 @@ pub struct FetchedFile {
     pub already_read: Prefix,
     /// The file's bytes, or why none of them can be used.
     pub content: Result<Bytes, String>,
-}
-
-/// All that a collector has read. None of it is stored yet.
-pub struct Collected {
-    /// The inputs' part of a commit.
-    pub commit: Commit,
-    /// The file of each of the commit's segments.
-    segment_files: Vec<Bytes>,
-    rejected: Vec<RejectedMessages>,
-}
-
-/// Messages that rejects refer to, and the path in the log's folder at which they are kept.
-struct RejectedMessages {
-    path: String,
-    delivery: Delivery,
-}
-
-impl Collected {
-    /// Writes the files that the commit refers to, and returns the commit.
-    pub async fn store(self, log_folder: &Folder) -> Result<Commit> {
-        for RejectedMessages { path, delivery } in self.rejected {
-            write_versioned(log_folder, &path, &delivery).await?;
-        }
-        let paths: Vec<String> = self.commit.segments.iter().map(|segment| segment.path()).collect();
-        let writing = stream::iter(paths.into_iter().zip(self.segment_files))
-            .map(|(path, file)| async move { log_folder.write(&path, file).await });
-        writing.buffer_unordered(CONCURRENT_SEGMENT_WRITES).boxed().try_collect::<()>().await?;
-        Ok(self.commit)
-    }
 }
 
 /// What a record's Connect schema says.
@@ -92,10 +69,17 @@ pub struct Collector {
     /// A buffer for the transaction id of an event that states none.
     derived_transaction_id: String,
     snapshots: SnapshotNotes,
+    end_markers: EndMarkers,
     input: InputState,
+    /// When the collector was made, by the system's clock.
+    now: Instant,
 }
 
 impl Collector {
+    pub fn new() -> Self {
+        Self { now: Clock::System.now(), ..Self::default() }
+    }
+
     /// After an error, the collector holds events that cannot be trusted, and must be dropped.
     pub fn read_file(&mut self, file: &FetchedFile) -> Result<(), Corrupt> {
         self.input = InputState::new(&file.path);
@@ -112,12 +96,14 @@ impl Collector {
         };
         let mut input = std::mem::take(&mut self.input);
         input.attribute_rejects_to_only_table();
+        let records = input.sink_records();
         self.commit.rejects.extend(input.rejects.into_iter().map(Arc::new));
         self.commit.files.push(FileRecord {
             path: input.path,
             version: file.version.clone(),
             read,
             events: input.events,
+            records,
             ..FileRecord::default()
         });
         Ok(())
@@ -157,7 +143,7 @@ impl Collector {
     pub fn end_delivery(&mut self) {
         let InputState { path: origin, rejects, rejected_messages: messages, .. } = std::mem::take(&mut self.input);
         let Some(first) = messages.first() else { return };
-        let path = format!("rejected/{origin}+{}+{}.json", first.offset, uuid::Uuid::new_v4().simple());
+        let path = rejected_path(&origin, first.offset);
         for reject in rejects {
             self.commit.rejects.push(Arc::new(Reject { file: path.clone(), stored: true, ..reject }));
         }
@@ -175,7 +161,11 @@ impl Collector {
             commit.segments.push(Arc::new(segment));
             segment_files.push(file);
         }
-        Ok(Collected { commit, segment_files, rejected: self.rejected })
+        Ok(Collected {
+            part: CommitPart { commit, ends: self.end_markers.counts },
+            segment_files,
+            rejected: self.rejected,
+        })
     }
 
     fn close_segments(&mut self) {
@@ -184,7 +174,9 @@ impl Collector {
 
     /// Takes a record's event, or else rejects the record. Returns whether it was taken.
     fn take(&mut self, found: Found<'_>, outer: Wrapping<'_>, line: u32) -> bool {
+        self.input.tally.records += 1;
         let (outcome, text) = match found {
+            Found::Tombstone => return true,
             Found::Unreadable { reason, text } => (Err(reason), text),
             Found::Json { record, text, schema } => {
                 // The name is moved out for the call, which borrows the whole collector.
@@ -205,27 +197,52 @@ impl Collector {
     }
 
     fn take_envelope(&mut self, record: &Record<'_>, wrapping: Wrapping<'_>, line: u32) -> Result<(), String> {
+        self.input.tally.envelopes += 1;
         let schema = self.summarize(wrapping.schema)?;
         if schema.key_columns.is_some() {
             self.pending_key_columns.clone_from(&schema.key_columns);
             return Ok(());
         }
         if record.ddl.is_none() && record.is_marker() {
+            self.end_markers.take(record);
+            self.take_heartbeat(record);
             return Ok(());
         }
         let Some(source) = &record.source else {
             return Err("it has no source block, and so is no Debezium event".into());
         };
-        let outcome = match &record.ddl {
+        let outcome = source.check_connector().and_then(|()| match &record.ddl {
             Some(ddl) => self.take_schema_change(record, source, &ddl.0),
             None => self.take_row(record, source, &schema.hints, wrapping, line),
-        };
+        });
         if outcome.is_ok() {
             self.input.events += 1;
         } else {
-            self.input.failed_event = FailedEvent { table: source.table_name(), time: record.source_time(source).ok() };
+            let time = record.source_time(source, self.now).ok();
+            self.input.failed_event = FailedEvent { table: source.table_name(), time };
         }
         outcome
+    }
+
+    /// A heartbeat that says where the connector stands shows that the source was followed up to its time. Any other
+    /// shows only that the connector is alive. No heartbeat is a loss, so one that cannot be read is passed over.
+    fn take_heartbeat(&mut self, record: &Record<'_>) {
+        let Some(source) = record.heartbeat_source() else { return };
+        let (Ok(()), Ok(time), Ok(position)) =
+            (source.check_connector(), record.source_time(source, self.now), source.binlog_position())
+        else {
+            return;
+        };
+        // The coordinate may be old while the time is new, which would look like a restart of the binlog.
+        let span = Span::of_event(0, Coordinate::default(), time, record.connector_time(), source.is_streamed());
+        self.commit.ddl_spans.push(span);
+
+        // Without GTIDs, times are whole seconds, and the next transaction may have the same.
+        let has_commit_time = non_empty(&source.gtid).is_some() || time.0 % SECOND != 0;
+        if has_commit_time {
+            let boundary = TransactionBoundary { time, coordinate: Coordinate { row: 0, ..position.coordinate } };
+            self.commit.arrival.boundary = self.commit.arrival.boundary.max(Some(boundary));
+        }
     }
 
     fn summarize(&mut self, schema: Option<&str>) -> Result<Arc<SchemaSummary>, String> {
@@ -240,8 +257,9 @@ impl Collector {
     }
 
     fn take_schema_change(&mut self, record: &Record<'_>, source: &SourceBlock<'_>, ddl: &str) -> Result<(), String> {
-        let time = record.source_time(source)?;
-        let BinlogPosition { coordinate, server } = source.binlog_position()?;
+        let time = record.source_time(source, self.now)?;
+        let position = source.binlog_position()?;
+        let coordinate = position.coordinate;
         let is_streamed = source.is_streamed();
         let change = SchemaChange {
             ddl,
@@ -252,7 +270,9 @@ impl Collector {
         for TableAction { table, action } in change.actions()? {
             self.commit.ddl.push(Arc::new(Ddl { table, coordinate, time, action }));
         }
-        self.commit.ddl_spans.push(Span::of_event(server, coordinate, time, record.connector_time(), is_streamed));
+        let span = position.span(time, record.connector_time(), is_streamed);
+        self.commit.ddl_spans.push(span);
+        self.input.tally.note_time(&span);
         self.snapshots.note_schema_change(source, coordinate, time);
         self.input.note_schema_change(time);
         Ok(())
@@ -270,8 +290,9 @@ impl Collector {
             return Err("it has no source.db or source.table".into());
         };
         let op = record.operation(source)?;
-        let time = record.source_time(source)?;
-        let BinlogPosition { coordinate, server } = source.binlog_position()?;
+        let time = record.source_time(source, self.now)?;
+        let position = source.binlog_position()?;
+        let coordinate = position.coordinate;
         self.input.note_row(database, table, time);
 
         let index = self.open_segment(database, table, hints);
@@ -291,7 +312,9 @@ impl Collector {
             before: record.before.map(RawValue::get),
             after: record.after.map(RawValue::get),
         };
-        let span = Span::of_event(server, coordinate, time, record.connector_time(), is_streamed);
+        let span = position.span(time, record.connector_time(), is_streamed);
+        self.input.tally.note_time(&span);
+        self.input.tally.deletes += u64::from(op == Op::Delete);
         let segment = &mut self.open_segments[index];
         segment.push(&event, span, &self.input.path);
         self.snapshots.note_row(source, &segment.table, &event);

@@ -5,13 +5,22 @@ use std::borrow::Cow;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use snapflight_core::error::quoted;
-use snapflight_core::instant::SECOND;
+use snapflight_core::generation::Span;
+use snapflight_core::instant::{DAY, MINUTE, SECOND};
 use snapflight_core::order::Op;
 use snapflight_core::position::Coordinate;
-use snapflight_core::{Instant, TableName};
+use snapflight_core::{Instant, TableName, json};
+
+use super::stated_time::StatedTime;
 
 const MICROSECOND: i64 = 1;
 const MILLISECOND: i64 = 1000;
+/// The clocks of two machines may differ by this much. A wrong time zone is an hour or more.
+const LONGEST_SKEW: i64 = 30 * MINUTE;
+/// Where the connector's clock bears out a source time, this server's own may be behind by this much.
+const LONGEST_OWN_LAG: i64 = DAY;
+/// A connector whose clock is this far behind an event that is not in the future has no clock to speak of.
+const UNSET_CLOCK: i64 = 3 * 365 * DAY;
 
 /// Text that borrows from the input unless it has escapes.
 #[derive(Deserialize)]
@@ -39,7 +48,7 @@ pub struct Record<'a> {
     #[serde(alias = "OP")]
     pub op: Option<Str<'a>>,
     #[serde(alias = "TS_MS")]
-    ts_ms: Option<i64>,
+    ts_ms: StatedTime,
     #[serde(alias = "TRANSACTION")]
     pub transaction: Option<Transaction<'a>>,
 
@@ -54,6 +63,15 @@ pub struct Record<'a> {
     /// A transaction marker has the status `BEGIN` or `END`.
     #[serde(alias = "STATUS")]
     status: Option<&'a RawValue>,
+    #[serde(alias = "ID")]
+    id: Option<&'a RawValue>,
+    /// An END marker has the number of the transaction's events in each table.
+    #[serde(alias = "DATA_COLLECTIONS")]
+    pub data_collections: Option<&'a RawValue>,
+
+    /// A notification says by this member what it reports on, such as a snapshot.
+    #[serde(alias = "aggregateType", alias = "AGGREGATE_TYPE")]
+    aggregate_type: Option<&'a RawValue>,
 
     // These are the members of a wrapper.
     #[serde(alias = "SCHEMA")]
@@ -87,6 +105,10 @@ pub struct SourceBlock<'a> {
     #[serde(borrow)]
     pub db: Option<Str<'a>>,
     pub table: Option<Str<'a>>,
+    /// The kind of connector, such as `mysql`.
+    connector: Option<Str<'a>>,
+    /// The connector's own name, with which its topics begin.
+    name: Option<Str<'a>>,
     /// The name of the binlog file.
     pub file: Option<Str<'a>>,
     pub gtid: Option<Str<'a>>,
@@ -95,9 +117,9 @@ pub struct SourceBlock<'a> {
     server_id: Option<i64>,
     pos: Option<u64>,
     row: Option<u32>,
-    ts_us: Option<i64>,
-    ts_ms: Option<i64>,
-    ts_sec: Option<i64>,
+    ts_us: StatedTime,
+    ts_ms: StatedTime,
+    ts_sec: StatedTime,
 }
 
 /// The `transaction` member of a row event.
@@ -110,8 +132,17 @@ pub struct Transaction<'a> {
 /// Where an event stands in a server's binlog.
 pub struct BinlogPosition {
     pub coordinate: Coordinate,
-    /// A checksum of the server's id and the binlog's base name. The log stores it, so its formula must not change.
-    pub server: u32,
+    /// A checksum of the server's id and the binlog's base name.
+    server: u32,
+    /// A checksum of the connector's name.
+    connector: u32,
+}
+
+impl BinlogPosition {
+    /// The span of the event at this position.
+    pub fn span(&self, time: Instant, seen: Option<Instant>, is_streamed: bool) -> Span {
+        Span { connector: self.connector, ..Span::of_event(self.server, self.coordinate, time, seen, is_streamed) }
+    }
 }
 
 impl Record<'_> {
@@ -119,7 +150,7 @@ impl Record<'_> {
         self.flattened_op.is_some() || self.flattened_deleted.is_some()
     }
 
-    /// Whether the record is a logical message, a transaction marker or a heartbeat, none of which changes a row.
+    /// Whether the record is a logical message, a transaction marker, a notification or a heartbeat.
     pub fn is_marker(&self) -> bool {
         if let Some(op) = &self.op {
             return op.0 == "m";
@@ -129,20 +160,53 @@ impl Record<'_> {
         }
         match self.status {
             Some(status) => matches!(status.get(), "\"BEGIN\"" | "\"END\""),
-            None => self.ts_ms.is_some(),
+            None => !matches!(self.ts_ms, StatedTime::Missing) || self.aggregate_type.is_some(),
         }
+    }
+
+    /// The transaction's id, if the record is a transaction marker.
+    pub fn marker_id(&self) -> Option<Cow<'_, str>> {
+        self.status?;
+        json::unquote(self.id?.get())
+    }
+
+    pub fn ends_transaction(&self) -> bool {
+        self.status.is_some_and(|status| status.get() == "\"END\"")
+    }
+
+    /// The source block of a marker that is a heartbeat, if it says where in the binlog the connector stands.
+    pub fn heartbeat_source(&self) -> Option<&SourceBlock<'_>> {
+        let source = self.source.as_ref()?;
+        let is_heartbeat = self.op.is_none() && self.status.is_none();
+        let has_position = non_empty(&source.file).is_some() || non_empty(&source.gtid).is_some();
+        (is_heartbeat && has_position && source.is_streamed()).then_some(source)
     }
 
     /// When the connector saw the event.
     pub fn connector_time(&self) -> Option<Instant> {
-        self.ts_ms?.checked_mul(MILLISECOND).map(Instant)
+        self.ts_ms.instant(MILLISECOND)
     }
 
     /// When the event happened in the database. If its source block does not say, the connector's time stands in.
-    pub fn source_time(&self, source: &SourceBlock<'_>) -> Result<Instant, String> {
-        let time = source.time().or(self.connector_time()).ok_or("it has no source.ts_ms")?;
+    /// A time in the future is an error, as it would take the watermark with it for good.
+    pub fn source_time(&self, source: &SourceBlock<'_>, now: Instant) -> Result<Instant, String> {
+        self.ts_ms.check("ts_ms")?;
+        let mut time = source.time()?.or(self.connector_time()).ok_or("it has no source.ts_ms")?;
         if let Err(error) = time.timestamp() {
             return Err(format!("its time is wrong: {error}"));
+        }
+        if let Some(seen) = self.connector_time()
+            && (seen.plus(LONGEST_SKEW)..seen.plus(UNSET_CLOCK)).contains(&time)
+        {
+            if source.is_streamed() {
+                return Err(in_future("the connector's ts_ms"));
+            }
+            // A snapshot's row tells when it was read, which the connector's clock does too.
+            time = seen;
+        }
+        let is_borne_out = self.connector_time().is_some_and(|seen| time < seen.plus(LONGEST_SKEW));
+        if time > now.plus(if is_borne_out { LONGEST_OWN_LAG } else { LONGEST_SKEW }) {
+            return Err(in_future("this server's clock"));
         }
         Ok(time)
     }
@@ -198,10 +262,27 @@ impl SourceBlock<'_> {
     }
 
     /// The most precise time that the block states.
-    fn time(&self) -> Option<Instant> {
-        stated_time(self.ts_us, MICROSECOND)
-            .or_else(|| stated_time(self.ts_ms, MILLISECOND))
-            .or_else(|| stated_time(self.ts_sec, SECOND))
+    fn time(&self) -> Result<Option<Instant>, String> {
+        self.ts_ms.check("source.ts_ms")?;
+        self.ts_us.check("source.ts_us")?;
+        self.ts_sec.check("source.ts_sec")?;
+        Ok(self.ts_us.instant(MICROSECOND).or(self.ts_ms.instant(MILLISECOND)).or(self.ts_sec.instant(SECOND)))
+    }
+
+    /// Fails for an event of another kind of database, whose names, positions and values mean other things.
+    pub fn check_connector(&self) -> Result<(), String> {
+        let kind = match non_empty(&self.connector) {
+            None | Some("mysql" | "mariadb") => return Ok(()),
+            Some("postgresql") => "PostgreSQL",
+            Some("sqlserver") => "SQL Server",
+            Some("oracle") => "Oracle",
+            Some("mongodb") => "MongoDB",
+            Some(_) => "another kind of database",
+        };
+        let connector = quoted(non_empty(&self.connector).unwrap_or_default());
+        Err(format!(
+            "it is an event of {kind} (connector {connector}), and snapflight reads only MySQL's and MariaDB's"
+        ))
     }
 
     /// A part of the position that the block leaves out counts as 0.
@@ -217,17 +298,20 @@ impl SourceBlock<'_> {
         let server_id = self.server_id.unwrap_or(0) as u32;
         Ok(BinlogPosition {
             coordinate: Coordinate { file: file_number, pos: self.pos.unwrap_or(0), row: self.row.unwrap_or(0) },
-            server: base_name.bytes().fold(server_id, |sum, byte| sum.wrapping_mul(31) ^ u32::from(byte)),
+            server: checksum(server_id, base_name),
+            connector: checksum(0, non_empty(&self.name).unwrap_or_default()),
         })
     }
 }
 
-/// The instant that is `ticks` units after 1970. The connector writes 0 for a time that it does not know.
-fn stated_time(ticks: Option<i64>, unit_micros: i64) -> Option<Instant> {
-    match ticks {
-        None | Some(0) => None,
-        Some(ticks) => Some(Instant(ticks.saturating_mul(unit_micros))),
-    }
+/// The reason names no instant, as a caller may be told it who must not learn of that one.
+fn in_future(reference: &str) -> String {
+    format!("its source time is in the future, far beyond {reference}; check the clocks and connectionTimeZone")
+}
+
+/// The log stores these checksums, so the formula must not change.
+fn checksum(seed: u32, text: &str) -> u32 {
+    text.bytes().fold(seed, |sum, byte| sum.wrapping_mul(31) ^ u32::from(byte))
 }
 
 /// Deserializes a member so that one that is `null` differs from one that is missing.

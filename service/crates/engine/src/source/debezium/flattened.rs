@@ -5,7 +5,7 @@ use serde_json::Value;
 use snapflight_core::{TableName, json};
 
 /// The fields of the source block, besides the table and the time, that a flattened event may carry.
-const OPTIONAL_SOURCE_FIELDS: [&str; 6] = ["file", "pos", "row", "gtid", "server_id", "snapshot"];
+const OPTIONAL_SOURCE_FIELDS: [&str; 7] = ["connector", "file", "pos", "row", "gtid", "server_id", "snapshot"];
 const TIME_FIELDS: [&str; 2] = ["ts_ms", "ts_us"];
 /// The name of an added member starts so, in JSON.
 const ADDED_NAME_START: &str = "\"__";

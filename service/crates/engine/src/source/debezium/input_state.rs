@@ -1,10 +1,12 @@
 //! What is known of the change file or the delivery that is being read, and so of what its rejects can affect.
 
+use snapflight_core::generation::Span;
 use snapflight_core::{Instant, TableName};
 
 use super::batch::Message;
 use super::flattened::table_of_topic;
-use crate::log::Reject;
+use super::sink_files::SinkName;
+use crate::log::{Reject, SinkRecords};
 
 /// Past this many, an input's rejects are kept only if they affect another table or an earlier time.
 const MAX_LISTED_REJECTS: usize = 20;
@@ -26,7 +28,28 @@ pub struct InputState {
     pub rejects: Vec<Reject>,
     /// The messages of a delivery that have a reject.
     pub rejected_messages: Vec<Message>,
+    pub tally: RecordTally,
     tables: TablesSeen,
+}
+
+/// What a file's records were, each of which had an offset in Kafka.
+#[derive(Default)]
+pub struct RecordTally {
+    pub records: u64,
+    /// How many of the records were not tombstones.
+    pub envelopes: u64,
+    pub deletes: u64,
+    earliest: Option<Instant>,
+    latest_streamed: Option<Instant>,
+}
+
+impl RecordTally {
+    pub fn note_time(&mut self, span: &Span) {
+        self.earliest = Some(self.earliest.unwrap_or(Instant::MAX).min(span.earliest));
+        if span.streamed {
+            self.latest_streamed = self.latest_streamed.max(Some(span.latest));
+        }
+    }
 }
 
 #[derive(Default)]
@@ -84,6 +107,22 @@ impl InputState {
     /// Whether an earlier reject already marks this table as incomplete from this time on.
     fn has_reject_covering(&self, table: Option<&TableName>, safe_until: Option<Instant>) -> bool {
         self.rejects.iter().any(|known| known.table.as_ref() == table && known.safe_until <= safe_until)
+    }
+
+    /// What a file holds, if a sink named it and all of it could be read.
+    pub fn sink_records(&self) -> Option<SinkRecords> {
+        let name = SinkName::parse(&self.path)?;
+        if !self.rejects.is_empty() {
+            return None;
+        }
+        let RecordTally { records, envelopes, deletes, earliest, latest_streamed } = self.tally;
+        Some(SinkRecords {
+            count: records,
+            bare_deletes: deletes.saturating_sub(records - envelopes),
+            earliest,
+            latest: latest_streamed,
+            is_table_topic: matches!(&self.tables, TablesSeen::One(only) if name.topic.ends_with(&format!(".{only}"))),
+        })
     }
 
     /// If every event of a file was a row of one table, then what could not be read is taken to be that table's too.

@@ -6,6 +6,8 @@
 //! 1. `text` gives the bytes as text, out of gzip or one of the `containers`, and `records` splits it into JSON values.
 //! 2. `wrappers` finds the `envelope` in each value, and rebuilds one that was `flattened`.
 //! 3. The `collector` adds a row event to a segment, and passes a schema change to `schema_change`.
+//!
+//! Before a commit, `shortfalls` and `sink_files` note the events and the files that should be there and are not.
 
 mod append;
 mod arrow_json;
@@ -14,21 +16,29 @@ mod avro;
 mod batch;
 mod change_files;
 mod collect;
+mod collected;
 mod collector;
 mod connect;
 mod containers;
 mod ddl_statement;
 mod ddl_tokens;
+mod end_markers;
 mod envelope;
 mod flattened;
 mod input_state;
 mod records;
+mod reject_limits;
 mod schema_change;
+mod shortfalls;
+mod sink_files;
 mod snapshot_notes;
+mod stated_time;
+mod table_transactions;
 mod text;
 mod wrappers;
 
 pub use append::append_batch;
 pub use avro::AvroDecoder;
 pub use batch::{Batch, Delivery, Message, WatermarkClaim};
-pub use change_files::{count_events, holds_events, sync_change_files};
+pub use change_files::{FileReading, count_events, holds_events};
+pub use reject_limits::RejectedFile;

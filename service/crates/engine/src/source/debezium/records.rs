@@ -24,6 +24,7 @@ pub enum Found<'a> {
         /// The Connect schema of the container that it came from.
         schema: Option<&'a str>,
     },
+    Tombstone,
     Unreadable {
         reason: String,
         text: &'a [u8],
@@ -53,7 +54,7 @@ pub fn read_records(
                 let value = &buffered[..length];
                 let schema = text.schema();
                 let is_taken = match record {
-                    Ok(None) => true,
+                    Ok(None) => visit(Found::Tombstone, text.line()),
                     Ok(Some(record)) => visit(Found::Json { record: Ok(record), text: value, schema }, text.line()),
                     Err(problem) => visit(Found::Json { record: Err(problem), text: value, schema }, text.line()),
                 };
@@ -178,7 +179,11 @@ mod tests {
     fn lines(file: &str, read: Prefix) -> (Vec<i64>, Prefix) {
         let mut lines = Vec::new();
         let prefix = read_records(&file.to_owned().into(), read, |found, line| {
-            lines.push(i64::from(line) * if matches!(found, Found::Json { .. }) { 1 } else { -1 });
+            match found {
+                Found::Json { .. } => lines.push(i64::from(line)),
+                Found::Tombstone => {}
+                Found::Unreadable { .. } => lines.push(-i64::from(line)),
+            }
             true
         });
         (lines, prefix.ok().unwrap())

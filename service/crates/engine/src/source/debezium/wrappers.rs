@@ -79,9 +79,9 @@ fn visit_payload(
         offset: kafka_record.offset.and_then(|offset| offset.get().trim_matches('"').parse().ok()).or(outer.offset),
         topic_table: outer.topic_table,
     };
-    // A tombstone's payload is empty or `null`.
+    // A tombstone's payload is empty or `null`. Snowflake's connector writes an empty object.
     let text = embedded_json(payload.get());
-    if text.is_empty() {
+    if text.is_empty() || text == "{}" {
         return Ok(());
     }
     match &parse_record(&text) {

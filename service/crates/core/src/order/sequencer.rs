@@ -1,99 +1,9 @@
-//! Puts a table's events in binlog order, drops redeliveries and gives each event its effective time.
-//!
-//! Source times may run backwards. An event's effective time is the greatest source time up to it in binlog order,
-//! so that the events up to any instant are a prefix of the log.
+//! Takes events in any order, and hands them on in binlog order with their effective times.
 
-use hashbrown::HashSet;
-use strum::{FromRepr, IntoStaticStr};
-
+use super::event::{Op, SequencedEvent};
+use super::ties::{order_at_offset, share_offset};
 use crate::instant::Instant;
 use crate::position::Position;
-
-/// What an event does. The discriminant is the byte that stands for it in storage.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, FromRepr, IntoStaticStr)]
-#[strum(serialize_all = "snake_case")]
-#[repr(u8)]
-pub enum Op {
-    #[strum(serialize = "insert")]
-    Create = b'c',
-    Update = b'u',
-    Delete = b'd',
-    Truncate = b't',
-    /// A row of a consistent snapshot.
-    #[strum(serialize = "snapshot")]
-    Read = b'r',
-    /// A row of an incremental snapshot, which is true at its position in the stream.
-    #[strum(serialize = "snapshot")]
-    IncrementalRead = b'i',
-    /// A schema change.
-    #[strum(serialize = "schema")]
-    SchemaChange = b'D',
-}
-
-impl Op {
-    /// Reads an operation from a log segment, which never holds [`Self::SchemaChange`].
-    pub fn from_stored(byte: u8) -> Option<Self> {
-        Self::from_repr(byte).filter(|op| *op != Self::SchemaChange)
-    }
-
-    /// Whether the event is a row of a snapshot, and so reports no change.
-    pub fn is_read(self) -> bool {
-        matches!(self, Self::Read | Self::IncrementalRead)
-    }
-
-    /// The name that users see.
-    pub fn name(self) -> &'static str {
-        self.into()
-    }
-}
-
-/// The order in which an event came, which decides among the events at one position.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct SourceOrder {
-    /// The Kafka offset, or zero.
-    pub offset: u64,
-    /// The rank of the event's input file, in the order of the files' names.
-    pub file_rank: u32,
-    pub line: u32,
-}
-
-/// Hashes of an event's two images, by which a redelivery of it is recognised.
-#[derive(Clone, Copy, Debug)]
-pub struct ImageHashes {
-    pub before: u64,
-    pub after: u64,
-}
-
-/// An event on its way through the [`Sequencer`].
-#[derive(Clone, Copy, Debug)]
-pub struct SequencedEvent<T> {
-    pub position: Position,
-    pub source_order: SourceOrder,
-    pub op: Op,
-    /// The source time on the way in, and the effective time on the way out.
-    pub time: Instant,
-    pub images: ImageHashes,
-    /// Whatever the caller needs to find the event again.
-    pub item: T,
-}
-
-impl<T> SequencedEvent<T> {
-    fn content(&self) -> EventContent {
-        let ImageHashes { before, after } = self.images;
-        let time = if self.op.is_read() { None } else { Some(self.time) };
-        EventContent { op: self.op, time, before, after }
-    }
-}
-
-/// What makes an event a redelivery of another at the same position.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct EventContent {
-    op: Op,
-    /// A snapshot read has no time here, because it carries the connector's clock, which differs on each attempt.
-    time: Option<Instant>,
-    before: u64,
-    after: u64,
-}
 
 /// Takes events in batches and hands them on in order, holding only those that a later batch could still precede.
 pub struct Sequencer<T> {
@@ -122,7 +32,8 @@ impl<T: Copy> Sequencer<T> {
     }
 
     /// Hands on the events that stand before `horizon`, but for snapshot reads that no streamed event follows yet.
-    /// The caller must push no more events before `horizon`.
+    /// The caller must push no more events before `horizon`. A compressed transaction keeps its order only if no
+    /// horizon falls between its rows.
     pub fn drain_before(&mut self, horizon: Position, emit: &mut impl FnMut(SequencedEvent<T>)) {
         if self.waiting.iter().all(|event| event.position >= horizon) {
             return;
@@ -130,14 +41,8 @@ impl<T: Copy> Sequencer<T> {
         let mut waiting = std::mem::take(&mut self.waiting);
         waiting.sort_by_key(|event| (event.position, event.source_order));
         let ready = waiting.partition_point(|event| event.position < horizon);
-        for tie in waiting[..ready].chunk_by(|left, right| left.position == right.position) {
-            if let [only] = tie {
-                self.advance(*only, emit);
-                continue;
-            }
-            for event in resolve_tie(tie) {
-                self.advance(event, emit);
-            }
+        for at_offset in waiting[..ready].chunk_by(|left, right| share_offset(left.position, right.position)) {
+            order_at_offset(at_offset, &mut |event| self.advance(event, emit));
         }
         waiting.drain(..ready);
         self.waiting = waiting;
@@ -184,40 +89,10 @@ impl<T: Copy> Sequencer<T> {
     }
 }
 
-/// Orders events that share a position and are given in source order, and drops their redeliveries.
-///
-/// Deletes go first, as in a key change, unless one removes the very row that an earlier event of the tie wrote, as in
-/// a compressed transaction. Events without coordinates tie only for want of them, and keep their source order.
-fn resolve_tie<T: Copy>(tie: &[SequencedEvent<T>]) -> Vec<SequencedEvent<T>> {
-    let has_coordinates = !tie[0].position.coordinate.is_blank();
-    let may_move_deletes = has_coordinates && tie.iter().any(|event| event.op == Op::Delete);
-    let mut seen = HashSet::new();
-    let mut written_images = HashSet::new();
-    let mut leading_deletes = Vec::new();
-    let mut ordered = Vec::with_capacity(tie.len());
-    for event in tie {
-        let content = event.content();
-        let is_redelivery = !seen.insert(content);
-        if is_redelivery {
-            continue;
-        }
-        if may_move_deletes {
-            let deletes_older_row = event.op == Op::Delete && !written_images.contains(&content.before);
-            if deletes_older_row {
-                leading_deletes.push(*event);
-                continue;
-            }
-            written_images.insert(content.after);
-        }
-        ordered.push(*event);
-    }
-    ordered.splice(..0, leading_deletes);
-    ordered
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::order::{ImageHashes, SourceOrder};
     use Op::*;
 
     /// Takes events as (op, pos, time, before, after) in source order, and returns them as (index, effective time).
@@ -232,6 +107,7 @@ mod tests {
                 op,
                 time: Instant(time),
                 images: ImageHashes { before, after },
+                key_hash: 0,
                 item,
             });
         }
@@ -270,13 +146,5 @@ mod tests {
     #[test]
     fn a_later_snapshot_is_not_dated_back_to_the_event_before_it() {
         assert_eq!(ordered(&[(Create, 1, 10, 0, 1), (Read, 9, 500, 0, 2)]), [(0, 10), (1, 500)]);
-    }
-
-    #[test]
-    fn operations_keep_their_stored_bytes_and_their_names() {
-        let names = b"cudtri".map(|byte| Op::from_stored(byte).unwrap().name());
-        assert_eq!(names, ["insert", "update", "delete", "truncate", "snapshot", "snapshot"]);
-        assert_eq!(SchemaChange.name(), "schema");
-        assert_eq!(Op::from_stored(SchemaChange as u8), None);
     }
 }

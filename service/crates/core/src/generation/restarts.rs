@@ -4,101 +4,27 @@
 
 use std::ops::RangeInclusive;
 
-use serde::{Deserialize, Serialize};
-
-use crate::instant::{HOUR, Instant};
+use super::span::{LONGEST_OVERLAP, Span};
+use super::wraps::Wraps;
+use crate::instant::Instant;
 use crate::position::{Coordinate, Position};
 
-/// Statement times run backwards when transactions overlap. On one server, coordinates that fall within a file or by
-/// one file are taken for a restart only after a pause this long.
-const LONGEST_OVERLAP: i64 = HOUR;
-
-/// A summary of some events in one binlog file of one server.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Span {
-    /// A checksum of the server id and the binlog's base name, which tells servers apart.
-    #[serde(rename = "lineage")]
-    pub server: u32,
-    /// The lowest coordinate of the events.
-    pub first: Coordinate,
-    /// The highest coordinate of the events.
-    pub last: Coordinate,
-    /// The earliest source time of the events.
-    pub earliest: Instant,
-    /// The latest source time of the events.
-    pub latest: Instant,
-    /// When the connector first saw one of the events, by its own clock.
-    pub seen: Option<Instant>,
-    /// Whether the events came from the binlog. Snapshot reads carry the connector's clock, and so are no evidence of
-    /// a restart.
-    pub streamed: bool,
-}
-
-impl Span {
-    /// The span of a single event.
-    pub fn of_event(server: u32, at: Coordinate, time: Instant, seen: Option<Instant>, streamed: bool) -> Self {
-        Self { server, first: at, last: at, earliest: time, latest: time, seen, streamed }
+/// Whether `span` begins a generation. Of the spans that start before it, `highest` reaches furthest in the
+/// current generation's binlog, and `latest` is the last source time of any.
+fn begins_generation(span: &Span, highest: &Span, latest: Instant) -> bool {
+    let is_later_yet_lower = span.earliest > latest && span.first < highest.last;
+    if !is_later_yet_lower {
+        return false;
     }
-
-    /// Joins spans that continue each other, and keeps apart what a restart might separate.
-    pub fn merge(mut spans: Vec<Self>) -> Vec<Self> {
-        spans.sort_by_key(|span| (span.group(), span.earliest));
-        spans.dedup_by(|next, kept| {
-            let joins = kept.is_continued_by(next);
-            if joins {
-                kept.extend(next);
-            }
-            joins
-        });
-        spans
+    // The connector reads the binlog in order, so what it saw first is the earlier part of the same binlog.
+    let was_read_first = span.seen.zip(highest.seen).is_some_and(|(seen, highest_seen)| seen < highest_seen);
+    if was_read_first {
+        return false;
     }
-
-    fn group(&self) -> SpanGroup {
-        SpanGroup { streamed: self.streamed, server: self.server, file: self.first.file }
-    }
-
-    /// Whether `next`, which starts no earlier, is of the same file with no sign of a restart between the two.
-    fn is_continued_by(&self, next: &Self) -> bool {
-        if next.group() != self.group() {
-            return false;
-        }
-        let may_have_restarted = next.first < self.last && next.earliest > self.latest.plus(LONGEST_OVERLAP);
-        !may_have_restarted
-    }
-
-    /// Takes in the events of `next`, which starts no earlier.
-    fn extend(&mut self, next: &Self) {
-        self.first = self.first.min(next.first);
-        self.last = self.last.max(next.last);
-        self.latest = self.latest.max(next.latest);
-        self.seen = self.seen.into_iter().chain(next.seen).min();
-    }
-
-    /// Whether this span begins a generation. Of the spans that start before it, `highest` reaches furthest in the
-    /// current generation's binlog, and `latest` is the last source time of any.
-    fn begins_generation(&self, highest: &Self, latest: Instant) -> bool {
-        let is_later_yet_lower = self.earliest > latest && self.first < highest.last;
-        if !is_later_yet_lower {
-            return false;
-        }
-        // The connector reads the binlog in order, so what it saw first is the earlier part of the same binlog.
-        let was_read_first = self.seen.zip(highest.seen).is_some_and(|(seen, highest_seen)| seen < highest_seen);
-        if was_read_first {
-            return false;
-        }
-        let is_another_server = self.server != highest.server;
-        let fell_by_several_files = highest.last.file - self.first.file > 1;
-        let follows_long_pause = self.earliest > latest.plus(LONGEST_OVERLAP);
-        is_another_server || fell_by_several_files || follows_long_pause
-    }
-}
-
-/// What spans must have in common to be merged.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct SpanGroup {
-    streamed: bool,
-    server: u32,
-    file: u32,
+    let is_another_server = span.server != highest.server;
+    let fell_by_several_files = highest.last.file - span.first.file > 1;
+    let follows_long_pause = span.earliest > latest.plus(LONGEST_OVERLAP);
+    is_another_server || fell_by_several_files || follows_long_pause
 }
 
 /// The boundary between two generations.
@@ -127,18 +53,23 @@ impl Restart {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Generations {
     restarts: Vec<Restart>,
+    wraps: Wraps,
 }
 
 impl Generations {
     /// Finds the restarts. One shows as a span that is later than all before it, and yet stands lower in the binlog.
     pub fn infer(spans: impl IntoIterator<Item = Span>) -> Self {
         let mut spans: Vec<Span> = spans.into_iter().filter(|span| span.streamed && !span.first.is_blank()).collect();
+        let wraps = Wraps::find(&spans);
+        for span in &mut spans {
+            *span = wraps.unwrap_span(span);
+        }
         spans.sort_unstable_by_key(|span| (span.earliest, span.first, span.last, span.seen));
         let Some(mut highest) = spans.first().copied() else { return Self::default() };
         let mut latest = highest.latest;
         let mut restarts = Vec::new();
         for span in spans {
-            if span.begins_generation(&highest, latest) {
+            if begins_generation(&span, &highest, latest) {
                 restarts.push(Restart { last_old: latest, first_new: span.earliest, first_coordinate: span.first });
                 highest = span;
             } else if span.last > highest.last {
@@ -146,23 +77,33 @@ impl Generations {
             }
             latest = latest.max(span.latest);
         }
-        Self { restarts }
+        Self { restarts, wraps }
     }
 
     /// The position of an event with this coordinate and source time.
     pub fn position(&self, coordinate: Coordinate, time: Instant) -> Position {
+        self.position_of_unwrapped(self.wraps.unwrap_coordinate(coordinate, time), time)
+    }
+
+    fn position_of_unwrapped(&self, coordinate: Coordinate, time: Instant) -> Position {
         let restarts_before = self.restarts.iter().take_while(|restart| restart.precedes(coordinate, time)).count();
         Position { generation: restarts_before as u32, coordinate }
     }
 
     /// A lower and an upper bound on the positions of a span's events. No event need stand at either.
     pub fn bounds(&self, span: &Span) -> RangeInclusive<Position> {
+        let span = self.wraps.unwrap_span(span);
         // An earlier time and a higher coordinate both speak for an older generation.
-        let oldest = self.position(span.last, span.earliest).generation;
-        let newest = self.position(span.first, span.latest).generation;
+        let oldest = self.position_of_unwrapped(span.last, span.earliest).generation;
+        let newest = self.position_of_unwrapped(span.first, span.latest).generation;
         let lower = Position { generation: oldest, coordinate: span.first };
         let upper = Position { generation: newest, coordinate: span.last };
         lower..=upper
+    }
+
+    /// The times within which a wrap of offsets leaves the order of events in doubt.
+    pub fn unordered_times(&self) -> &[RangeInclusive<Instant>] {
+        &self.wraps.unordered_times
     }
 
     /// When each generation after the first began.
@@ -202,5 +143,29 @@ mod tests {
     fn overlapping_transactions_start_no_generation() {
         assert_eq!(generations(&[(1, 1, 100, 10, 10), (1, 1, 200, 13, 13), (1, 2, 4, 10, 10)]), [0, 0, 0]);
         assert_eq!(generations(&[(1, 1, 200, 9000, 9000), (1, 5, 4, 10, 9500)]), [0, 0]);
+    }
+
+    /// Events at these (pos, seconds) of one file, in the order in which they were read.
+    fn of_one_file(events: &[(u64, i64)]) -> (Generations, Vec<Position>) {
+        let span = |&(pos, time): &(u64, i64)| Span::of_event(1, (7, pos, 0).into(), Instant(time), None, true);
+        let spans: Vec<Span> = events.iter().map(span).collect();
+        let generations = Generations::infer(Span::merge(Span::merge(spans.clone())));
+        let positions = spans.iter().map(|span| generations.position(span.first, span.earliest)).collect();
+        (generations, positions)
+    }
+
+    #[test]
+    fn offsets_that_wrap_keep_their_order() {
+        for later in [20, 21] {
+            let (generations, positions) = of_one_file(&[(400, 10), (4_294_967_000, 20), (300, later), (900, 30)]);
+            assert!(positions.is_sorted() && positions[3].generation == 0, "{positions:?}");
+            assert!(generations.unordered_times().is_empty());
+        }
+    }
+
+    #[test]
+    fn a_transaction_that_passes_its_own_start_has_no_known_order() {
+        let (generations, _) = of_one_file(&[(400, 20), (4_294_967_000, 20), (300, 20), (900, 20)]);
+        assert_eq!(generations.unordered_times(), [Instant(20)..=Instant(20)]);
     }
 }
