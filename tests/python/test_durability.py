@@ -1,4 +1,4 @@
-"""Seeded faults. Every acknowledged event must be there exactly once, and upkeep must keep what is in use."""
+"""Seeded faults. Every acknowledged event must be there exactly once, and maintenance must keep what is in use."""
 
 import http.client
 import random
@@ -103,7 +103,7 @@ def test_two_writers_on_one_store(lake, s3):
             assert_once(server, range(80))
 
 
-def test_upkeep_bounds_the_state_and_keeps_pins_and_open_tickets(lake):
+def test_maintenance_bounds_the_state_and_keeps_pins_and_open_tickets(lake):
     def files(folder):
         return len(list(lake.state.glob(f"sources/main/{folder}/*")))
 

@@ -2,7 +2,7 @@
 
 mod erasure;
 mod hot_tier;
-mod log_upkeep;
+mod log_maintenance;
 mod pins;
 mod purge;
 mod verification;
@@ -10,7 +10,7 @@ mod verification;
 pub use erasure::erase;
 pub(crate) use erasure::list_erasures;
 pub use hot_tier::{Held, HotChange, HotStatus, HotTier};
-pub(crate) use log_upkeep::maintain_logs;
+pub(crate) use log_maintenance::maintain_logs;
 pub use pins::PinRegistry;
 pub(crate) use purge::Purger;
 pub(crate) use verification::verify_new_bases;
