@@ -35,6 +35,8 @@ def record_batches(seeds: range | None, folder: Path) -> list[Path]:
     # Only recording needs MySQL's client library.
     from .recorder import record
 
+    if any(folder.glob("*")):
+        sys.exit(f"{folder} is not empty")
     batches = []
     for batch in record(seeds or DEFAULT_SEEDS, folder.resolve()):
         print(f"recorded {batch.name}", flush=True)

@@ -3,13 +3,15 @@
 import datetime as dt
 import gzip
 import re
+import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 from random import Random
 
-from support.debezium import Debezium
+from support.debezium import ConnectorError, Debezium
 from support.mysql import mysql_server
 
 from .clock import ROUND, START, Clock
@@ -37,9 +39,28 @@ def record(seeds: Sequence[int], folder: Path) -> Iterator[Path]:
         for scenario in SCENARIOS:
             own = [seed for seed in seeds if scenario_of(seed) is scenario]
             for first in range(0, len(own), BATCH_SIZE):
-                batch = folder / f"{scenario.name}-{own[first]}"
-                Recorder(scenario, batch, port, debezium).record(own[first : first + BATCH_SIZE])
-                yield batch
+                yield from record_batch(own[first : first + BATCH_SIZE], folder, port, debezium)
+
+
+def record_batch(seeds: Sequence[int], folder: Path, port: int, debezium: Debezium) -> Iterator[Path]:
+    """Debezium misreads some DDL and stops. The batch is then halved until that seed is alone, and can be left out."""
+    scenario = scenario_of(seeds[0])
+    batch = folder / f"{scenario.name}-{seeds[0]}"
+    try:
+        with closing(Recorder(scenario, batch, port, debezium)) as recorder:
+            recorder.record(seeds)
+    except ConnectorError as error:
+        shutil.rmtree(batch)
+        debezium.relaunch()
+        if len(seeds) == 1:
+            causes = re.findall(r"Caused by: (.*)", str(error)) or [str(error)]
+            print(f"LEFT OUT seed {seeds[0]}, on which Debezium stopped: {causes[-1]}", flush=True)
+            return
+        middle = len(seeds) // 2
+        yield from record_batch(seeds[:middle], folder, port, debezium)
+        yield from record_batch(seeds[middle:], folder, port, debezium)
+    else:
+        yield batch
 
 
 class Recorder:
@@ -64,6 +85,9 @@ class Recorder:
         for seed, database in self._databases.items():
             entries = sorted(database.entries, key=lambda entry: entry.at)
             SeedRecord(seed, self._scenario.name, entries, database.checks).save(self._folder)
+
+    def close(self) -> None:
+        for database in self._databases.values():
             database.drop()
         self._cursor.execute("drop database clock")
         self._cursor.connection.close()

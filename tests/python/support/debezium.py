@@ -9,6 +9,10 @@ from typing import Self
 JAVA_OPTIONS = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn")
 
 
+class ConnectorError(Exception):
+    """Debezium stopped by itself. The message is the end of its log."""
+
+
 class Debezium:
     """One JVM, which runs one connector at a time against the MySQL on a loopback port."""
 
@@ -16,12 +20,7 @@ class Debezium:
         self._folder = folder
         self._mysql_port = mysql_port
         self._log = folder / "debezium.log"
-        jars = Path(os.environ["DEBEZIUM_JARS"], "*")
-        command = ["java", *JAVA_OPTIONS, "-cp", str(jars), str(Path(__file__).with_name("Sink.java"))]
-        with self._log.open("w") as log:
-            self._process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, text=True, cwd=folder
-            )
+        self._process = self._launch()
 
     def __enter__(self) -> Self:
         return self
@@ -67,7 +66,19 @@ class Debezium:
 
     def check_alive(self) -> None:
         if self._process.poll() is not None:
-            raise RuntimeError(f"Debezium failed:\n{self._log.read_text()[-20_000:]}")
+            raise ConnectorError(self._log.read_text()[-20_000:])
+
+    def relaunch(self) -> None:
+        """Replaces the JVM that a failed connector took with it."""
+        self._process = self._launch()
+
+    def _launch(self) -> subprocess.Popen[str]:
+        jars = Path(os.environ["DEBEZIUM_JARS"], "*")
+        command = ["java", *JAVA_OPTIONS, "-cp", str(jars), str(Path(__file__).with_name("Sink.java"))]
+        with self._log.open("w") as log:
+            return subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, text=True, cwd=self._folder
+            )
 
     def _send(self, line: str) -> None:
         self.check_alive()
