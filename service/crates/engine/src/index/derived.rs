@@ -1,6 +1,7 @@
 //! Holds the changes that foreign keys made to a file slice's rows. MySQL logs no event for them.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, StringArray};
 use snapflight_core::Instant;
@@ -33,6 +34,8 @@ pub struct DerivedEvents {
     /// The images, by field id.
     pub before: Vec<ArrayRef>,
     pub after: Vec<ArrayRef>,
+    /// The rows under the keys with which they are stored, if a cascade has changed the key of any.
+    pub original: Option<Vec<ArrayRef>>,
     pub before_keys: Keys,
     pub after_keys: Keys,
     pub transactions: StringArray,
@@ -45,12 +48,26 @@ impl DerivedEvents {
                 Values::Whole(timestamps(self.headers.iter().map(|header| header.time.0).collect()))
             }
             ReadField::Loader => Values::text(CASCADE_LOADER),
-            _ => field.values_in(&self.after),
+            _ => self.values_in(field, &self.after),
+        }
+    }
+
+    pub fn values_before(&self, field: ReadField) -> Values {
+        self.values_in(field, &self.before)
+    }
+
+    fn values_in(&self, field: ReadField, images: &[ArrayRef]) -> Values {
+        match (field, &self.original) {
+            (ReadField::Original(_), Some(original)) => field.values_in(original),
+            _ => field.values_in(images),
         }
     }
 
     pub fn bytes(&self) -> usize {
-        let images = self.before.iter().chain(&self.after).map(|column| column.get_array_memory_size());
+        // The images share the columns that no cascade changes.
+        let others = self.after.iter().zip(&self.before).chain(self.original.iter().flatten().zip(&self.before));
+        let unshared = others.filter(|(column, before)| !Arc::ptr_eq(column, before)).map(|(column, _)| column);
+        let images = self.before.iter().chain(unshared).map(|column| column.get_array_memory_size());
         let keys = self.before_keys.bytes() + self.after_keys.bytes();
         images.sum::<usize>() + keys + size_of_val(&self.headers[..]) + self.transactions.get_array_memory_size()
     }

@@ -9,7 +9,7 @@ use snapflight_core::cell::ColumnBuilder;
 use snapflight_core::name::natural_key;
 use snapflight_core::position::{Position, ReadBound};
 use snapflight_core::schema::{SchemaField, SliceSchema};
-use snapflight_core::{Error, ErrorKind, Result};
+use snapflight_core::{Error, ErrorKind, Instant, Result};
 
 use super::decoded::SegmentRows;
 use super::decoding::{Decoder, DecodingRules, fill_value};
@@ -156,6 +156,16 @@ impl FileSlice {
 
     pub(super) fn derived_headers(&self) -> &[DerivedHeader] {
         self.derived.as_ref().map_or(&[], |derived| &derived.headers)
+    }
+
+    /// Whether what foreign keys did up to `instant` may be wrong or missing.
+    pub fn is_in_cascade_doubt(&self, instant: Instant) -> bool {
+        self.cascade_doubt.as_ref().is_some_and(|doubt| doubt.time <= instant)
+    }
+
+    /// Whether a cascade has given any row another key.
+    pub fn has_moved_rows(&self) -> bool {
+        self.derived.as_ref().is_some_and(|derived| derived.original.is_some())
     }
 
     /// A digest of the changes that foreign keys made up to `bound`. `None` if they made none.

@@ -164,7 +164,7 @@ fn derived_details(
     rows: &UInt32Array,
     fields: &[ReadField],
 ) -> Result<FoundDetails> {
-    let columns = fields.iter().map(|field| field.values_in(&derived.before).take(rows));
+    let columns = fields.iter().map(|field| derived.values_before(*field).take(rows));
     Ok(FoundDetails {
         before: FoundRows { answers, columns: columns.collect::<Result<_>>()? },
         transactions: take(&derived.transactions, rows, None)?,

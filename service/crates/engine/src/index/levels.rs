@@ -20,7 +20,7 @@ use super::file_slice::FileSlice;
 use super::index_builder::events_that_fit_in_memory;
 use super::ordered::LogRange;
 use super::replay::ReplayRange;
-use crate::catalog::{PositionedSegment, SliceFindings, SliceManifest};
+use crate::catalog::{PositionedSegment, SliceFindings};
 use crate::runtime::{CacheKey, Context, Digest};
 
 /// A full level has about this many events, or fewer where the memory for indexes is short.
@@ -43,7 +43,7 @@ impl IndexLevels {
     pub async fn of(context: &Context, file_slice: &Arc<FileSlice>) -> Result<Self> {
         let manifest = &file_slice.manifest;
         let starts = if should_divide(context, file_slice) {
-            level_starts(manifest, events_that_fit_in_memory(context).clamp(1, FULL_LEVEL_EVENTS))
+            level_starts(file_slice, events_that_fit_in_memory(context).clamp(1, FULL_LEVEL_EVENTS))
         } else {
             Vec::new()
         };
@@ -132,7 +132,8 @@ fn should_divide(context: &Context, file_slice: &FileSlice) -> bool {
 }
 
 /// The segments with which the levels after the first begin.
-fn level_starts(manifest: &SliceManifest, full_level: u64) -> Vec<usize> {
+fn level_starts(file_slice: &FileSlice, full_level: u64) -> Vec<usize> {
+    let manifest = &file_slice.manifest;
     let full_levels = manifest.events() / full_level;
     let mut starts = Vec::new();
     let mut events = 0;
@@ -144,7 +145,12 @@ fn level_starts(manifest: &SliceManifest, full_level: u64) -> Vec<usize> {
         let is_in_full_level = events_before_level / full_level < full_levels;
         let level_size = if is_in_full_level { full_level } else { full_level.div_ceil(SMALL_LEVELS_PER_FULL) };
         let is_level_filled = events / level_size > events_before_level / level_size;
-        if is_level_filled && can_end_level(segment, earlier_reach, next) {
+        let mut next_start = next.first;
+        if !file_slice.source.is_managed {
+            // One binlog offset may be a compressed transaction, whose events are ordered together.
+            next_start.coordinate.row = 0;
+        }
+        if is_level_filled && can_end_level(segment, earlier_reach, next_start) {
             starts.push(index + 1);
             events_before_level = events;
         }
@@ -154,11 +160,11 @@ fn level_starts(manifest: &SliceManifest, full_level: u64) -> Vec<usize> {
 }
 
 /// Whether a level can end with `segment`. `earlier_reach` is the last position in any segment before it.
-fn can_end_level(segment: &PositionedSegment, earlier_reach: Position, next: &PositionedSegment) -> bool {
+fn can_end_level(segment: &PositionedSegment, earlier_reach: Position, next_start: Position) -> bool {
     let has_last_event_so_far = earlier_reach < segment.last;
     // The time of a snapshot's rows hangs on the event after them, so a level ends with a streamed one.
     let is_streamed = segment.segment.spans.iter().all(|span| span.streamed);
-    has_last_event_so_far && segment.last < next.first && is_streamed
+    has_last_event_so_far && segment.last < next_start && is_streamed
 }
 
 /// Names a level by all that it depends on, and by nothing that a later commit changes.

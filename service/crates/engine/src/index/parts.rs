@@ -78,7 +78,7 @@ async fn load_base_values(
 ) -> Result<Values> {
     let stored_base = file_slice.manifest.stored_base.as_ref();
     Ok(match field {
-        ReadField::Stored(field_id) => {
+        ReadField::Stored(field_id) | ReadField::Original(field_id) => {
             match load_base_column(context, file_slice, group, field_id, admission).await?.as_deref() {
                 Some(Column::Whole(array)) => Values::Whole(Arc::clone(array)),
                 Some(Column::Chunks(chunks)) => Values::Chunks(chunks.clone()),

@@ -19,6 +19,8 @@ pub const CDC_LOADER: &str = "cdc";
 pub enum ReadField {
     /// The schema field with this id.
     Stored(usize),
+    /// The same field as it was last written by an event or a base, before any cascade gave the row another key.
+    Original(usize),
     /// A column that does not exist at the instant, or that is masked. Its values are null.
     Absent(ColumnType),
     /// When the row's base was captured, or its event's source time.
@@ -30,7 +32,7 @@ pub enum ReadField {
 impl ReadField {
     pub fn field_id(&self) -> Option<usize> {
         match self {
-            Self::Stored(field_id) => Some(*field_id),
+            Self::Stored(field_id) | Self::Original(field_id) => Some(*field_id),
             Self::Absent(_) | Self::CapturedAt | Self::Loader => None,
         }
     }
@@ -38,7 +40,7 @@ impl ReadField {
     /// The field's values in a segment's row images, which are given by field id. An image has no time of capture.
     pub(super) fn values_in(self, images: &[ArrayRef]) -> Values {
         match self {
-            Self::Stored(field_id) => Values::Whole(Arc::clone(&images[field_id])),
+            Self::Stored(field_id) | Self::Original(field_id) => Values::Whole(Arc::clone(&images[field_id])),
             Self::Absent(column_type) => Values::nulls(column_type),
             Self::CapturedAt => Values::Constant(new_null_array(&timestamp_type(), 1)),
             Self::Loader => Values::text(CDC_LOADER),

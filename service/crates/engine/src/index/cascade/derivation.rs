@@ -25,7 +25,6 @@ use crate::runtime::{Context, Digest};
 const MOST_ROUNDS: usize = 64;
 
 /// What foreign keys did to the first member of a family.
-#[derive(Default)]
 pub struct Derived {
     pub events: Option<DerivedEvents>,
     pub doubt: FirstDoubt,
@@ -77,15 +76,18 @@ pub async fn derive(context: &Context, family: &Family, room: Room) -> Result<De
         // Parents were found after their children.
         for index in (0..children.len()).rev() {
             let room = room.without_records(records_held(&children));
-            has_changed |= derive_member(context, family, &mut children, index, room).await?;
+            has_changed |= derive_member(context, &mut children, index, room).await?;
         }
         if has_changed {
             continue;
         }
         let room = room.without_records(records_held(&children));
-        let Some(child) = children.swap_remove(0) else { return Ok(Derived::default()) };
+        // Doubts are handed on only now, as in a cycle one from an early round would sustain itself.
+        let doubts = children.iter().map(|child| child.as_ref().map(|child| child.doubt.clone()).unwrap_or_default());
+        let doubt = family.first_doubt(doubts.collect());
+        let Some(child) = children.swap_remove(0) else { return Ok(Derived { events: None, doubt }) };
         let events = derived_part(context, &child.file_slice, &child.layout, &child.changes, room).await?;
-        return Ok(Derived { events, doubt: child.doubt });
+        return Ok(Derived { events, doubt });
     }
     Err(ErrorKind::TooLarge.error("they pass through too many levels"))
 }
@@ -98,7 +100,6 @@ fn records_held(children: &[Option<Child<'_>>]) -> usize {
 /// Derives a member's changes anew if its input has changed, and says whether it has.
 async fn derive_member(
     context: &Context,
-    family: &Family,
     children: &mut [Option<Child<'_>>],
     index: usize,
     room: Room,
@@ -107,7 +108,7 @@ async fn derive_member(
     let mut input = Input { doubt: child.logged_doubt.clone(), ..Input::default() };
     let mut from_parents = Vec::new();
     for link in &child.links {
-        from_parents.push(FromParent::of(context, family, children, link, room).await?);
+        from_parents.push(FromParent::of(context, children, link, room).await?);
     }
     let Some(child) = &mut children[index] else { return Ok(false) };
     for (link, from_parent) in from_parents.into_iter().enumerate() {
@@ -133,28 +134,17 @@ async fn derive_member(
 struct FromParent {
     triggers: Vec<Trigger>,
     unseen: UnseenTriggers,
-    doubt: FirstDoubt,
 }
 
 impl FromParent {
-    async fn of(
-        context: &Context,
-        family: &Family,
-        children: &[Option<Child<'_>>],
-        state: &LinkState<'_>,
-        room: Room,
-    ) -> Result<Self> {
+    async fn of(context: &Context, children: &[Option<Child<'_>>], state: &LinkState<'_>, room: Room) -> Result<Self> {
         let open = &state.open;
         let link = open.link;
         let mut found = Self::default();
         if !link.follows_derived {
             return Ok(found);
         }
-        let Some(parent) = &children[link.parent] else {
-            found.doubt = handed_on(link, &family.members[link.parent].doubt);
-            return Ok(found);
-        };
-        found.doubt = handed_on(link, &parent.doubt);
+        let Some(parent) = &children[link.parent] else { return Ok(found) };
         found.unseen = parent.unseen.triggers_for(open);
         if parent.changes.is_empty() {
             return Ok(found);
@@ -175,19 +165,10 @@ impl FromParent {
     }
 }
 
-/// A doubt of the parent's file slice is the child's too, unless it begins after the link ends.
-pub fn handed_on(link: &Link, of_parent: &FirstDoubt) -> FirstDoubt {
-    let mut doubt = FirstDoubt::default();
-    if let Some(first) = of_parent.0.as_ref().filter(|first| first.time <= *link.times.end()) {
-        doubt.note(first.time.max(*link.times.start()), || first.reason.clone());
-    }
-    doubt
-}
-
 impl<'a> Child<'a> {
     async fn open(context: &Context, family: &'a Family, member: &'a Member, room: Room) -> Result<Self> {
         let file_slice = open_logged_slice(context, &member.table, member.base).await?;
-        let mut doubt = member.doubt.clone();
+        let mut doubt = FirstDoubt::default();
         let mut links: Vec<LinkState<'a>> = Vec::new();
         for link in &member.links {
             if link.candidates.is_empty() && !link.follows_derived {
@@ -229,9 +210,8 @@ impl<'a> Child<'a> {
         room: Room,
     ) -> Result<()> {
         let LinkState { open, logged, unaccounted } = &mut self.links[link];
-        let FromParent { mut triggers, mut unseen, doubt } = from_parent;
+        let FromParent { mut triggers, mut unseen } = from_parent;
         triggers.extend_from_slice(logged);
-        input.doubt.merge(&doubt);
         match (open.link.parent_base, unseen.last()) {
             (ParentBase::SameCut, Some(_)) => {
                 let parents = match unaccounted {

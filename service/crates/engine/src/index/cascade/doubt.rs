@@ -14,10 +14,13 @@ pub struct Doubt {
 pub struct FirstDoubt(pub Option<Doubt>);
 
 impl FirstDoubt {
-    pub fn note(&mut self, time: Instant, reason: impl FnOnce() -> String) {
-        if self.0.as_ref().is_none_or(|first| time < first.time) {
+    /// Says whether the doubt is the earliest so far.
+    pub fn note(&mut self, time: Instant, reason: impl FnOnce() -> String) -> bool {
+        let is_earliest = self.0.as_ref().is_none_or(|first| time < first.time);
+        if is_earliest {
             self.0 = Some(Doubt { time, reason: reason() });
         }
+        is_earliest
     }
 
     pub fn merge(&mut self, other: &Self) {

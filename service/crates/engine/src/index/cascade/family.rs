@@ -11,7 +11,7 @@ use snapflight_core::timeline::Provenance;
 use snapflight_core::wire::ValueForms;
 use snapflight_core::{Instant, Result, TableName};
 
-use super::doubt::{FirstDoubt, unknown_cascades};
+use super::doubt::{Doubt, FirstDoubt, unknown_cascades};
 use super::parent_log::{Candidate, TriggerSearch, candidates, first_violation, violation_at};
 use crate::catalog::{Catalog, ForeignKeyPeriod, PositionedSegment, Premise, SliceManifest, Table, foreign_keys};
 use crate::runtime::{Context, Digest};
@@ -166,6 +166,26 @@ impl Family {
         earliest.min()
     }
 
+    /// The first doubt of the first member, be it its own or an ancestor's. `found` has what the derivation has found
+    /// for each member, and is empty if there was none.
+    pub fn first_doubt(&self, found: Vec<FirstDoubt>) -> FirstDoubt {
+        let mut doubts = found;
+        doubts.resize(self.members.len(), FirstDoubt::default());
+        doubts.iter_mut().zip(&self.members).for_each(|(doubt, member)| doubt.merge(&member.doubt));
+        let mut has_changed = true;
+        while std::mem::take(&mut has_changed) {
+            for (index, member) in self.members.iter().enumerate().rev() {
+                for link in member.links.iter().filter(|link| link.follows_derived) {
+                    let Some(Doubt { time, reason }) = doubts[link.parent].0.clone() else { continue };
+                    if time <= *link.times.end() {
+                        has_changed |= doubts[index].note(time.max(*link.times.start()), || reason);
+                    }
+                }
+            }
+        }
+        doubts.swap_remove(0)
+    }
+
     /// Names all that the derived events and the doubts depend on. A commit that brings no trigger does not change it,
     /// unless the parent's rows matter too.
     pub fn digest(&self) -> Digest {
@@ -300,7 +320,7 @@ fn times_with_children(child: &Member, period: &ForeignKeyPeriod) -> Option<Rang
         };
         let referring = manifest.segments.iter().filter(may_have_values);
         let first_row = referring.map(|segment| segment.earliest).min()?;
-        start = start.max(first_row);
+        start = start.max(first_row).max(manifest.base.usable_from);
     }
     let end = manifest.last.min(period.until_time);
     (start <= end).then_some(start..=end)
@@ -315,7 +335,6 @@ fn has_any_rows(table: &Table) -> bool {
 /// The parent's base from which the triggers from `start` on are taken.
 fn first_base(child: &Member, parent: &Table, start: Instant) -> Option<(usize, ParentBase)> {
     let bases = parent.timeline.bases();
-    let replays_start = |base: &usize| parent.manifest(*base).base.replay_from <= start;
     if let Some(window) = child.window()
         && window.contains(&start)
         && let Some(export) = child.manifest().stored_base.as_ref().map(|stored| stored.name())
@@ -328,19 +347,33 @@ fn first_base(child: &Member, parent: &Table, start: Instant) -> Option<(usize, 
             return Some((base, ParentBase::SameCut));
         }
     }
+    let next = bases.partition_point(|base| base.usable_from <= start);
+    // The tables of one snapshot are read one after the other, and all show one position.
+    if next < bases.len() && opens_no_later(parent.manifest(next), child.manifest()) {
+        return Some((next, ParentBase::Usable));
+    }
     if let Some(base) = parent.timeline.base_at(start) {
         return Some((base, ParentBase::Usable));
     }
-    let next = bases.partition_point(|base| base.usable_from <= start);
-    if next < bases.len() && replays_start(&next) {
+    if parent.stored_base(next).is_some() && bases[next].replay_from <= start {
         return Some((next, ParentBase::OtherCut));
     }
     // A dump creates a child ahead of its parent, which has no events until then.
-    let is_created_later = next == 0 && bases.first()?.provenance == Provenance::Empty;
+    let is_created_later =
+        next == 0 && bases.first()?.provenance == Provenance::Empty && bases[0].replay_from > Instant::MIN;
     if is_created_later {
         return Some((0, ParentBase::Usable));
     }
     Some((next.checked_sub(1)?, ParentBase::Usable))
+}
+
+/// Whether a parent's file slice opens with a snapshot that is no later than the first event of a child with no stored base.
+fn opens_no_later(parent: &SliceManifest, child: &SliceManifest) -> bool {
+    if parent.stored_base.is_some() || child.stored_base.is_some() || parent.base.replay_from > Instant::MIN {
+        return false;
+    }
+    let (Some(of_parent), Some(of_child)) = (parent.segments.first(), child.segments.first()) else { return false };
+    of_parent.segment.has_snapshot && of_parent.first <= of_child.first
 }
 
 /// Whether what the key `own` does to a table's rows can be a trigger for `referring`, which refers to that table.

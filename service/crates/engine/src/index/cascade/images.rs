@@ -93,7 +93,7 @@ pub async fn images_of(
     Ok(images)
 }
 
-/// Loads fields that no cascade changes from where each change's row is stored.
+/// Loads fields from where each change's row is stored.
 async fn stored_columns(
     context: &Context,
     child: &FileSlice,
@@ -145,6 +145,19 @@ pub async fn derived_part(
     let keys_of = |images: &[ArrayRef]| {
         Keys::new(&child.key().iter().map(|field_id| Arc::clone(&images[*field_id])).collect::<Vec<_>>())
     };
+    let key_width = child.key().len();
+    let is_move = |change: &DerivedChange| {
+        change.after.as_ref().is_some_and(|after| after[..key_width] != change.before.values[..key_width])
+    };
+    let mut original = None;
+    if changes.iter().any(is_move) {
+        let columns = original.insert(before.clone());
+        for (field_id, column) in
+            child.key().iter().zip(stored_columns(context, child, changes, child.key(), room).await?)
+        {
+            columns[*field_id] = column;
+        }
+    }
     let mut digest = Digest::of(());
     let mut headers = Vec::with_capacity(changes.len());
     for DerivedChange { cause, before, after } in changes {
@@ -158,6 +171,7 @@ pub async fn derived_part(
         after_keys: keys_of(&after)?,
         before,
         after,
+        original,
         transactions: changes.iter().map(|change| change.cause.transaction.as_deref()).collect(),
     }))
 }

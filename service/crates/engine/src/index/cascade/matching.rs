@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
+use arrow::array::{Array, ArrayRef};
+use arrow::datatypes::DataType;
 use foldhash::HashSet;
 use snapflight_cache::{Admission, Weigh};
 use snapflight_core::Result;
-use snapflight_core::key::Key;
+use snapflight_core::key::{BloomFilter, Key, KeySet, Keys};
 
 use super::value::{Fingerprint, Tuple, Value, fingerprint, push_fingerprint};
 use crate::index::file_slice::FileSlice;
@@ -21,6 +22,8 @@ pub struct Search {
     fingerprints: HashSet<Fingerprint>,
     /// The integers that are looked for in the first field, in ascending order.
     first_integers: Vec<i64>,
+    /// The same integers, for rows to be ruled out quickly.
+    first_filter: BloomFilter,
     digest: Digest,
 }
 
@@ -33,10 +36,16 @@ impl Search {
             Some(Value::Int(value)) => Some(*value),
             _ => None,
         });
+        let first_integers: Vec<i64> = first_integers.collect();
+        let mut distinct = KeySet::default();
+        for integer in &first_integers {
+            distinct.insert(Key::Int(*integer));
+        }
         Arc::new(Self {
+            first_filter: distinct.bloom_filter(),
             field_ids,
             fingerprints: tuples.iter().filter_map(|tuple| fingerprint(tuple.iter())).collect(),
-            first_integers: first_integers.collect(),
+            first_integers,
             digest: Digest::of(&tuples),
         })
     }
@@ -47,6 +56,19 @@ impl Search {
         let (Key::Int(min), Key::Int(max)) = (range.min, range.max) else { return false };
         let integers = &self.first_integers;
         !integers.is_empty() && integers.get(integers.partition_point(|value| *value < min)).is_none_or(|at| *at > max)
+    }
+
+    /// The rows of one chunk that match.
+    fn matching(&self, columns: &[ArrayRef]) -> Result<Vec<usize>> {
+        let mut rows: Vec<usize> = if matches!(columns[0].data_type(), DataType::Int32 | DataType::Int64) {
+            let first = Keys::new(&columns[..1])?;
+            first.iter().filter(|(_, key)| self.first_filter.may_contain(*key)).map(|(row, _)| row).collect()
+        } else {
+            (0..columns[0].len()).collect()
+        };
+        let mut buffer = Fingerprint::new();
+        rows.retain(|row| self.matches(columns, *row, &mut buffer));
+        Ok(rows)
     }
 
     fn matches(&self, columns: &[ArrayRef], row: usize, buffer: &mut Fingerprint) -> bool {
@@ -84,17 +106,16 @@ pub async fn matching_rows(
 
 async fn scan(context: Context, file_slice: Arc<FileSlice>, part: usize, search: Arc<Search>) -> Result<MatchingRows> {
     let fields: Vec<ReadField> = search.field_ids.iter().copied().map(ReadField::Stored).collect();
-    let all_bytes = (0..file_slice.parts()).map(|part| file_slice.decoded_bytes(part, &fields)).sum();
+    // The other parts are taken to be as large as this one.
+    let all_bytes = file_slice.decoded_bytes(part, &fields) * file_slice.parts() as u64;
     let _memory = reserve_to_load(&context, &file_slice, part, &fields).await;
     let values = load_values(&context, &file_slice, part, &fields, context.admission(all_bytes)).await?;
     let find = move || {
         let mut matching = Vec::new();
-        let mut buffer = Fingerprint::new();
         for rows in file_slice.chunks(part) {
             let columns = values.iter().map(|values| Ok(unpacked(values.chunk(&rows)?)?));
             let columns = columns.collect::<Result<Vec<_>>>()?;
-            let found = (0..rows.len()).filter(|row| search.matches(&columns, *row, &mut buffer));
-            matching.extend(found.map(|row| (rows.start + row) as u32));
+            matching.extend(search.matching(&columns)?.into_iter().map(|row| (rows.start + row) as u32));
         }
         Ok(MatchingRows(matching))
     };

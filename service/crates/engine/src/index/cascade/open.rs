@@ -6,8 +6,8 @@ use futures::future::BoxFuture;
 use snapflight_cache::{Admission, Weigh};
 use snapflight_core::{ErrorKind, Result};
 
-use super::derivation::{Derived, derive, handed_on};
-use super::doubt::{FirstDoubt, unknown_cascades};
+use super::derivation::{Derived, derive};
+use super::doubt::unknown_cascades;
 use super::family::{Family, keys_of_slice};
 use super::images::{BYTES_PER_RECORD, Room};
 use crate::catalog::{DefectiveEvent, Table};
@@ -54,7 +54,7 @@ fn with_cascades<'a>(
 fn family_digest(context: Context, table: Arc<Table>, base: usize) -> BoxFuture<'static, Result<FamilyDigest>> {
     Box::pin(async move {
         let family = Family::of(&context, &table, base).await?;
-        let is_quiet = family.earliest_candidate().is_none() && doubt_without_triggers(&family).0.is_none();
+        let is_quiet = family.earliest_candidate().is_none() && family.first_doubt(Vec::new()).0.is_none();
         Ok(FamilyDigest(if is_quiet { None } else { Some(family.digest()) }))
     })
 }
@@ -67,8 +67,7 @@ fn open_uncached(
 ) -> BoxFuture<'static, Result<FileSlice>> {
     Box::pin(async move {
         let family = Family::of(&context, &table, base).await?;
-        let mut derived = derive_or_doubt(&context, &family).await?;
-        derived.doubt.merge(&doubt_without_triggers(&family));
+        let derived = derive_or_doubt(&context, &family).await?;
         let defect = derived.doubt.0.map(|doubt| DefectiveEvent { time: doubt.time, description: doubt.reason });
         Ok(logged.with_derived(derived.events, defect))
     })
@@ -76,7 +75,8 @@ fn open_uncached(
 
 /// A derivation that a setting or more memory would mend leaves the logged rows to be served, and flagged.
 async fn derive_or_doubt(context: &Context, family: &Family) -> Result<Derived> {
-    let Some(earliest) = family.earliest_candidate() else { return Ok(Derived::default()) };
+    let mut doubt = family.first_doubt(Vec::new());
+    let Some(earliest) = family.earliest_candidate() else { return Ok(Derived { events: None, doubt }) };
     let room = Room(context.resources.memory.indexes);
     let events: u64 = family.members.iter().map(|member| member.manifest().events()).sum();
     let has_stored_rows = family.members.iter().any(|member| member.manifest().stored_base.is_some());
@@ -84,27 +84,9 @@ async fn derive_or_doubt(context: &Context, family: &Family) -> Result<Derived> 
     let _memory = context.resources.indexes.reserve(needed).await;
     match derive(context, family, room).await {
         Err(error) if matches!(error.kind, ErrorKind::TooLarge | ErrorKind::Unsettled) => {
-            let mut doubt = FirstDoubt::default();
             doubt.note(earliest, || unknown_cascades("its parents", &error.message));
             Ok(Derived { events: None, doubt })
         }
         derived => derived,
     }
-}
-
-/// The first doubt in the logs of the first member's ancestors.
-fn doubt_without_triggers(family: &Family) -> FirstDoubt {
-    let mut doubts: Vec<FirstDoubt> = family.members.iter().map(|member| member.doubt.clone()).collect();
-    let mut has_changed = true;
-    while std::mem::take(&mut has_changed) {
-        for (index, member) in family.members.iter().enumerate().rev() {
-            for link in member.links.iter().filter(|link| link.follows_derived) {
-                let mut merged = doubts[index].clone();
-                merged.merge(&handed_on(link, &doubts[link.parent]));
-                has_changed |= merged != doubts[index];
-                doubts[index] = merged;
-            }
-        }
-    }
-    doubts.swap_remove(0)
 }

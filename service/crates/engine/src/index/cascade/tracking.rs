@@ -5,7 +5,7 @@ use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use arrow::array::Array;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use snapflight_core::Result;
 use snapflight_core::key::{Key, KeySet, Keys};
 use snapflight_core::order::Op;
@@ -32,13 +32,10 @@ pub async fn track_children(
     let searches = searches(layout, triggers);
     let key_width = layout.key_types.len();
     let mut tracked = Tracked::default();
-    for part in 0..child.parts() {
-        let mut rows = Vec::new();
-        for search in &searches {
-            rows.extend(&matching_rows(context, child, part, search).await?.0);
-        }
-        rows.sort_unstable();
-        rows.dedup();
+    // All scans end before any row is loaded, as one that is not polled would keep its memory from the loads.
+    let scans = stream::iter(0..child.parts()).map(|part| referring_rows(context, child, part, &searches));
+    let rows_by_part: Vec<Vec<u32>> = scans.buffered(context.resources.cores).boxed().try_collect().await?;
+    for (part, rows) in rows_by_part.into_iter().enumerate() {
         if rows.is_empty() {
             continue;
         }
@@ -53,6 +50,21 @@ pub async fn track_children(
         }
     }
     Ok(tracked)
+}
+
+async fn referring_rows(
+    context: &Context,
+    child: &Arc<FileSlice>,
+    part: usize,
+    searches: &[Arc<Search>],
+) -> Result<Vec<u32>> {
+    let mut rows = Vec::new();
+    for search in searches {
+        rows.extend(&matching_rows(context, child, part, search).await?.0);
+    }
+    rows.sort_unstable();
+    rows.dedup();
+    Ok(rows)
 }
 
 /// One search for each foreign key.

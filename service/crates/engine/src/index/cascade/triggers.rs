@@ -167,7 +167,8 @@ impl LoggedTriggers {
         let is_lost = old.contains(&Value::Null)
             && (is_set_aside || open.parent.is_blanked(&befores.images.before, stored.row(), position));
         if lacks_columns || is_lost {
-            return self.doubt.note(time, || Uncertainty::BeforeImage.describe(&open.parent.label));
+            self.doubt.note(time, || Uncertainty::BeforeImage.describe(&open.parent.label));
+            return;
         }
         let change = match op {
             Op::Update => ParentChange::Updated(stored.after(&open.parent_fields)),
@@ -193,5 +194,47 @@ fn deleted_or_moved(tie: &[StoredEvent<'_>], index: usize, field_ids: &[usize]) 
         ParentChange::Moved(create.after(field_ids))
     } else {
         ParentChange::DeletedOrMoved(create.after(field_ids))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ReferentialAction::{Cascade, Restrict, SetNull};
+    use snapflight_core::TableName;
+
+    use super::*;
+
+    fn tuple(value: i64) -> Tuple {
+        [Value::Int(value)].into()
+    }
+
+    fn action(on_delete: ReferentialAction, on_update: ReferentialAction, change: ParentChange) -> Option<ChildAction> {
+        let key = ForeignKey {
+            name: String::new(),
+            columns: vec!["parent".into()],
+            parent: TableName::new("shop", "parents"),
+            parent_columns: vec!["id".into()],
+            on_delete,
+            on_update,
+        };
+        child_action(&key, &tuple(1), change)
+    }
+
+    #[test]
+    fn a_new_primary_key_is_an_update_and_no_delete() {
+        assert_eq!(action(Cascade, Cascade, ParentChange::Moved(tuple(2))), Some(ChildAction::Set(tuple(2))));
+        assert_eq!(
+            action(Cascade, SetNull, ParentChange::Moved(tuple(2))),
+            Some(ChildAction::Set([Value::Null].into()))
+        );
+        assert_eq!(action(Cascade, Cascade, ParentChange::Moved(tuple(1))), None);
+    }
+
+    #[test]
+    fn a_delete_that_may_be_a_move_is_settled_only_where_mysql_refuses_one_of_the_two() {
+        let unclear = || ParentChange::DeletedOrMoved(tuple(2));
+        assert_eq!(action(Cascade, Restrict, unclear()), Some(ChildAction::Delete));
+        assert_eq!(action(Restrict, Cascade, unclear()), Some(ChildAction::Set(tuple(2))));
+        assert_eq!(action(Cascade, Cascade, unclear()), Some(ChildAction::Unclear));
     }
 }

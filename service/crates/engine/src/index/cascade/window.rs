@@ -185,18 +185,27 @@ impl UnaccountedParents {
         let Some(last) = unseen.last() else { return Vec::new() };
         let window_end = open.parent.manifest.base.usable_from;
         let mut departures: HashMap<Fingerprint, Vec<Position>> = HashMap::new();
+        let mut arrivals: HashMap<Fingerprint, Vec<Position>> = HashMap::new();
+        let unaccounted = |values: &Tuple| fingerprint(values.iter()).filter(|parent| self.0.contains_key(parent));
         for trigger in seen.iter().filter(|trigger| trigger.cause.time <= window_end) {
-            if let Some(parent) = fingerprint(trigger.old.iter()).filter(|parent| self.0.contains_key(parent)) {
+            if let Some(parent) = unaccounted(&trigger.old) {
                 departures.entry(parent).or_default().push(trigger.cause.position);
+            }
+            if let ChildAction::Set(new) = &trigger.action
+                && let Some(parent) = unaccounted(new)
+            {
+                arrivals.entry(parent).or_default().push(trigger.cause.position);
             }
         }
         let mut inferred = Vec::new();
         for (fingerprint, parent) in self.0.iter().filter(|(_, parent)| parent.first_written < last.position) {
             let departures = departures.get(fingerprint).map_or(&[][..], Vec::as_slice);
+            let arrivals = arrivals.get(fingerprint).map_or(&[][..], Vec::as_slice);
             let first_departure = departures.iter().filter(|position| **position >= parent.first_written).min();
-            let is_explained = |insert: &Position| first_departure.is_some_and(|departure| departure <= insert);
-            let left_unseen = !parent.inserts.iter().all(is_explained);
-            let is_missing = !parent.is_known && departures.is_empty();
+            let mut returns =
+                parent.inserts.iter().chain(arrivals).filter(|position| **position > parent.first_written);
+            let left_unseen = returns.any(|position| first_departure.is_none_or(|departure| departure > position));
+            let is_missing = !parent.is_known && departures.is_empty() && arrivals.is_empty();
             if left_unseen || (is_missing && unseen.update.is_some()) {
                 doubt.note(last.time, || Uncertainty::ExportCut.describe(&open.parent.label));
             } else if is_missing {

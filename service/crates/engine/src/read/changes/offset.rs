@@ -26,8 +26,10 @@ pub struct Offset {
 impl Offset {
     /// The offset at the table's version of the log, as far as its changes have arrived.
     pub fn latest(table: &Table) -> Self {
+        // The latest state leaves out a transaction that is known to be partial, and so does a stream.
+        let watermark = table.state.watermark.map(|watermark| watermark.min(table.latest()));
         // Past the watermark, a new base would be read without some of the changes that are replayed on it.
-        let served_watermark = table.state.watermark.filter(|watermark| table.timeline.base_at(*watermark).is_some());
+        let served_watermark = watermark.filter(|watermark| table.timeline.base_at(*watermark).is_some());
         Self {
             source: table.source_name().to_owned(),
             table: table.name.clone(),
