@@ -94,7 +94,9 @@ fn deletes_what_it_created<T: Copy>(events: &[&SequencedEvent<T>]) -> bool {
     let mut does_so_as_it_came = false;
     for delete in of_op(Op::Delete) {
         let Some(create) = creates.get(&delete.key_hash) else { continue };
-        if row_of(create) <= row_of(delete) {
+        // The events of one key are in one partition, so their offsets can be compared.
+        let is_created_first = (1..delete.source_order.offset).contains(&create.source_order.offset);
+        if is_created_first || row_of(create) <= row_of(delete) {
             return true;
         }
         does_so_as_it_came |= create.source_order < delete.source_order && create.images.after == delete.images.before;
