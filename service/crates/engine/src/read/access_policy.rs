@@ -45,6 +45,10 @@ impl AccessPolicy {
         policy.add_row_scope(session, table, file_slice, columns)?;
         policy.erased = ErasedKeys::of(session.context(), session.live_logs(), table, file_slice).await?;
         policy.fields.extend(policy.erased.iter().flat_map(|erased| erased.field_ids()).map(ReadField::Stored));
+        if file_slice.has_moved_rows() {
+            // A cascade copies a row's values to another key, and those of an erased key must stay hidden there.
+            policy.fields.extend(policy.erased.iter().flat_map(|erased| erased.field_ids()).map(ReadField::Original));
+        }
         if !policy.fields.is_empty() {
             file_slice.check_settled(&policy.fields)?;
         }
@@ -101,10 +105,12 @@ impl AccessPolicy {
         }
         let own_columns = &columns[columns.len() - self.fields.len()..];
         let (scope_columns, key_columns) = own_columns.split_at(self.row_scope.len());
-        let mut admitted = match &self.erased {
-            Some(erased) => !&erased.matches(key_columns, rows)?,
-            None => BooleanBuffer::new_set(rows),
-        };
+        let mut admitted = BooleanBuffer::new_set(rows);
+        if let Some(erased) = &self.erased {
+            for key in key_columns.chunks(erased.field_ids().count().max(1)) {
+                admitted = &admitted & &!&erased.matches(key, rows)?;
+            }
+        }
         for (allowed, column) in self.row_scope.iter().zip(scope_columns) {
             admitted = &admitted & &allowed.matches(column)?;
         }

@@ -141,7 +141,7 @@ impl Session {
 
     /// Notes a read at `instant`, for [`Self::watermarks_reached`].
     pub(super) fn note_instant_read(&self, table: &Table, instant: Instant) {
-        let has_arrived = table.source.is_managed || table.state.watermark >= Some(instant);
+        let has_arrived = table.source.is_managed || table.state.has_passed(instant);
         if has_arrived {
             return;
         }
@@ -156,7 +156,7 @@ impl Session {
         let awaited_instants = self.0.awaited_instants.lock().clone();
         for (source, instant) in &awaited_instants {
             if let Some(log) = self.0.logs.named(source) {
-                log.subscribe().wait_for(|catalog| catalog.state.watermark >= Some(*instant)).await.ok();
+                log.subscribe().wait_for(|catalog| catalog.state.has_passed(*instant)).await.ok();
             }
         }
         !awaited_instants.is_empty()
