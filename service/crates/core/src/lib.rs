@@ -4,7 +4,9 @@
 pub mod access;
 pub mod cell;
 pub mod column_type;
+pub mod conversion;
 pub mod ddl;
+pub mod declaration;
 pub mod error;
 pub mod generation;
 pub mod instant;

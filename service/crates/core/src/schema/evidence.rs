@@ -1,7 +1,9 @@
 //! What a file slice's schema is worked out from.
 
+use std::borrow::Cow;
+
 use crate::column_type::{ColumnType, WIDEST_DECIMAL};
-use crate::ddl::{Action, Column, Ddl, Definition};
+use crate::ddl::{Action, Column, Ddl, Definition, has_name};
 use crate::instant::Instant;
 use crate::position::Position;
 use crate::wire::{Hint, ValueForms};
@@ -12,6 +14,8 @@ pub struct BaseColumns<'a> {
     pub columns: &'a [Column],
     pub window_start: Instant,
     pub window_end: Instant,
+    /// Whether schema changes from before the end of the window may be yet to arrive.
+    pub is_ahead_of_log: bool,
 }
 
 /// Everything that says what a file slice's columns are.
@@ -20,6 +24,10 @@ pub struct Evidence<'a> {
     pub changes: &'a [(Position, &'a Ddl)],
     /// How many of `changes` precede every event of the file slice.
     pub settled: usize,
+    /// How many of `changes` no row of the file slice was there for.
+    pub before_any_row: usize,
+    /// The key's columns, where the settings name them.
+    pub configured_key: &'a [String],
     /// The first definition after the file slice, which can still refine an export's bare types.
     pub later: Option<&'a Definition>,
     /// A base that has no stored rows has no columns.
@@ -33,23 +41,57 @@ impl<'a> Evidence<'a> {
     pub(super) fn definitions(&self) -> Vec<LoggedDefinition<'a>> {
         let preceding = &self.changes[..self.settled];
         let in_force = preceding.iter().rposition(|(_, ddl)| ddl.definition().is_some()).unwrap_or(0);
-        self.changes[in_force..].iter().filter_map(|(position, ddl)| LoggedDefinition::of(*position, ddl)).collect()
+        let mut definitions = Vec::new();
+        for (index, (position, ddl)) in self.changes.iter().enumerate().skip(in_force) {
+            let Some(definition) = ddl.definition() else { continue };
+            definitions.push(LoggedDefinition {
+                position: *position,
+                time: ddl.time,
+                definition: Cow::Borrowed(definition),
+                from_snapshot: matches!(ddl.action, Action::Found(_)),
+                meets_rows: index >= self.before_any_row,
+                follows_guess: false,
+            });
+        }
+        definitions
     }
 }
 
 /// A definition, with the schema change that gave it.
+#[derive(Clone)]
 pub(super) struct LoggedDefinition<'a> {
     pub position: Position,
     pub time: Instant,
-    pub definition: &'a Definition,
+    pub definition: Cow<'a, Definition>,
     /// Whether a schema snapshot came across the definition, so that nobody saw its new columns being added.
     pub from_snapshot: bool,
+    /// Whether the file slice may have rows that were written before the change.
+    pub meets_rows: bool,
+    /// Whether the definition before this one was made by [`Self::undone`].
+    pub follows_guess: bool,
 }
 
-impl<'a> LoggedDefinition<'a> {
-    fn of(position: Position, ddl: &'a Ddl) -> Option<Self> {
-        let from_snapshot = matches!(ddl.action, Action::Found(_));
-        Some(Self { position, time: ddl.time, definition: ddl.definition()?, from_snapshot })
+impl LoggedDefinition<'_> {
+    /// Whether the statement changed the columns of a table that had rows.
+    pub(super) fn alters_rows(&self) -> bool {
+        let Definition { renamed, dropped, added, modified, converted_to, .. } = &*self.definition;
+        let alters_nothing = renamed.is_empty() && dropped.is_empty() && added.is_empty() && modified.is_empty();
+        self.meets_rows && (!alters_nothing || converted_to.is_some())
+    }
+
+    /// The definition before the statement, as far as the statement shows it. It lacks the dropped columns, and has
+    /// the later types of the modified ones.
+    pub(super) fn undone(&self) -> Self {
+        let after = &*self.definition;
+        let mut columns = Vec::new();
+        for column in after.columns.iter().filter(|column| !has_name(&after.added, &column.name)) {
+            let name = after.name_before(&column.name).unwrap_or(&column.name).to_owned();
+            let is_redeclared = has_name(&after.modified, &column.name) || after.converted_to.is_some();
+            let declared = if is_redeclared { None } else { column.declared.clone() };
+            columns.push(Column { name, declared, ..column.clone() });
+        }
+        let definition = Cow::Owned(Definition { columns, ..Definition::default() });
+        Self { position: Position::default(), time: Instant::MIN, definition, ..*self }
     }
 }
 

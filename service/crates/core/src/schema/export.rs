@@ -11,13 +11,18 @@ pub(super) struct ExportSchema<'a> {
     columns: &'a [Column],
     window_start: Instant,
     pub window_end: Instant,
+    is_ahead_of_log: bool,
 }
 
 impl<'a> ExportSchema<'a> {
     /// Returns `None` if the file slice's base is no export.
     pub(super) fn of(evidence: &Evidence<'a>) -> Option<Self> {
-        let BaseColumns { columns, window_start, window_end } = evidence.base?;
-        Some(Self { columns, window_start, window_end })
+        let BaseColumns { columns, window_start, window_end, is_ahead_of_log } = evidence.base?;
+        Some(Self { columns, window_start, window_end, is_ahead_of_log })
+    }
+
+    pub(super) fn window_contains(&self, instant: Instant) -> bool {
+        (self.window_start..=self.window_end).contains(&instant)
     }
 
     /// The index of the exported column of this name.
@@ -30,11 +35,46 @@ impl<'a> ExportSchema<'a> {
         definitions.iter().take_while(|logged| logged.time <= self.window_end).count()
     }
 
-    /// The index of the latest definition that was in force within the window and has the export's column names.
-    pub(super) fn matching_definition(&self, definitions: &[LoggedDefinition<'_>]) -> Option<usize> {
-        let made_before_window = definitions.iter().take_while(|logged| logged.time < self.window_start).count();
-        let in_force_within_window = made_before_window.saturating_sub(1)..self.definitions_by_window_end(definitions);
-        in_force_within_window.rev().find(|index| self.has_columns_of(definitions[*index].definition))
+    /// The index of the definition that was in force when the window began, or else 0.
+    pub(super) fn definition_at_window_start(&self, definitions: &[LoggedDefinition<'_>]) -> usize {
+        definitions.iter().take_while(|logged| logged.time < self.window_start).count().saturating_sub(1)
+    }
+
+    /// The indexes of the definitions that the export may show. They were in force within the window and have the
+    /// export's column names, and no other such definition agrees with more of its types.
+    pub(super) fn matching_definitions(&self, definitions: &[LoggedDefinition<'_>]) -> Vec<usize> {
+        let in_force = self.definition_at_window_start(definitions)..self.definitions_by_window_end(definitions);
+        let mut matching: Vec<usize> =
+            in_force.filter(|index| self.has_columns_of(&definitions[*index].definition)).collect();
+        if self.is_ahead_of_log {
+            matching.retain(|index| !self.has_outgrown(&definitions[*index].definition));
+        }
+        if matching.len() > 1 {
+            let agreement = |index: &usize| self.agreeing_types(&definitions[*index].definition);
+            let best = matching.iter().map(agreement).max();
+            matching.retain(|index| Some(agreement(index)) == best);
+        }
+        matching
+    }
+
+    /// Whether a number in the export has a wider type than the definition gives it.
+    fn has_outgrown(&self, definition: &Definition) -> bool {
+        self.columns.iter().any(|exported| {
+            let Some(defined) = definition.column(&exported.name).map(|column| column.column_type) else {
+                return false;
+            };
+            let is_number =
+                exported.column_type.is_integer() || matches!(exported.column_type, ColumnType::Decimal(..));
+            let is_wider = defined.widen(exported.column_type).is_some_and(|both| both != defined);
+            is_number && is_wider && !has_unknown_scale(exported)
+        })
+    }
+
+    fn agreeing_types(&self, definition: &Definition) -> usize {
+        let agrees = |exported: &&Column| {
+            definition.column(&exported.name).is_some_and(|defined| type_agrees(exported, defined.column_type))
+        };
+        self.columns.iter().filter(agrees).count()
     }
 
     fn has_columns_of(&self, definition: &Definition) -> bool {

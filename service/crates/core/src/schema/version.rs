@@ -1,6 +1,9 @@
 //! A table's columns between two schema changes.
 
+use std::sync::Arc;
+
 use crate::column_type::ColumnType;
+use crate::declaration::Declaration;
 use crate::instant::Instant;
 use crate::name::position_of;
 use crate::position::Position;
@@ -15,6 +18,8 @@ pub struct VersionColumn {
     pub column_type: ColumnType,
     /// The number of digits after the point of a decimal or a time, where it is known.
     pub digits: Option<u8>,
+    /// Only DDL gives a declaration.
+    pub declared: Option<Arc<Declaration>>,
 }
 
 /// The position and the source time of the schema change that began a version.

@@ -3,6 +3,7 @@
 use snapflight_core::TableName;
 use snapflight_core::ddl::Action;
 
+use super::resolution::folded_names;
 use crate::log::State;
 
 pub struct RenameLineage {
@@ -24,6 +25,10 @@ impl RenameLineage {
             if let Action::RenamedFrom(old, ..) = &ddl.action {
                 table_renames.push(Rename { old: old.clone(), new: ddl.table.clone() });
             }
+        }
+        let folded = folded_names(state);
+        if folded.is_proven {
+            table_renames.extend(folded.stored.into_iter().map(|(old, new)| Rename { old, new }));
         }
         let tables = linked_names(name.clone(), &table_renames);
 

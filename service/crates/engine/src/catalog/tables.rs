@@ -10,6 +10,7 @@ use snapflight_core::name::same_name;
 use snapflight_core::{Instant, TableName};
 
 use super::renames::Cutoff;
+use super::resolution::resolve_ddl;
 use super::table::Table;
 use super::table_builder::TableBuilder;
 use crate::log::State;
@@ -20,6 +21,8 @@ pub struct Catalog {
     pub source: Arc<Source>,
     pub state: Arc<State>,
     generations: OnceLock<Arc<Generations>>,
+    /// The state from which tables are built, in which each has the schema changes that bear on it.
+    resolved: OnceLock<Arc<State>>,
     /// The tables' names by `db.table` and by bare table name, in lower case.
     names: OnceLock<HashMap<String, Vec<TableName>>>,
     tables: Mutex<HashMap<TableName, Arc<Table>>>,
@@ -69,17 +72,24 @@ pub struct Candidate<'a> {
 
 impl Catalog {
     pub fn new(source: Arc<Source>, state: Arc<State>) -> Self {
-        Self { source, state, generations: OnceLock::new(), names: OnceLock::new(), tables: Mutex::default() }
+        Self {
+            source,
+            state,
+            generations: OnceLock::new(),
+            resolved: OnceLock::new(),
+            names: OnceLock::new(),
+            tables: Mutex::default(),
+        }
     }
 
     pub fn table(&self, name: &TableName) -> Option<Arc<Table>> {
         if let Some(table) = self.tables.lock().get(name) {
             return Some(Arc::clone(table));
         }
-        let log = self.state.tables.get(name)?;
+        let log = self.resolved().tables.get(name)?;
         let builder = TableBuilder {
             source: &self.source,
-            state: &self.state,
+            state: self.resolved(),
             generations: self.generations(),
             changes_since: self.changes_since(),
         };
@@ -89,12 +99,12 @@ impl Catalog {
     }
 
     pub fn tables(&self) -> impl Iterator<Item = Arc<Table>> {
-        self.state.tables.keys().filter_map(|name| self.table(name))
+        self.resolved().tables.keys().filter_map(|name| self.table(name))
     }
 
     /// The tables that `typed` may mean, with or without the source's name or an alias in front.
     pub fn candidates(&self, typed: &str) -> Vec<Candidate<'_>> {
-        let names = self.names.get_or_init(|| names_by_spelling(&self.state));
+        let names = self.names.get_or_init(|| names_by_spelling(self.resolved()));
         let mut candidates = Vec::new();
         for spelling in self.spellings(typed) {
             let matching = names.get(&spelling.to_lowercase()).into_iter().flatten();
@@ -115,6 +125,13 @@ impl Catalog {
             spellings.extend(resolved);
         }
         spellings
+    }
+
+    fn resolved(&self) -> &Arc<State> {
+        if self.source.is_managed {
+            return &self.state;
+        }
+        self.resolved.get_or_init(|| resolve_ddl(&self.state, self.generations()))
     }
 
     fn generations(&self) -> &Arc<Generations> {

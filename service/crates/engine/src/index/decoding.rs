@@ -133,6 +133,25 @@ impl Decoder {
         field_ids: &[usize],
     ) -> Result<DecodedImages> {
         let schema = &self.rules.schema;
+        if field_ids.iter().all(|field_id| schema.fields[*field_id].derived.is_none()) {
+            return self.images_as_written(segment, headers, images, field_ids);
+        }
+        let mut decoded = self.images_as_written(segment, headers, images, &self.all_field_ids())?;
+        let version_of = |row| images.is_valid(row).then(|| schema.version_at(self.position(headers, row)));
+        schema.derive(&mut decoded.columns, &Vec::from_iter((0..images.len()).map(version_of)))?;
+        decoded.columns = field_ids.iter().map(|field_id| Arc::clone(&decoded.columns[*field_id])).collect();
+        Ok(decoded)
+    }
+
+    /// Decodes like [`Self::images`], but leaves a derived field null in the images that are older than it.
+    fn images_as_written(
+        &self,
+        segment: &Segment,
+        headers: &EventHeaders,
+        images: &StringArray,
+        field_ids: &[usize],
+    ) -> Result<DecodedImages> {
+        let schema = &self.rules.schema;
         let targets_by_version: Vec<Vec<Option<Target>>> = (schema.versions.iter())
             .map(|version| segment.fields.iter().map(|field| self.target(version, field)).collect())
             .collect();

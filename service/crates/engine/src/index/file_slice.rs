@@ -72,7 +72,12 @@ pub(super) struct BaseField {
 impl BaseField {
     fn new(base_rows: Option<&dyn BaseRows>, field: &SchemaField) -> Result<Self> {
         Ok(Self {
-            digest: Digest::of((base_rows.map(|rows| rows.digest()), field.exported, field.column_type)),
+            digest: Digest::of((
+                base_rows.map(|rows| rows.digest()),
+                field.exported,
+                field.column_type,
+                &field.derived,
+            )),
             fill: ColumnBuilder::collect(field.column_type, [fill_value(field)])?,
         })
     }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use futures::future::try_join_all;
 use snapflight_cache::{Admission, Pin, Reservation, Weigh};
 use snapflight_core::Result;
+use snapflight_core::conversion::Conversion;
 use snapflight_core::key::Keys;
+use snapflight_core::schema::BaseLineage;
 
 use super::decoded::{SegmentDetails, SegmentRows};
 use super::decoding::Decoder;
@@ -51,7 +53,7 @@ pub fn bytes_to_load(context: &Context, file_slice: &FileSlice, part: usize, fie
         Part::Segment(segment) => return 4 * file_slice.decoded_segment_bytes(segment),
         Part::RowGroup => {}
     }
-    let field_ids = fields.iter().filter_map(ReadField::field_id);
+    let field_ids = fields.iter().filter_map(ReadField::field_id).map(|id| file_slice.schema().base_lineage(id).origin);
     let uncached = field_ids.filter(|field_id| !cache.contains(&column_key(file_slice, part, *field_id)));
     uncached.map(|field_id| file_slice.decoded_column_bytes(part, field_id)).sum::<u64>() * 5 / 4
 }
@@ -79,11 +81,13 @@ async fn load_base_values(
     let stored_base = file_slice.manifest.stored_base.as_ref();
     Ok(match field {
         ReadField::Stored(field_id) | ReadField::Original(field_id) => {
-            match load_base_column(context, file_slice, group, field_id, admission).await?.as_deref() {
+            let BaseLineage { origin, conversions } = file_slice.schema().base_lineage(field_id);
+            let stored = match load_base_column(context, file_slice, group, origin, admission).await?.as_deref() {
                 Some(Column::Whole(array)) => Values::Whole(Arc::clone(array)),
                 Some(Column::Chunks(chunks)) => Values::Chunks(chunks.clone()),
-                None => Values::Constant(Arc::clone(&file_slice.base_fields[field_id].fill)),
-            }
+                None => Values::Constant(Arc::clone(&file_slice.base_fields[origin].fill)),
+            };
+            conversions.into_iter().try_fold(stored, converted)?
         }
         ReadField::Absent(column_type) => Values::nulls(column_type),
         ReadField::CapturedAt => {
@@ -91,6 +95,15 @@ async fn load_base_values(
             Values::Constant(timestamps(vec![captured_at.0].into()))
         }
         ReadField::Loader => Values::text(stored_base.map(|base| base.loader()).unwrap_or_default()),
+    })
+}
+
+fn converted(values: Values, conversion: &Conversion) -> Result<Values> {
+    let convert = |array| conversion.apply(&unpacked(array)?);
+    Ok(match values {
+        Values::Chunks(chunks) => Values::Chunks(chunks.into_iter().map(convert).collect::<Result<_>>()?),
+        Values::Whole(array) => Values::Whole(convert(array)?),
+        Values::Constant(value) => Values::Constant(convert(value)?),
     })
 }
 

@@ -11,7 +11,7 @@ use snapflight_core::schema::{BaseColumns, Evidence, Observed, SliceSchema, Vers
 use snapflight_core::wire::Hint;
 use snapflight_core::{Error, ErrorKind, Instant, Result};
 
-use crate::catalog::{GUESSED_KEY, KeyBasis, SliceManifest, Table};
+use crate::catalog::{GUESSED_KEY, KeyBasis, KeyEvidence, PositionedDdl, SliceManifest, Table};
 use crate::log::TimeRange;
 
 /// The life of a table between two drops. A table that is created anew owes nothing to the one that had its name.
@@ -66,17 +66,35 @@ pub fn resolve_schema(table: &Table, manifest: &SliceManifest, base_columns: Opt
     let mut schema = SliceSchema::resolve(&Evidence {
         changes: &changes,
         settled: incarnation.own_among_first(manifest.ddl_range.start),
+        before_any_row: so_far.iter().take_while(|change| precedes_every_row(manifest, change)).count(),
+        configured_key: table.source.settings.primary_key(&table.name).map_or(&[], Vec::as_slice),
         later: later.iter().find_map(|change| change.ddl.definition()),
         base: base_columns.map(|columns| BaseColumns {
             columns,
             window_start: manifest.base.replay_from,
             window_end: manifest.base.usable_from,
+            is_ahead_of_log: table.state.watermark < Some(manifest.base.usable_from),
         }),
         observed: &observed_fields(table, manifest, &incarnation, &known_columns),
     });
     apply_configured_types(table, &mut schema);
     forget_unreadable_fills(&mut schema);
+    schema.spread_unknown_values();
     schema
+}
+
+/// Whether no row of the file slice was written before a schema change.
+fn precedes_every_row(manifest: &SliceManifest, change: &PositionedDdl) -> bool {
+    if manifest.stored_base.is_some() {
+        return false;
+    }
+    let replay_from = manifest.base.replay_from;
+    if change.ddl.time < replay_from {
+        return true;
+    }
+    let Some(first) = manifest.segments.iter().find(|segment| segment.latest >= replay_from) else { return true };
+    // A snapshot's rows share their position with the definition that it found.
+    change.position < first.first || (change.position == first.first && matches!(change.ddl.action, Action::Found(_)))
 }
 
 /// A column's type in the settings wins over all other evidence.
@@ -86,7 +104,12 @@ fn apply_configured_types(table: &Table, schema: &mut SliceSchema) {
         if let Some((column_type, digits)) = declaration.and_then(|text| ColumnType::of_declaration(text)) {
             column.column_type = column_type;
             column.digits = digits;
-            schema.fields[column.field_id].column_type = column_type;
+            let field = &mut schema.fields[column.field_id];
+            field.column_type = column_type;
+            if field.derived.as_ref().is_some_and(|derivation| derivation.conversion.column_type() != column_type) {
+                field.derived = None;
+                field.fill = Fill::Unknown;
+            }
         }
     }
 }
@@ -157,16 +180,23 @@ pub struct SliceKey {
 
 /// Fails if the key is declared with a column that the file slice does not have.
 pub fn resolve_key(table: &Table, manifest: &SliceManifest, schema: &SliceSchema) -> Result<SliceKey> {
-    let Some(declared) = table.declared_key(manifest.base.usable_from) else {
-        return Ok(match find_column(schema, GUESSED_KEY) {
-            Some(column) => SliceKey { field_ids: vec![column.field_id], basis: KeyBasis::Guessed },
-            None => SliceKey { field_ids: Vec::new(), basis: KeyBasis::Missing },
+    let from = manifest.base.usable_from;
+    // A name may pass from one column to another, so it is looked up in the version that it was given for.
+    let KeyEvidence { defined_at, is_keyless } = KeyEvidence::of(table, from);
+    let first_rows_at = table.ddl.iter().take_while(|change| precedes_every_row(manifest, change)).last();
+    let named_at = defined_at.max(first_rows_at.map(|change| change.position)).unwrap_or_default();
+    let version = &schema.versions[schema.version_at(named_at)];
+    let find = |name: &str| version.find(name).or_else(|| find_column(schema, name));
+
+    let Some(declared) = table.declared_key(from) else {
+        return Ok(match find(GUESSED_KEY) {
+            Some(column) if !is_keyless => SliceKey { field_ids: vec![column.field_id], basis: KeyBasis::Guessed },
+            _ => SliceKey { field_ids: Vec::new(), basis: KeyBasis::Missing },
         });
     };
     let mut field_ids = Vec::with_capacity(declared.len());
     for name in declared {
-        let column = find_column(schema, name).ok_or_else(|| unknown_key_column(schema, name))?;
-        field_ids.push(column.field_id);
+        field_ids.push(find(name).ok_or_else(|| unknown_key_column(schema, name))?.field_id);
     }
     Ok(SliceKey { field_ids, basis: KeyBasis::Declared })
 }

@@ -1,16 +1,62 @@
-//! Reads a DDL statement for what Debezium's `tableChanges` leave out: renames, truncates, and rows that come or go
-//! with no events. A statement or a clause that is not understood has no effect.
+//! Reads a DDL statement for what it does to tables. One that is not listed here counts against those that it names.
 
 use snapflight_core::TableName;
-use snapflight_core::ddl::{Action, ColumnRename};
-use strum::EnumString;
+use snapflight_core::ddl::{Action, ConstraintChanges, EVERY_TABLE, UniqueKey};
 
+use super::ddl_clauses::{Clauses, Scope, drop_index, read_key_columns};
 use super::ddl_tokens::TokenCursor;
 
-/// After the verb of an `ALTER TABLE` clause, these words show that the clause is not about a column.
-const NON_COLUMN_TARGETS: [&str; 6] = ["index", "key", "primary", "foreign", "constraint", "check"];
-/// A default that starts with one of these is an expression or the current time.
-const COMPUTED_DEFAULTS: [&str; 5] = ["(", "current_timestamp", "now", "localtime", "localtimestamp"];
+/// A statement that starts with one of these changes no rows, or logs the changes as row events.
+const HARMLESS_VERBS: [&str; 19] = [
+    "analyze",
+    "begin",
+    "check",
+    "checksum",
+    "commit",
+    "flush",
+    "grant",
+    "install",
+    "lock",
+    "optimize",
+    "release",
+    "revoke",
+    "rollback",
+    "savepoint",
+    "set",
+    "uninstall",
+    "unlock",
+    "use",
+    "xa",
+];
+/// Creating, altering, renaming or dropping one of these changes no rows. A view or a routine may start with the last
+/// three.
+const HARMLESS_OBJECTS: [&str; 23] = [
+    "aggregate function",
+    "database",
+    "event",
+    "fulltext",
+    "function",
+    "index",
+    "instance",
+    "procedure",
+    "resource group",
+    "role",
+    "schema",
+    "sequence",
+    "server",
+    "spatial",
+    "tablespace",
+    "temporary",
+    "trigger",
+    "undo tablespace",
+    "user",
+    "view",
+    "algorithm",
+    "definer",
+    "sql security",
+];
+/// In a statement that is not understood, a list of tables is taken to follow each of these.
+const BEFORE_TABLES: [&str; 6] = ["table", "tables", "into", "from", "update", "join"];
 
 /// What a statement did to one table.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,147 +70,200 @@ pub struct TableAction {
 pub struct Statement {
     /// The effects on whole tables. They carry no definitions, which only `tableChanges` give.
     pub effects: Vec<TableAction>,
-    pub renamed_columns: Vec<ColumnRename>,
-    pub dropped_columns: Vec<String>,
-    /// The added columns whose values MySQL computes for the rows that are there.
-    pub computed_columns: Vec<String>,
-}
-
-/// The first word of an `ALTER TABLE` clause that can bear on rows.
-#[derive(Clone, Copy, PartialEq, Eq, EnumString)]
-#[strum(ascii_case_insensitive)]
-enum AlterVerb {
-    Add,
-    Change,
-    Drop,
-    Exchange,
-    Import,
-    Rename,
-    Truncate,
+    /// The table that the statement creates or alters, by its name afterwards.
+    pub subject: Option<TableName>,
+    pub clauses: Clauses,
+    pub is_creation: bool,
+    /// Whether it says `IF NOT EXISTS`.
+    pub is_conditional: bool,
+    /// Whether it concerns a temporary table, which may have the name of a real one.
+    pub is_temporary: bool,
 }
 
 impl Statement {
     /// Reads a statement that was run with `database` as the default one.
-    pub fn read(ddl: &str, database: &str) -> Self {
+    pub fn read(mut tokens: TokenCursor, database: &str) -> Self {
+        if tokens.take("set statement") {
+            // MariaDB can set variables for one statement.
+            tokens.skip_to(&["for"]);
+            tokens.skip();
+        }
+        let whole = tokens.split_at(";").into_iter().next().unwrap_or_default();
         let mut statement = Self::default();
-        let mut tokens = TokenCursor::new(ddl);
-        if tokens.take("truncate") {
-            statement.read_truncate(tokens, database);
-        } else if tokens.take("rename") {
-            statement.read_rename(tokens, database);
-        } else if tokens.take("drop") {
-            statement.read_drop(tokens, database);
-        } else if tokens.take("alter") {
-            statement.read_alter(tokens, database);
+        if statement.read_verb(whole.clone(), database).is_none() {
+            statement.doubt_named_tables(whole, database);
         }
         statement
     }
 
-    /// Reads the rest of `TRUNCATE [TABLE] name`.
-    fn read_truncate(&mut self, mut tokens: TokenCursor, database: &str) {
-        tokens.take("table");
-        if let Some(table) = tokens.take_table_name(database) {
-            self.effects.push(TableAction { table, action: Action::Truncate });
+    fn read_verb(&mut self, mut tokens: TokenCursor, database: &str) -> Option<()> {
+        if tokens.is_at_end() || tokens.is_at_any(&HARMLESS_VERBS) {
+            return Some(());
         }
+        let verb = tokens.take_keyword()?;
+        let replaces = tokens.take("or replace");
+        tokens.take_any(&["online", "offline"]);
+        self.is_temporary = tokens.is_at("temporary");
+        let is_table = tokens.take_any(&["table", "tables"]);
+        match verb.as_str() {
+            "truncate" => self.read_truncate(tokens, database),
+            "create" if is_table => {
+                if replaces {
+                    self.note(tokens.clone().take_table_name(database)?, Action::Drop);
+                }
+                self.read_create(tokens, database)
+            }
+            "alter" if is_table => self.read_alter(tokens, database),
+            "alter" if tokens.take("ignore table") => {
+                // Rows that break a new unique key are deleted.
+                self.note(tokens.clone().take_table_name(database)?, not_understood("alter ignore"));
+                self.read_alter(tokens, database)
+            }
+            "rename" if is_table => self.read_rename(tokens, database),
+            "drop" if is_table => self.read_drop(tokens, database),
+            "drop" | "create" if (verb == "drop" || replaces) && tokens.take_any(&["database", "schema"]) => {
+                tokens.take("if exists");
+                self.note(TableName::new(tokens.take_name()?, EVERY_TABLE), Action::Drop);
+                Some(())
+            }
+            "create" if tokens.take("unique index") => self.read_unique_index(tokens, database),
+            "drop" if tokens.take("index") => self.read_drop_index(tokens, database),
+            "create" | "alter" | "rename" | "drop" => tokens.is_at_any(&HARMLESS_OBJECTS).then_some(()),
+            _ => None,
+        }
+    }
+
+    fn note(&mut self, table: TableName, action: Action) {
+        self.effects.push(TableAction { table, action });
+    }
+
+    fn doubt_named_tables(&mut self, mut tokens: TokenCursor, database: &str) {
+        let verb = tokens.clone().take_keyword().unwrap_or_default();
+        while !tokens.is_at_end() {
+            if !tokens.take_any(&BEFORE_TABLES) {
+                tokens.skip();
+                continue;
+            }
+            tokens.take_any(&["table", "ignore", "if exists", "if not exists"]);
+            while let Some(table) = tokens.take_table_name(database) {
+                self.note(table, not_understood(&verb));
+                if !tokens.take(",") {
+                    break;
+                }
+            }
+        }
+    }
+
+    /// Reads the rest of `TRUNCATE [TABLE] name`.
+    fn read_truncate(&mut self, mut tokens: TokenCursor, database: &str) -> Option<()> {
+        self.note(tokens.take_table_name(database)?, Action::Truncate);
+        Some(())
     }
 
     /// Reads the rest of `RENAME TABLE old TO new, ...`.
-    fn read_rename(&mut self, mut tokens: TokenCursor, database: &str) {
-        if !tokens.take_any(&["table", "tables"]) {
-            return;
+    fn read_rename(&mut self, mut tokens: TokenCursor, database: &str) -> Option<()> {
+        tokens.take("if exists");
+        for mut rename in tokens.split_at(",") {
+            let old = rename.take_table_name(database)?;
+            skip_wait(&mut rename);
+            rename.require("to")?;
+            self.rename_table(old, rename.take_table_name(database)?);
         }
-        while let Some(old) = tokens.take_table_name(database)
-            && tokens.take("to")
-            && let Some(new) = tokens.take_table_name(database)
-        {
-            self.rename_table(old, new);
-            tokens.take(",");
-        }
+        Some(())
     }
 
     /// Reads the rest of `DROP TABLE [IF EXISTS] name, ...`.
-    fn read_drop(&mut self, mut tokens: TokenCursor, database: &str) {
-        if !tokens.take_any(&["table", "tables"]) {
-            return;
+    fn read_drop(&mut self, mut tokens: TokenCursor, database: &str) -> Option<()> {
+        tokens.take("if exists");
+        for mut name in tokens.split_at(",") {
+            self.note(name.take_table_name(database)?, Action::Drop);
         }
-        if tokens.take("if") {
-            tokens.take("exists");
+        Some(())
+    }
+
+    /// Reads the rest of `CREATE UNIQUE INDEX name ON table (columns)`.
+    fn read_unique_index(&mut self, mut tokens: TokenCursor, database: &str) -> Option<()> {
+        tokens.take("if not exists");
+        let name = tokens.take_name()?;
+        self.subject = Some(read_indexed_table(&mut tokens, database)?);
+        let unique_key = read_key_columns(&mut tokens).map(|columns| UniqueKey { name, columns });
+        self.clauses.constraints = ConstraintChanges { unique_keys: Vec::from_iter(unique_key), ..Default::default() };
+        Some(())
+    }
+
+    /// Reads the rest of `DROP INDEX name ON table`.
+    fn read_drop_index(&mut self, mut tokens: TokenCursor, database: &str) -> Option<()> {
+        tokens.take("if exists");
+        drop_index(&mut self.clauses.constraints, tokens.take_name()?);
+        self.subject = Some(read_indexed_table(&mut tokens, database)?);
+        Some(())
+    }
+
+    /// Reads the rest of `CREATE TABLE name ...`.
+    fn read_create(&mut self, mut tokens: TokenCursor, database: &str) -> Option<()> {
+        self.is_creation = true;
+        self.is_conditional = tokens.take("if not exists");
+        let table = tokens.take_table_name(database)?;
+        self.clauses = Clauses::of_create(tokens, Scope { session: database, table: &table.database });
+        if let Some(word) = &self.clauses.not_understood {
+            self.note(table.clone(), not_understood(&format!("create table ... {word}")));
         }
-        while let Some(table) = tokens.take_table_name(database) {
-            self.effects.push(TableAction { table, action: Action::Drop });
-            if !tokens.take(",") {
-                break;
-            }
-        }
+        self.subject = Some(table);
+        Some(())
     }
 
     /// Reads the rest of `ALTER TABLE name clause, ...`.
-    fn read_alter(&mut self, mut tokens: TokenCursor, database: &str) {
-        if !tokens.take("table") {
-            return;
+    fn read_alter(&mut self, mut tokens: TokenCursor, database: &str) -> Option<()> {
+        tokens.take("if exists");
+        let old = tokens.take_table_name(database)?;
+        skip_wait(&mut tokens);
+        self.clauses = Clauses::of_alter(tokens, Scope { session: database, table: &old.database });
+        let table = self.clauses.new_name.clone().unwrap_or_else(|| old.clone());
+        if table != old {
+            let earlier = std::mem::take(&mut self.effects);
+            self.rename_table(old, table.clone());
+            self.effects.extend(earlier.into_iter().map(|effect| TableAction { table: table.clone(), ..effect }));
         }
-        let Some(table) = tokens.take_table_name(database) else { return };
-        for clause in tokens.split_at_commas() {
-            self.read_alter_clause(clause, &table, database);
-        }
-    }
-
-    fn read_alter_clause(&mut self, mut clause: TokenCursor, table: &TableName, database: &str) {
-        let Some(verb) = clause.take_text().and_then(|word| word.parse::<AlterVerb>().ok()) else { return };
-        let can_move_rows =
-            matches!(verb, AlterVerb::Drop | AlterVerb::Truncate | AlterVerb::Exchange | AlterVerb::Import);
-        if can_move_rows && clause.take_any(&["partition", "tablespace"]) {
-            self.effects.push(TableAction { table: table.clone(), action: Action::Replace(None) });
-            return;
-        }
-        let says_column = clause.take("column");
-        if !says_column && clause.take_any(&NON_COLUMN_TARGETS) {
-            return;
-        }
-        match verb {
-            AlterVerb::Rename if !says_column => {
-                clause.take_any(&["to", "as"]);
-                if let Some(new) = clause.take_table_name(database) {
-                    self.rename_table(table.clone(), new);
-                }
+        for named in std::mem::take(&mut self.clauses.other_tables).into_iter().chain([table.clone()]) {
+            if self.clauses.moves_rows {
+                self.note(named.clone(), Action::Replace(None));
             }
-            AlterVerb::Rename | AlterVerb::Change => self.read_column_rename(clause),
-            AlterVerb::Drop => self.dropped_columns.extend(clause.take_text()),
-            AlterVerb::Add => self.read_added_column(clause),
-            AlterVerb::Exchange | AlterVerb::Import | AlterVerb::Truncate => {}
-        }
-    }
-
-    /// Reads `old TO new` after `RENAME COLUMN`, or `old new ...` after `CHANGE`.
-    fn read_column_rename(&mut self, mut clause: TokenCursor) {
-        let Some(old) = clause.take_text() else { return };
-        clause.take("to");
-        let Some(new) = clause.take_text() else { return };
-        self.renamed_columns.push(ColumnRename { old, new });
-    }
-
-    /// Reads a column's name and definition after `ADD`.
-    fn read_added_column(&mut self, mut clause: TokenCursor) {
-        let Some(name) = clause.take_text() else { return };
-        while !clause.is_at_end() {
-            let is_generated = clause.take("as");
-            if is_generated || (clause.take("default") && clause.take_any(&COMPUTED_DEFAULTS)) {
-                self.computed_columns.push(name);
-                return;
+            if let Some(word) = &self.clauses.not_understood {
+                self.note(named, not_understood(&format!("alter table ... {word}")));
             }
-            clause.skip();
         }
+        self.subject = Some(table);
+        Some(())
     }
 
     fn rename_table(&mut self, old: TableName, new: TableName) {
         // One statement can pass a table through several names. The last name then takes over what the earlier one had.
-        let action = match self.effects.iter().find(|effect| effect.table == old) {
-            Some(earlier) => earlier.action.clone(),
+        let taken = self.effects.iter().position(|effect| effect.table == old && effect.action != Action::Drop);
+        let action = match taken {
+            Some(index) => self.effects.remove(index).action,
             None => Action::RenamedFrom(old.clone(), None),
         };
-        self.effects.retain(|effect| effect.table != old && effect.table != new);
-        self.effects.push(TableAction { table: old, action: Action::Drop });
-        self.effects.push(TableAction { table: new, action });
+        if taken.is_none() {
+            self.note(old, Action::Drop);
+        }
+        self.note(new, action);
+    }
+}
+
+fn not_understood(words: &str) -> Action {
+    Action::NotUnderstood(words.trim().to_ascii_uppercase())
+}
+
+fn read_indexed_table(tokens: &mut TokenCursor, database: &str) -> Option<TableName> {
+    tokens.skip_to(&["on"]);
+    tokens.require("on")?;
+    tokens.take_table_name(database)
+}
+
+/// Skips MariaDB's limit on the wait for a lock.
+fn skip_wait(tokens: &mut TokenCursor) {
+    if !tokens.take("nowait") && tokens.take("wait") {
+        tokens.skip();
     }
 }
 
@@ -176,59 +275,53 @@ mod tests {
         TableName::new("db", name)
     }
 
+    fn read(ddl: &str) -> Statement {
+        Statement::read(TokenCursor::new(ddl), "db")
+    }
+
     #[track_caller]
     fn check_effects(ddl: &str, expected: &[(&str, Action)]) {
         let expected: Vec<_> =
             expected.iter().map(|(name, action)| TableAction { table: table(name), action: action.clone() }).collect();
-        assert_eq!(Statement::read(ddl, "db").effects, expected, "{ddl}");
-    }
-
-    #[test]
-    fn a_statement_tells_what_table_changes_leave_out() {
-        let ddl = "/* tool */ ALTER TABLE `a``b` CHANGE old new decimal(9,2), DROP KEY k, drop gone, \
-                   RENAME COLUMN `x` TO y, ADD made datetime DEFAULT CURRENT_TIMESTAMP, ADD c text DEFAULT 'as, ('";
-        let statement = Statement::read(ddl, "db");
-        let rename = |old: &str, new: &str| ColumnRename { old: old.into(), new: new.into() };
-        assert_eq!(statement.renamed_columns, [rename("old", "new"), rename("x", "y")]);
-        assert_eq!(statement.dropped_columns, ["gone"]);
-        assert_eq!(statement.computed_columns, ["made"]);
+        assert_eq!(read(ddl).effects, expected, "{ddl}");
     }
 
     #[test]
     fn rows_that_move_without_events_are_noticed() {
         check_effects("truncate table db.t", &[("t", Action::Truncate)]);
-        check_effects("ALTER TABLE t DROP PARTITION p1", &[("t", Action::Replace(None))]);
-        check_effects(
-            "RENAME TABLE t TO _t_old, _t_new TO t",
-            &[
-                ("_t_old", Action::RenamedFrom(table("t"), None)),
-                ("_t_new", Action::Drop),
-                ("t", Action::RenamedFrom(table("_t_new"), None)),
-            ],
-        );
+        check_effects("ALTER TABLE t /*!50100 DROP PARTITION p1, p2", &[("t", Action::Replace(None))]);
+        let both = [("u", Action::Replace(None)), ("t", Action::Replace(None))];
+        check_effects("ALTER TABLE t EXCHANGE PARTITION p WITH TABLE u WITHOUT VALIDATION", &both);
+        check_effects("DROP SCHEMA IF EXISTS db", &[(EVERY_TABLE, Action::Drop)]);
+    }
+
+    #[test]
+    fn a_name_that_a_table_only_passes_through_is_left_out() {
+        let from = |name| Action::RenamedFrom(table(name), None);
+        let swapped = [("a", Action::Drop), ("b", Action::Drop), ("a", from("b")), ("b", from("a"))];
+        check_effects("RENAME TABLE a TO tmp, b TO a, tmp TO b", &swapped);
     }
 
     #[test]
     fn comments_and_quotes_do_not_hide_a_statement() {
         let both_dropped = [("a", Action::Drop), ("_b", Action::Drop)];
         check_effects("DROP TABLE IF EXISTS `a`,\"db\"._b /* generated by server */", &both_dropped);
-        check_effects("# why\n-- it's old\nDROP /*!40005 TEMPORARY */ TABLE a, _b;", &both_dropped);
-        check_effects("/*!40000 ALTER TABLE t DROP PARTITION p */", &[]);
-        check_effects("DROP TEMPORARY TABLE t", &[]);
+        check_effects("# why\n-- it's old\nDROP TABLE a, _b;", &both_dropped);
+        check_effects("DROP /*!40005 TEMPORARY */ TABLE t", &[]);
+        check_effects("TRUNCATE t /* cut off", &[("t", Action::Truncate)]);
     }
 
     #[test]
     fn a_quoted_keyword_is_a_column() {
-        let statement = Statement::read("ALTER TABLE t DROP `key`, DROP \"partition\", ADD `as` int", "db");
-        assert_eq!(statement.dropped_columns, ["key", "partition"]);
-        assert!(statement.effects.is_empty() && statement.computed_columns.is_empty());
+        let statement = read("ALTER TABLE t DROP `key`, DROP \"partition\", ADD `as` int");
+        assert_eq!(statement.clauses.dropped, ["key", "partition"]);
+        assert!(statement.effects.is_empty() && statement.clauses.constraints.is_empty());
     }
 
     #[test]
-    fn the_clauses_before_text_that_does_not_tokenize_count() {
-        let statement = Statement::read(r"ALTER TABLE t DROP a, ADD b int AS (1), ADD c text DEFAULT 'C:\'", "db");
-        assert_eq!(statement.dropped_columns, ["a"]);
-        assert_eq!(statement.computed_columns, ["b"]);
-        check_effects("TRUNCATE t /* cut off", &[("t", Action::Truncate)]);
+    fn the_clauses_around_one_that_is_not_understood_count() {
+        let statement = read("ALTER TABLE t DROP a, DROP SYSTEM VERSIONING, DROP b");
+        assert_eq!(statement.clauses.dropped, ["a", "b"]);
+        assert_eq!(statement.effects[0].action, Action::NotUnderstood("ALTER TABLE ... DROP".into()));
     }
 }

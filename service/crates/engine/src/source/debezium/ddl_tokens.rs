@@ -5,29 +5,46 @@ use std::collections::VecDeque;
 
 use snapflight_core::TableName;
 use sqlparser::dialect::{Dialect, MySqlDialect};
-use sqlparser::tokenizer::{Token as SqlToken, TokenWithSpan, Tokenizer, TokenizerError};
+use sqlparser::tokenizer::{Token as SqlToken, Tokenizer, TokenizerError, Whitespace};
+
+/// Stands for a comment that only MariaDB executes. No statement is understood with it.
+const MARIADB_COMMENT: &str = "/*M!";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum Token {
+pub enum Token {
     /// A keyword, a number, or a name without quotes.
     Word(String),
-    /// A name or a string, with its quotes removed. It is never taken for a keyword or a sign.
-    Quoted(String),
+    /// A name in backticks. Like the next two, it has its quotes removed and is never taken for a keyword or a sign.
+    Name(String),
+    /// A name or a string, by the session's `ANSI_QUOTES`. Its backslashes are as they were written.
+    DoubleQuoted(String),
+    String(String),
+    /// The digits of `b'01'`.
+    Bits(String),
     Sign(String),
 }
 
 impl Token {
     /// Whether the token is this keyword, in any letter case, or this sign.
     fn is(&self, expected: &str) -> bool {
-        match self {
-            Self::Word(text) | Self::Sign(text) => text.eq_ignore_ascii_case(expected),
-            Self::Quoted(_) => false,
-        }
+        matches!(self, Self::Word(text) | Self::Sign(text) if text.eq_ignore_ascii_case(expected))
+    }
+
+    fn into_text(self) -> String {
+        let (Self::Word(text)
+        | Self::Name(text)
+        | Self::DoubleQuoted(text)
+        | Self::String(text)
+        | Self::Bits(text)
+        | Self::Sign(text)) = self;
+        text
     }
 }
 
-/// The tokens of a statement that have not been taken yet. Comments are left out, `/*! */` comments included.
-#[derive(Debug, Default)]
+/// The tokens of a statement that have not been taken yet. Comments are left out.
+///
+/// The content of a `/*! */` comment counts: where MySQL does not execute one, it logs it as a plain comment.
+#[derive(Clone, Debug, Default)]
 pub struct TokenCursor {
     tokens: VecDeque<Token>,
 }
@@ -38,11 +55,17 @@ impl TokenCursor {
         let mut tokens = VecDeque::new();
         let mut touches_previous = false;
         for sql_token in tokenize_leniently(text) {
-            let token = simplify(sql_token.token);
+            let token = simplify(sql_token);
             let is_token = token.is_some();
             match (tokens.back_mut(), token) {
                 // The tokenizer divides a name that starts as a number does, such as `3rd` or `2events`.
                 (Some(Token::Word(start)), Some(Token::Word(rest))) if touches_previous => start.push_str(&rest),
+                // Debezium cuts off the opening of a `/*! */` comment with which a statement starts.
+                (Some(star), Some(slash)) if touches_previous && star.is("*") && slash.is("/") => {
+                    tokens.pop_back();
+                    touches_previous = false;
+                    continue;
+                }
                 (_, token) => tokens.extend(token),
             }
             touches_previous = is_token;
@@ -54,50 +77,107 @@ impl TokenCursor {
         self.tokens.is_empty()
     }
 
-    /// Takes the next token if it is this keyword, in any letter case, or this sign. Returns whether it was.
-    pub fn take(&mut self, expected: &str) -> bool {
-        self.tokens.pop_front_if(|token| token.is(expected)).is_some()
+    pub fn peek(&self) -> Option<&Token> {
+        self.tokens.front()
     }
 
-    /// Takes the next token if it is one of these keywords or signs. Returns whether it was.
-    pub fn take_any(&mut self, expected: &[&str]) -> bool {
-        expected.iter().any(|expected| self.take(expected))
+    /// Whether the next tokens are these keywords or signs, which are separated by spaces.
+    pub fn is_at(&self, phrase: &str) -> bool {
+        let mut tokens = self.tokens.iter();
+        phrase.split(' ').all(|expected| tokens.next().is_some_and(|token| token.is(expected)))
+    }
+
+    pub fn is_at_any(&self, phrases: &[&str]) -> bool {
+        phrases.iter().any(|phrase| self.is_at(phrase))
+    }
+
+    /// Takes the next tokens if they are this phrase, in any letter case. Returns whether they were.
+    pub fn take(&mut self, phrase: &str) -> bool {
+        let is_next = self.is_at(phrase);
+        if is_next {
+            self.tokens.drain(..phrase.split(' ').count());
+        }
+        is_next
+    }
+
+    /// Takes the first of these phrases that is next. Returns whether one was.
+    pub fn take_any(&mut self, phrases: &[&str]) -> bool {
+        phrases.iter().any(|phrase| self.take(phrase))
+    }
+
+    /// Takes a phrase that has to be next.
+    pub fn require(&mut self, phrase: &str) -> Option<()> {
+        self.take(phrase).then_some(())
+    }
+
+    pub fn take_token(&mut self) -> Option<Token> {
+        self.tokens.pop_front()
     }
 
     /// Takes the next token, whatever it is, and returns its text without quotes.
     pub fn take_text(&mut self) -> Option<String> {
-        let (Token::Word(text) | Token::Quoted(text) | Token::Sign(text)) = self.tokens.pop_front()?;
-        Some(text)
+        self.take_token().map(Token::into_text)
+    }
+
+    /// Takes the next token unless it is a sign, and returns its text without quotes.
+    pub fn take_name(&mut self) -> Option<String> {
+        self.tokens.pop_front_if(|token| !matches!(token, Token::Sign(_))).map(Token::into_text)
+    }
+
+    /// Takes the next token if it has no quotes and is no sign, and returns it in lower case.
+    pub fn take_keyword(&mut self) -> Option<String> {
+        Some(self.tokens.pop_front_if(|token| matches!(token, Token::Word(_)))?.into_text().to_ascii_lowercase())
     }
 
     /// Takes `table` or `database.table`.
     pub fn take_table_name(&mut self, default_database: &str) -> Option<TableName> {
-        let first = self.take_text()?;
+        let first = self.take_name()?;
         if self.take(".") {
-            return Some(TableName::new(first, self.take_text()?));
+            return Some(TableName::new(first, self.take_name()?));
         }
         Some(TableName::new(default_database, first))
     }
 
-    pub fn skip(&mut self) {
-        self.tokens.pop_front();
+    /// Takes a pair of parentheses if one is next, and returns what is between them.
+    pub fn take_group(&mut self) -> Option<Self> {
+        self.require("(")?;
+        let mut group = Self::default();
+        let mut open_parentheses = 1;
+        loop {
+            let token = self.take_token()?;
+            open_parentheses += i32::from(token.is("(")) - i32::from(token.is(")"));
+            if open_parentheses == 0 {
+                return Some(group);
+            }
+            group.tokens.push_back(token);
+        }
     }
 
-    /// Divides the remaining tokens at the commas outside parentheses.
-    pub fn split_at_commas(self) -> Vec<Self> {
+    /// Skips one token, or a pair of parentheses with all that is between them.
+    pub fn skip(&mut self) {
+        if self.take_group().is_none() {
+            self.tokens.pop_front();
+        }
+    }
+
+    /// Skips to the first of these phrases that stands outside parentheses, or else to the end.
+    pub fn skip_to(&mut self, phrases: &[&str]) {
+        while !self.is_at_end() && !self.is_at_any(phrases) {
+            self.skip();
+        }
+    }
+
+    /// Divides the remaining tokens wherever this sign stands outside parentheses.
+    pub fn split_at(self, sign: &str) -> Vec<Self> {
         let mut parts = Vec::new();
         let mut part = Self::default();
         let mut open_parentheses = 0_i64;
         for token in self.tokens {
-            if token.is(",") && open_parentheses == 0 {
+            if token.is(sign) && open_parentheses == 0 {
                 parts.push(std::mem::take(&mut part));
                 continue;
             }
-            if token.is("(") {
-                open_parentheses += 1;
-            } else if token.is(")") {
-                open_parentheses -= 1;
-            }
+            open_parentheses += i64::from(token.is("(")) - i64::from(token.is(")"));
             part.tokens.push_back(token);
         }
         parts.push(part);
@@ -105,44 +185,66 @@ impl TokenCursor {
     }
 }
 
-/// The tokens of `text`, with a quote closed that it leaves open. After any other error, they are those before it.
-fn tokenize_leniently(text: &str) -> Vec<TokenWithSpan> {
+/// The tokens of `text`, with a quote or a comment closed that it leaves open. After any other error, they are those
+/// before it and a sign that no statement has.
+fn tokenize_leniently(text: &str) -> Vec<SqlToken> {
     let mut tokens = Vec::new();
-    if tokenize_into(text, &mut tokens).is_ok() {
-        return tokens;
-    }
-    for quote in ['`', '"', '\''] {
-        let mut with_quote_closed = Vec::new();
-        if tokenize_into(&format!("{text}{quote}"), &mut with_quote_closed).is_ok() {
-            return with_quote_closed;
+    for ending in ["", " */", "`", "\"", "'"] {
+        tokens.clear();
+        if tokenize_into(&format!("{text}{ending}"), &mut tokens).is_ok() {
+            return tokens;
         }
     }
+    tokens.push(SqlToken::Char('?'));
     tokens
 }
 
 /// Appends the tokens of `text`, up to the first error. White space and comments come out as empty words.
-fn tokenize_into(text: &str, tokens: &mut Vec<TokenWithSpan>) -> Result<(), TokenizerError> {
-    // Unless a word comes just before it, the tokenizer takes the period in `db ._t` for a decimal point, and fails.
-    Tokenizer::new(&BinlogDialect, text).tokenize_with_location_into_buf_with_mapper(tokens, |mut token| {
-        if let SqlToken::Whitespace(_) = token.token {
-            token.token = SqlToken::make_word("", None);
+fn tokenize_into(text: &str, tokens: &mut Vec<SqlToken>) -> Result<(), TokenizerError> {
+    let space = || SqlToken::make_word("", None);
+    let mut tokenizer = Tokenizer::new(&BinlogDialect, text);
+    tokenizer.tokenize_with_location_into_buf_with_mapper(&mut Vec::new(), |mut token| {
+        let SqlToken::Whitespace(whitespace) = &token.token else {
+            tokens.push(token.token.clone());
+            return token;
+        };
+        tokens.push(space());
+        if let Whitespace::MultiLineComment(comment) = whitespace {
+            tokens.extend(executed_tokens(comment));
+            tokens.push(space());
         }
+        // Unless a word comes just before it, the tokenizer takes the period in `db ._t` for a decimal point, and fails.
+        token.token = space();
         token
     })
+}
+
+/// The tokens of a comment that the server executes. A plain comment has none.
+fn executed_tokens(comment: &str) -> Vec<SqlToken> {
+    if comment.starts_with("M!") {
+        return vec![SqlToken::CustomBinaryOperator(MARIADB_COMMENT.to_owned())];
+    }
+    let Some(versioned) = comment.strip_prefix('!') else { return Vec::new() };
+    let content = versioned.trim_start_matches(|character: char| character.is_ascii_digit());
+    // A comment within it is not read, which also bounds the recursion.
+    if content.contains("/*") {
+        return vec![SqlToken::Char('?')];
+    }
+    tokenize_leniently(content)
 }
 
 /// Returns `None` for white space and comments.
 fn simplify(token: SqlToken) -> Option<Token> {
     Some(match token {
-        SqlToken::Word(word) if word.quote_style.is_some() => Token::Quoted(word.value),
+        SqlToken::Word(word) if word.quote_style == Some('"') => Token::DoubleQuoted(word.value),
+        SqlToken::Word(word) if word.quote_style.is_some() => Token::Name(word.value),
         SqlToken::Word(word) if word.value.is_empty() => return None,
         SqlToken::Word(word) => Token::Word(word.value),
         SqlToken::Number(..) => Token::Word(token.to_string()),
         SqlToken::HexStringLiteral(digits) => Token::Word(format!("0x{digits}")),
-        SqlToken::SingleQuotedString(text)
-        | SqlToken::NationalStringLiteral(text)
-        | SqlToken::SingleQuotedByteStringLiteral(text)
-        | SqlToken::DoubleQuotedByteStringLiteral(text) => Token::Quoted(text),
+        SqlToken::SingleQuotedString(text) | SqlToken::NationalStringLiteral(text) => Token::String(text),
+        SqlToken::SingleQuotedByteStringLiteral(digits) => Token::Bits(digits),
+        SqlToken::DoubleQuotedByteStringLiteral(text) => Token::DoubleQuoted(text),
         sign => Token::Sign(sign.to_string()),
     })
 }
@@ -151,7 +253,7 @@ fn simplify(token: SqlToken) -> Option<Token> {
 ///
 /// - Double quotes enclose a name, in which a backslash is no escape. Debezium quotes its table ids so, and so does a
 ///   session with `ANSI_QUOTES`.
-/// - A `/*! */` comment stays a comment. Whether the server ran its content depends on the server's version.
+/// - A `/*! */` comment is one token, so that [`executed_tokens`] can read it as leniently as a statement.
 #[derive(Debug)]
 struct BinlogDialect;
 
@@ -185,6 +287,10 @@ impl Dialect for BinlogDialect {
 
     fn supports_string_literal_backslash_escape(&self) -> bool {
         MYSQL.supports_string_literal_backslash_escape()
+    }
+
+    fn ignores_wildcard_escapes(&self) -> bool {
+        MYSQL.ignores_wildcard_escapes()
     }
 
     fn requires_single_line_comment_whitespace(&self) -> bool {
@@ -229,8 +335,9 @@ mod tests {
     }
 
     #[test]
-    fn versioned_comments_are_left_out() {
-        check("DROP /*!40005 TEMPORARY */ TABLE /*! it's */ t /*+ hint */", &["DROP", "TABLE", "t"]);
+    fn versioned_comments_count_even_where_debezium_cut_them() {
+        check("DROP /*!40005 TEMPORARY*/TABLE t /*+ hint */", &["DROP", "TEMPORARY", "TABLE", "t"]);
+        check("a */ /*!50100 b", &["a", "b"]);
         check("`a/*!b*/`", &["a/*!b*/"]);
     }
 
@@ -240,7 +347,7 @@ mod tests {
         check("a \"b c", &["a", "b c"]);
         check(r"a 'C:\'", &["a", "C:'"]);
         check("a /* b", &["a"]);
-        check("a (._b", &["a", "("]);
+        check("a (._b", &["a", "(", "?"]);
         check("", &[]);
     }
 
@@ -257,7 +364,7 @@ mod tests {
 
     #[test]
     fn only_commas_outside_parentheses_and_quotes_divide() {
-        let parts = TokenCursor::new("a (b, c), ',' `(`, d").split_at_commas();
+        let parts = TokenCursor::new("a (b, c), ',' `(`, d").split_at(",");
         let parts: Vec<_> = parts.into_iter().map(|part| texts(part).join(" ")).collect();
         assert_eq!(parts, ["a ( b , c )", ", (", "d"]);
     }

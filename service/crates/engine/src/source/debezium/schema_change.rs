@@ -2,12 +2,17 @@
 //!
 //! Columns and keys come from the event's `tableChanges`. Its statement is read only for what those leave out.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 use snapflight_core::TableName;
 use snapflight_core::column_type::ColumnType;
 use snapflight_core::ddl::{Action, Column, Definition, Fill};
+use snapflight_core::declaration::Declaration;
 use snapflight_core::name::same_name;
 
+use super::ddl_column::ColumnClause;
+use super::ddl_default::{DefaultValue, fill};
 use super::ddl_statement::{Statement, TableAction};
 use super::ddl_tokens::TokenCursor;
 
@@ -27,19 +32,19 @@ impl SchemaChange<'_> {
     pub fn actions(&self) -> Result<Vec<TableAction>, String> {
         let changes: Vec<TableChange> = serde_json::from_str(self.table_changes.unwrap_or("[]"))
             .map_err(|error| format!("its tableChanges cannot be read ({error})"))?;
-        let statement = Statement::read(self.ddl, self.database);
+        let statement = Statement::read(TokenCursor::new(self.ddl), self.database);
+        if statement.is_temporary {
+            return Ok(Vec::new());
+        }
         let described: Vec<TableAction> =
             changes.into_iter().filter_map(|change| self.described_action(change, &statement)).collect();
         if !self.is_streamed {
             return Ok(described);
         }
-        // What `tableChanges` say of a table replaces what the statement says, except that they never show a truncate.
-        let mut actions = statement.effects;
-        actions.retain(|effect| {
-            effect.action == Action::Truncate || !described.iter().any(|other| other.table == effect.table)
-        });
-        actions.extend(described);
-        Ok(actions)
+        if described.is_empty() {
+            return Ok(undescribed_actions(statement));
+        }
+        Ok(merge(statement.effects, described))
     }
 
     /// The action for one of the `tableChanges`, unless it says nothing of a table.
@@ -54,23 +59,61 @@ impl SchemaChange<'_> {
             return Some(TableAction { table, action: Action::Drop });
         }
         let definition = change.table?.into_definition(statement);
-        if !self.is_streamed {
-            return Some(TableAction { table, action: Action::Found(definition) });
-        }
-        let action = match replacing_effect(statement, &table) {
-            Some(Action::RenamedFrom(old, _)) => Action::RenamedFrom(old.clone(), Some(definition)),
-            Some(_) => Action::Replace(Some(definition)),
-            None if change.change_type == "CREATE" => Action::Create(definition),
-            None => Action::Alter(definition),
+        let action = if !self.is_streamed {
+            Action::Found(definition)
+        } else if change.change_type == "CREATE" {
+            Action::Create(definition)
+        } else {
+            Action::Alter(definition)
         };
         Some(TableAction { table, action })
     }
 }
 
-/// The effect by which a statement gave a table other rows, if it did.
-fn replacing_effect<'a>(statement: &'a Statement, table: &TableName) -> Option<&'a Action> {
-    let mut actions = statement.effects.iter().filter(|effect| effect.table == *table).map(|effect| &effect.action);
-    actions.find(|action| matches!(action, Action::Replace(_) | Action::RenamedFrom(..)))
+/// The actions of a statement that came with no `tableChanges`.
+fn undescribed_actions(statement: Statement) -> Vec<TableAction> {
+    let Statement { mut effects, subject, clauses, is_creation, is_conditional, .. } = statement;
+    if is_conditional {
+        return Vec::new();
+    }
+    if is_creation {
+        return effects;
+    }
+    let Some(table) = subject else { return effects };
+    if clauses.changes_columns() {
+        effects.push(TableAction { table, action: Action::NotUnderstood("ALTER TABLE with no tableChanges".into()) });
+    } else if !clauses.constraints.is_empty() {
+        effects.push(TableAction { table, action: Action::Constrain(clauses.constraints) });
+    }
+    effects
+}
+
+/// Puts each definition into the effect that gave its table other rows, or else among the effects.
+fn merge(mut actions: Vec<TableAction>, described: Vec<TableAction>) -> Vec<TableAction> {
+    for described in described {
+        let slot = replacing_effect(&actions, &described.table).map(|index| &mut actions[index].action);
+        if let Action::Create(definition) | Action::Alter(definition) = &described.action
+            && let Some(Action::Replace(slot) | Action::RenamedFrom(_, slot)) = slot
+        {
+            *slot = Some(definition.clone());
+        } else if !actions.contains(&described) {
+            actions.push(described);
+        }
+    }
+    // A table's first action should be the one that made it.
+    actions.sort_by_key(|effect| matches!(effect.action, Action::NotUnderstood(_)));
+    actions
+}
+
+/// The index of the effect by which a statement gave a table other rows, if it did.
+///
+/// Where the server folds names, the statement may spell the table in another letter case than its description does.
+fn replacing_effect(effects: &[TableAction], table: &TableName) -> Option<usize> {
+    let replaces = |effect: &TableAction| matches!(effect.action, Action::Replace(_) | Action::RenamedFrom(..));
+    let exact = effects.iter().position(|effect| replaces(effect) && effect.table == *table);
+    exact.or_else(|| {
+        effects.iter().position(|effect| replaces(effect) && same_name(&effect.table.to_string(), &table.to_string()))
+    })
 }
 
 /// One element of `tableChanges`.
@@ -94,12 +137,21 @@ struct TableShape {
 
 impl TableShape {
     fn into_definition(self, statement: &Statement) -> Definition {
+        let clauses = &statement.clauses;
+        let is_keyless = self.primary_key_column_names.as_ref().is_some_and(Vec::is_empty);
+        let key = self.primary_key_column_names.unwrap_or_default();
+        let names = |columns: &[ColumnClause]| columns.iter().map(|column| column.name.clone()).collect();
         Definition {
             columns: self.columns.into_iter().map(|column| column.into_column(statement)).collect(),
-            key: self.primary_key_column_names.unwrap_or_default(),
-            renamed: statement.renamed_columns.clone(),
-            dropped: statement.dropped_columns.clone(),
-            ..Definition::default()
+            key,
+            renamed: clauses.renamed.clone(),
+            dropped: clauses.dropped.clone(),
+            added: if statement.is_creation { Vec::new() } else { names(&clauses.added) },
+            modified: names(&clauses.modified),
+            converted_to: clauses.converted_to.clone(),
+            is_conditional: statement.is_conditional,
+            is_keyless,
+            constraints: clauses.constraints.clone(),
         }
     }
 }
@@ -114,83 +166,69 @@ struct ColumnShape {
     scale: Option<i64>,
     optional: Option<bool>,
     auto_incremented: Option<bool>,
-    generated: Option<bool>,
     default_value_expression: Option<String>,
     enum_values: Option<Vec<String>>,
 }
 
 impl ColumnShape {
+    /// The column's type is Debezium's, as its events follow that. An unknown type is read as text.
     fn into_column(self, statement: &Statement) -> Column {
-        let column_type = self.column_type();
-        let digits = column_type.declared_digits(non_negative(self.length));
-        let fill = self.fill(column_type, statement);
-        Column { name: self.name, column_type, digits, fill }
+        let described = self.declaration();
+        let column_type = described.column_type().unwrap_or(ColumnType::Text);
+        let digits = column_type.declared_digits(described.length);
+
+        let is_this = |clause: &&ColumnClause| same_name(&clause.name, &self.name);
+        let added = statement.clauses.added.iter().find(is_this);
+        let written = added.or_else(|| statement.clauses.modified.iter().find(is_this));
+        let mut declared = match written {
+            Some(clause) => as_written(clause, described),
+            None => described,
+        };
+
+        let described_default = self.default_value_expression.map(DefaultValue::Text);
+        let fill = match written {
+            Some(clause) if clause.generated_from.is_some() => Fill::Unknown,
+            _ => fill(&declared, written.and_then(|clause| clause.default.as_ref()).or(described_default.as_ref())),
+        };
+        if let Fill::Value(default) = &fill
+            && !declared.not_null
+        {
+            declared.default = Some(default.clone());
+        }
+        Column { name: self.name, column_type, digits, fill, declared: Some(Arc::new(declared)) }
     }
 
-    fn has_type(&self, mysql_type: &str) -> bool {
-        self.type_name.eq_ignore_ascii_case(mysql_type)
+    fn declaration(&self) -> Declaration {
+        let mut declared = Declaration::of_type(&self.type_name);
+        if declared.has_labels() {
+            declared.labels = self.enum_values.iter().flatten().map(|quoted| unquote_label(quoted)).collect();
+        } else {
+            declared.length = non_negative(self.length);
+            declared.scale = non_negative(self.scale);
+        }
+        if let Some(charset) = &self.charset_name {
+            declared.set_charset(charset);
+        }
+        declared.not_null |= self.optional == Some(false);
+        declared.auto_increment |= self.auto_incremented == Some(true);
+        declared
     }
+}
 
-    /// An unknown type is read as text.
-    fn column_type(&self) -> ColumnType {
-        let declared = ColumnType::of_mysql(&self.type_name, non_negative(self.length), non_negative(self.scale));
-        let column_type = declared.unwrap_or(ColumnType::Text);
-        let holds_bytes =
-            self.charset_name.as_deref() == Some("binary") && !self.has_type("enum") && !self.has_type("set");
-        if column_type == ColumnType::Text && holds_bytes {
-            return ColumnType::Binary;
-        }
-        column_type
-    }
+/// The statement's own declaration, with the character set that the column inherits. Debezium's can keep attributes
+/// from before a `CHANGE`, and makes the columns of any unique key `NOT NULL`.
+fn as_written(clause: &ColumnClause, described: Declaration) -> Declaration {
+    let charset = clause.declared.charset.clone().or_else(|| described.charset.clone());
+    let written = Declaration { charset, ..clause.declared.clone() };
+    if written.column_type() == described.column_type() { written } else { described }
+}
 
-    /// What the rows that were there before the column was added hold in it.
-    fn fill(&self, column_type: ColumnType, statement: &Statement) -> Fill {
-        let is_computed = self.auto_incremented == Some(true)
-            || self.generated == Some(true)
-            || statement.computed_columns.iter().any(|name| same_name(name, &self.name));
-        if is_computed {
-            return Fill::Unknown;
-        }
-        if let Some(default) = &self.default_value_expression {
-            return self.stated_default(default, column_type);
-        }
-        let is_not_null = self.optional == Some(false);
-        if is_not_null {
-            return self.implicit_default(column_type);
-        }
-        Fill::Null
+/// Debezium gives a label as it was written, with a backslash added before each comma.
+fn unquote_label(quoted: &str) -> String {
+    if !quoted.starts_with(['\'', '"']) {
+        return quoted.to_owned();
     }
-
-    fn stated_default(&self, default: &str, column_type: ColumnType) -> Fill {
-        match column_type {
-            // A binary default is in no stated encoding.
-            ColumnType::Binary | ColumnType::Geometry => Fill::Unknown,
-            // A TIMESTAMP default is in the session's zone, which the event does not give.
-            ColumnType::Timestamp if self.has_type("timestamp") => Fill::Unknown,
-            // A BIT default is written in base 2.
-            ColumnType::Bits => match u64::from_str_radix(default, 2) {
-                Ok(bits) => Fill::Value(bits.to_string()),
-                Err(_) => Fill::Unknown,
-            },
-            _ => Fill::Value(default.to_owned()),
-        }
-    }
-
-    /// The value that MySQL gives a `NOT NULL` column with no default.
-    fn implicit_default(&self, column_type: ColumnType) -> Fill {
-        match column_type {
-            // The value is the zero date, which is served as null.
-            ColumnType::Date | ColumnType::Timestamp => Fill::Null,
-            ColumnType::Text if self.has_type("enum") => match self.enum_values.as_deref() {
-                Some([first, ..]) => Fill::Value(first.trim_matches('\'').to_owned()),
-                _ => Fill::Unknown,
-            },
-            ColumnType::Text => Fill::Value(String::new()),
-            ColumnType::Time => Fill::Value("0:00".into()),
-            ColumnType::Json | ColumnType::Binary | ColumnType::Geometry => Fill::Unknown,
-            _ => Fill::Value("0".into()),
-        }
-    }
+    TokenCursor::new(quoted).take_text().unwrap_or_default().trim_end_matches(' ').to_owned()
 }
 
 /// A negative length or scale stands for none.

@@ -1,0 +1,182 @@
+//! Reads one column's definition in a `CREATE TABLE` or an `ALTER TABLE`.
+
+use snapflight_core::ddl::ReferentialAction;
+use snapflight_core::declaration::Declaration;
+
+use super::ddl_default::DefaultValue;
+use super::ddl_tokens::{Token, TokenCursor};
+
+/// A column's definition ends at one of these. Partitioning follows the last clause with no comma.
+const ENDS: [&str; 3] = [",", "partition by", "remove partitioning"];
+/// These words continue the name of a type.
+const TYPE_WORDS: [&str; 6] = ["precision", "varying", "varchar", "varbinary", "char", "character varying"];
+/// These attributes do not bear on values. Those in the second list are followed by a value.
+const PLAIN_ATTRIBUTES: [&str; 10] = [
+    "first",
+    "signed",
+    "binary",
+    "visible",
+    "invisible",
+    "virtual",
+    "stored",
+    "persistent",
+    "enforced",
+    "not enforced",
+];
+const VALUED_ATTRIBUTES: [&str; 7] =
+    ["after", "comment", "column_format", "storage", "srid", "engine_attribute", "secondary_engine_attribute"];
+
+#[derive(Clone, Debug, Default)]
+pub struct ColumnClause {
+    pub name: String,
+    pub declared: Declaration,
+    pub default: Option<DefaultValue>,
+    /// The names in the expression of a generated column.
+    pub generated_from: Option<Vec<String>>,
+    pub is_primary_key: bool,
+    pub is_unique: bool,
+}
+
+impl ColumnClause {
+    /// Reads the name and all that follows it. `None` unless every word is understood.
+    pub fn read(tokens: &mut TokenCursor) -> Option<Self> {
+        let mut column = Self { name: tokens.take_name()?, is_unique: tokens.is_at("serial"), ..Self::default() };
+        column.declared = read_type(tokens)?;
+        while !tokens.is_at_end() && !tokens.is_at_any(&ENDS) {
+            if !column.take_type_attribute(tokens)? {
+                column.read_attribute(tokens)?;
+            }
+        }
+        Some(column)
+    }
+
+    /// Takes an attribute that bears on the declaration. Returns whether one was next.
+    fn take_type_attribute(&mut self, tokens: &mut TokenCursor) -> Option<bool> {
+        let declared = &mut self.declared;
+        if tokens.take("unsigned") {
+            declared.unsigned = true;
+        } else if tokens.take("zerofill") {
+            declared.unsigned = true;
+            declared.zerofill = true;
+        } else if tokens.take_any(&["character set", "char set", "charset"]) {
+            declared.set_charset(&tokens.take_name()?);
+        } else if tokens.take("collate") {
+            declared.set_charset(tokens.take_name()?.split('_').next()?);
+        } else if tokens.take("ascii") {
+            declared.set_charset("latin1");
+        } else if tokens.take("unicode") {
+            declared.set_charset("ucs2");
+        } else if tokens.take("byte") {
+            declared.set_charset("binary");
+        } else if tokens.take("not null") {
+            declared.not_null = true;
+        } else if tokens.take("null") {
+            declared.not_null = false;
+        } else if tokens.take("auto_increment") {
+            declared.auto_increment = true;
+        } else {
+            return Some(false);
+        }
+        Some(true)
+    }
+
+    fn read_attribute(&mut self, tokens: &mut TokenCursor) -> Option<()> {
+        if tokens.take("default") {
+            self.default = Some(DefaultValue::read(tokens)?);
+        } else if tokens.take("on update") {
+            DefaultValue::read(tokens)?;
+        } else if tokens.take_any(&["primary key", "key"]) {
+            self.is_primary_key = true;
+            self.declared.not_null = true;
+        } else if tokens.take_any(&["unique key", "unique"]) {
+            self.is_unique = true;
+        } else if tokens.take_any(&["generated always as", "as"]) {
+            self.generated_from = Some(names_in(tokens.take_group()?));
+        } else if tokens.take("references") {
+            // MySQL 8 accepts this clause on a column, and makes no foreign key of it.
+            tokens.take_table_name("")?;
+            tokens.take_group();
+            ReferentialActions::read(tokens)?;
+        } else if tokens.take("constraint") {
+            if !tokens.is_at("check") {
+                tokens.take_name()?;
+            }
+        } else if tokens.take("check") {
+            tokens.take_group()?;
+        } else if tokens.take_any(&VALUED_ATTRIBUTES) {
+            tokens.take("=");
+            tokens.take_name()?;
+        } else if !tokens.take_any(&PLAIN_ATTRIBUTES) {
+            return None;
+        }
+        Some(())
+    }
+}
+
+fn read_type(tokens: &mut TokenCursor) -> Option<Declaration> {
+    let mut words = tokens.take_keyword()?;
+    if words == "national" {
+        tokens.take("character");
+    }
+    while tokens.is_at_any(&TYPE_WORDS) && !tokens.is_at("char set") {
+        words = format!("{words} {}", tokens.take_keyword()?);
+    }
+    let mut declared = Declaration::of_type(&words);
+    declared.column_type()?;
+    let Some(arguments) = tokens.take_group() else { return Some(declared) };
+    let mut arguments = arguments.split_at(",").into_iter();
+    if declared.has_labels() {
+        declared.labels = arguments.map(read_label).collect::<Option<_>>()?;
+    } else {
+        let mut next_number = || arguments.next()?.take_text()?.parse().ok();
+        declared.length = next_number();
+        declared.scale = next_number();
+    }
+    Some(declared)
+}
+
+fn read_label(mut tokens: TokenCursor) -> Option<String> {
+    let DefaultValue::Text(label) = DefaultValue::read(&mut tokens)? else { return None };
+    Some(label.trim_end_matches(' ').to_owned())
+}
+
+fn names_in(mut expression: TokenCursor) -> Vec<String> {
+    let names = std::iter::from_fn(|| expression.take_token()).filter_map(|token| match token {
+        Token::Word(name) | Token::Name(name) | Token::DoubleQuoted(name) => Some(name),
+        _ => None,
+    });
+    names.collect()
+}
+
+/// The end of a `REFERENCES` clause.
+#[derive(Default)]
+pub struct ReferentialActions {
+    pub on_delete: ReferentialAction,
+    pub on_update: ReferentialAction,
+}
+
+impl ReferentialActions {
+    pub fn read(tokens: &mut TokenCursor) -> Option<Self> {
+        let mut actions = Self::default();
+        tokens.take_any(&["match full", "match partial", "match simple"]);
+        loop {
+            if tokens.take("on delete") {
+                actions.on_delete = read_action(tokens)?;
+            } else if tokens.take("on update") {
+                actions.on_update = read_action(tokens)?;
+            } else {
+                return Some(actions);
+            }
+        }
+    }
+}
+
+fn read_action(tokens: &mut TokenCursor) -> Option<ReferentialAction> {
+    if tokens.take("cascade") {
+        Some(ReferentialAction::Cascade)
+    } else if tokens.take("set null") {
+        Some(ReferentialAction::SetNull)
+    } else {
+        tokens.take_any(&["restrict", "no action", "set default"]).then_some(ReferentialAction::Restrict)
+    }
+}
