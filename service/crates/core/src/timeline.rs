@@ -19,7 +19,7 @@ impl Base {
         match self.provenance {
             // A table may be dropped and created within one tick of the source's clock.
             Provenance::Empty | Provenance::Renamed(_) => self.replay_from.plus(1),
-            Provenance::Export(_) | Provenance::PresumedEmpty => self.replay_from,
+            Provenance::Export(_) | Provenance::PresumedEmpty | Provenance::Snapshot(_) => self.replay_from,
         }
     }
 }
@@ -35,6 +35,8 @@ pub enum Provenance {
     PresumedEmpty,
     /// Another table's rows, taken over by the rename with this index.
     Renamed(usize),
+    /// The rows of the connector's whole snapshot with this index, which lie in the log.
+    Snapshot(usize),
 }
 
 /// A point past which the log alone does not give the table's rows.

@@ -5,7 +5,7 @@ use snapflight_core::ddl::Action;
 use snapflight_core::position::Position;
 use snapflight_core::timeline::{Base, Provenance};
 
-use super::positioned::PositionedSegment;
+use super::snapshots::{WholeSnapshot, log_opens_with_snapshot};
 use super::summaries::TableSummaries;
 
 /// A base that is known to hold at exactly one instant, and so has no window.
@@ -14,7 +14,7 @@ pub fn base_at(instant: Instant, provenance: Provenance) -> Base {
 }
 
 /// All of a table's bases, in no order. `renamed` has those that it took over from other tables.
-pub fn bases(table: TableSummaries<'_>, renamed: impl Iterator<Item = Base>) -> Vec<Base> {
+pub fn bases(table: TableSummaries<'_>, snapshots: &[WholeSnapshot], renamed: impl Iterator<Item = Base>) -> Vec<Base> {
     let stored = table.stored_bases.iter().enumerate().map(|(index, stored)| Base {
         replay_from: stored.replay_from(),
         usable_from: stored.usable_from(),
@@ -23,6 +23,11 @@ pub fn bases(table: TableSummaries<'_>, renamed: impl Iterator<Item = Base>) -> 
     let mut bases: Vec<Base> = stored.collect();
     apply_schema_changes(table, &mut bases);
     bases.extend(renamed);
+    bases.extend(snapshots.iter().enumerate().map(|(index, snapshot)| Base {
+        replay_from: snapshot.began,
+        usable_from: snapshot.usable_from,
+        provenance: Provenance::Snapshot(index),
+    }));
 
     if !log_opens_with_creation(table)
         && let Some(start) = start_of_log(table)
@@ -31,6 +36,48 @@ pub fn bases(table: TableSummaries<'_>, renamed: impl Iterator<Item = Base>) -> 
         bases.push(start);
     }
     bases
+}
+
+/// A time within which something happened that a replay by key does not make up for. Both ends are included.
+#[derive(Clone, Copy)]
+pub struct Disturbance {
+    pub at: Instant,
+    pub until: Instant,
+}
+
+impl Disturbance {
+    /// Whether it lies wholly before `instant`, and still bears on a replay on `base`.
+    fn lingers_on(self, base: &Base, instant: Instant) -> bool {
+        self.at <= instant && base.exposed_from() <= self.until && self.until < instant
+    }
+}
+
+/// Removes each export whose window holds a disturbance and then a whole snapshot, which is clear of it.
+pub fn prefer_clear_snapshots(bases: &mut Vec<Base>, disturbances: &[Disturbance]) {
+    let snapshots: Vec<Base> =
+        bases.iter().filter(|base| matches!(base.provenance, Provenance::Snapshot(_))).copied().collect();
+    for snapshot in snapshots {
+        bases.retain(|base| {
+            let displaces_it =
+                matches!(base.provenance, Provenance::Export(_)) && snapshot.usable_from <= base.usable_from;
+            let is_disturbed = || disturbances.iter().any(|other| other.lingers_on(base, snapshot.exposed_from()));
+            !(displaces_it && is_disturbed())
+        });
+    }
+}
+
+/// Adds an empty base at each `TRUNCATE` statement that ends a time in which the table's rows were not known.
+pub fn recover_at_truncates(table: TableSummaries<'_>, bases: &mut Vec<Base>, disturbances: &[Disturbance]) {
+    if disturbances.is_empty() {
+        return;
+    }
+    for truncate in table.ddl.iter().filter(|change| change.ddl.action == Action::Truncate) {
+        let time = truncate.ddl.time;
+        let in_force = bases.iter().filter(|base| base.usable_from <= time).max_by_key(|base| base.usable_from);
+        if in_force.is_some_and(|base| disturbances.iter().any(|other| other.lingers_on(base, time))) {
+            bases.push(base_at(time, Provenance::Empty));
+        }
+    }
 }
 
 fn first_usable(bases: &[Base]) -> Instant {
@@ -92,20 +139,6 @@ fn start_of_log(table: TableSummaries<'_>) -> Option<Base> {
     let source_has_no_export = !table.source.has_stored_bases() || table.state.exports.is_empty();
     let usable_from = if source_has_no_export { Instant::MIN } else { last_known_absent(table)? };
     Some(Base { replay_from: Instant::MIN, usable_from, provenance: Provenance::PresumedEmpty })
-}
-
-/// Whether the table's very first events are the rows of a consistent snapshot.
-fn log_opens_with_snapshot(table: TableSummaries<'_>) -> bool {
-    let Some(first) = table.segments.first() else { return false };
-    let mut opening = table.segments.iter().take_while(|segment| segment.first == first.first);
-    opening.any(|segment| segment_opens_with_snapshot(table, segment))
-}
-
-fn segment_opens_with_snapshot(table: TableSummaries<'_>, positioned: &PositionedSegment) -> bool {
-    let segment = &positioned.segment;
-    // Where a snapshot and a streamed event share a position, the snapshot comes first.
-    let first_span = segment.spans.iter().min_by_key(|span| (*table.generations.bounds(span).start(), span.streamed));
-    segment.has_snapshot && first_span.is_some_and(|span| !span.streamed)
 }
 
 /// When the last export began that does not mention the table and precedes every sign of it. The table was likely

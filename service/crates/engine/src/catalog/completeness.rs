@@ -5,7 +5,9 @@ use std::ops::RangeInclusive;
 use snapflight_core::Instant;
 use snapflight_core::timeline::{Base, Provenance};
 
-use super::premises::{Assumption, Completeness, IncompletenessReason};
+use super::arrival::{Arrival, arrival};
+use super::connector;
+use super::premises::{Assumption, Completeness, IncompletenessReason, Premise};
 use super::table::Table;
 use crate::runtime::Clock;
 
@@ -44,6 +46,7 @@ pub struct DefectiveEvent {
 
 /// Goes through the premises of an answer about `table` at `instants`, all of which `base` serves.
 ///
+/// It judges as for a read of the latest state: see [`Completeness::require_whole_transactions`].
 /// Without `findings` it judges by the log's summaries alone, and cannot know of defective events or unknown values.
 pub fn completeness(
     table: &Table,
@@ -60,6 +63,10 @@ pub fn completeness(
     assessment.check_log_at(latest);
     if earliest < latest {
         assessment.check_log_at(earliest);
+    }
+    if !table.source.is_managed {
+        assessment.check_base();
+        assessment.check_verification();
     }
     match findings {
         Some(findings) => {
@@ -105,10 +112,8 @@ impl Assessment<'_> {
         self.check_inputs_readable(instant);
         self.check_start_of_topics();
         self.check_arrival(instant);
-        self.check_base();
         self.check_base_meets_changes(instant);
         self.check_caveats(instant);
-        self.check_verification();
     }
 
     fn check_caveats(&mut self, instant: Instant) {
@@ -116,6 +121,9 @@ impl Assessment<'_> {
         for caveat in self.replayed.caveats.iter().filter(|caveat| caveat.concerns(&window, instant)) {
             self.result
                 .violate(IncompletenessReason::Caveat { premise: caveat.premise, reason: caveat.reason.clone() });
+        }
+        if self.table.snapshots.outages.iter().any(|outage| outage.last_sign < instant && instant < outage.from) {
+            self.result.assume(Assumption::CONNECTOR_STILL_RAN);
         }
     }
 
@@ -151,8 +159,8 @@ impl Assessment<'_> {
         if operator_vouches_for_start {
             return;
         }
-        if let Some(since) = self.table.changes_since {
-            self.result.assume(Assumption::ChangesBeginAtFirstEvent { since: self.disclosed(since) });
+        if self.table.changes_since.is_some() {
+            self.result.assume(Assumption::CHANGES_BEGIN_AT_FIRST_EVENT);
         }
         let replay_from = self.window().replay_from;
         for gap in self.replayed.gaps().filter(|gap| gap.from.is_none() && replay_from <= gap.to) {
@@ -171,7 +179,12 @@ impl Assessment<'_> {
         };
         let watermark = *captured.end();
         if instant > watermark {
-            self.result.violate(IncompletenessReason::BeyondWatermark { watermark });
+            return self.result.violate(IncompletenessReason::BeyondWatermark { watermark });
+        }
+        match arrival(self.table.summaries(), instant) {
+            Arrival::Whole => {}
+            Arrival::Unproven => self.result.assume(Assumption::NEWEST_TRANSACTION_WHOLE),
+            Arrival::Partial(reason) => self.result.violate(IncompletenessReason::PartialArrival { reason }),
         }
     }
 
@@ -186,12 +199,14 @@ impl Assessment<'_> {
     }
 
     fn check_base(&mut self) {
-        let window = self.window();
-        match window.provenance {
-            Provenance::Export(_) => {
-                self.result.assume(Assumption::BaseWithinWindow { from: window.replay_from, to: window.usable_from });
+        match self.window().provenance {
+            Provenance::Export(_) => self.result.assume(Assumption::BASE_WITHIN_WINDOW),
+            Provenance::PresumedEmpty => self.result.assume(Assumption::STARTED_EMPTY),
+            Provenance::Snapshot(index) => {
+                if self.replayed.snapshots.whole[index].is_empty && !connector::is_known(self.table.summaries()) {
+                    self.result.assume(Assumption::FOUND_EMPTY);
+                }
             }
-            Provenance::PresumedEmpty => self.result.assume(Assumption::StartedEmpty),
             Provenance::Empty | Provenance::Renamed(_) => {}
         }
     }
@@ -223,19 +238,41 @@ impl Assessment<'_> {
     }
 
     fn check_verification(&mut self) {
-        match self.table.verification(self.base + 1) {
+        let next = self.base + 1;
+        match self.table.verification(next) {
             Some(verification) if verification.differences > 0 => {
                 self.result.violate(IncompletenessReason::FailedVerification);
             }
-            Some(_) => {}
-            None => self.result.assume(Assumption::Unverified),
+            // A base after the ceiling would tell the caller that nothing was lost until then.
+            Some(_) if self.table.timeline.bases()[next].usable_from <= self.limits.ceiling => return,
+            _ => {}
+        }
+        if let Some(stored) = self.table.stored_base(self.base)
+            && self.table.verification(self.base).is_some_and(|verification| verification.lacks_parts)
+            && !self.table.is_confirmed(next)
+        {
+            self.result.violate(IncompletenessReason::MissingParts { base: stored.name().to_owned() });
+        }
+        self.assume_what_verifying_would_show();
+    }
+
+    fn assume_what_verifying_would_show(&mut self) {
+        self.result.assume(Assumption::UNVERIFIED);
+        if self.table.follows_parents {
+            self.result.assume(Assumption::FOREIGN_KEYS_CHECKED);
+        }
+        if !connector::is_known(self.table.summaries()) {
+            self.result.assume(Assumption::CONNECTOR_SENDS_ALL);
+        }
+        for text in self.table.source.settings.assumptions() {
+            self.result.assume(Assumption { premise: Premise::UnbrokenLog, text: text.to_owned().into() });
         }
     }
 
     fn check_key(&mut self, key: KeyBasis) {
         match key {
             KeyBasis::Declared => {}
-            KeyBasis::Guessed => self.result.assume(Assumption::KeyIsId),
+            KeyBasis::Guessed => self.result.assume(Assumption::KEY_IS_ID),
             KeyBasis::Missing => self.result.violate(self.table.missing_key()),
         }
     }

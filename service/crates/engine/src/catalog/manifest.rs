@@ -14,6 +14,7 @@ use super::positioned::{PositionedDdl, PositionedSegment};
 use super::summaries::TableSummaries;
 use crate::runtime::Digest;
 use crate::source::StoredBase;
+use crate::source::aurora::PartsWatch;
 
 /// What one file slice is made of: a base, and the part of the log that is replayed on it.
 pub struct SliceManifest {
@@ -21,6 +22,7 @@ pub struct SliceManifest {
     pub digest: Digest,
     /// A digest that also covers what lies outside the file slice and may still settle its types or its key.
     pub digest_with_evidence: Digest,
+    /// Where the segments are cut off at the base's position, every time is replayed.
     pub base: Base,
     /// The last instant that the file slice serves.
     pub last: Instant,
@@ -32,6 +34,7 @@ pub struct SliceManifest {
     pub streamed_ddl: Vec<PositionedDdl>,
     /// Which of the table's schema changes neither precede all of the segments nor follow them.
     pub ddl_range: Range<usize>,
+    export_parts: Arc<PartsWatch>,
 }
 
 /// What a manifest is worked out from.
@@ -42,24 +45,36 @@ pub(super) struct ManifestInputs<'a> {
     pub base: Base,
     pub last: Instant,
     pub stored_base: Option<&'a Arc<dyn StoredBase>>,
+    /// Where the base's rows stand in the log, if they are a snapshot's.
+    pub snapshot: Option<Position>,
 }
 
 impl SliceManifest {
     pub(super) fn new(inputs: &ManifestInputs<'_>) -> Self {
-        let ManifestInputs { table, label, value_forms, base, last, stored_base } = *inputs;
+        let ManifestInputs { table, label, value_forms, mut base, last, stored_base, snapshot } = *inputs;
 
         // Effective time is a running maximum, so the file slice starts at the first event that is late enough and ends
         // at the last that is early enough. All between those positions counts, whatever its own time.
-        let start = first_position_from(table, base.replay_from).unwrap_or(Position::MAX);
+        let start = snapshot.or_else(|| first_position_from(table, base.replay_from)).unwrap_or(Position::MAX);
         let end = last_position_until(table, last);
         let is_within_end = |position: Position| end.is_some_and(|end| position <= end);
         let overlapping = table.segments.iter().filter(|segment| segment.last >= start && is_within_end(segment.first));
-        let segments: Vec<PositionedSegment> = overlapping.cloned().collect();
+        let segments: Vec<PositionedSegment> = if snapshot.is_some() {
+            // The events after a snapshot may be dated before it, so only its position tells what it replaces.
+            base.replay_from = Instant::MIN;
+            overlapping.filter_map(|segment| segment.starting_at(start)).collect()
+        } else {
+            overlapping.cloned().collect()
+        };
 
         let ddl_end = table.ddl.partition_point(|change| is_within_end(change.position));
         let ddl_so_far = &table.ddl[..ddl_end];
         let first_loaded = segments.first().map_or(start, |segment| segment.first.min(start));
-        let ddl_range = ddl_so_far.partition_point(|change| change.position < first_loaded)..ddl_end;
+        let precedes_segments = |change: &PositionedDdl| {
+            let is_of_snapshot = Some(change.position) == snapshot && matches!(change.ddl.action, Action::Found(_));
+            is_of_snapshot || change.position < first_loaded
+        };
+        let ddl_range = ddl_so_far.partition_point(precedes_segments)..ddl_end;
         let streamed_ddl =
             table.ddl[ddl_range.clone()].iter().filter(|change| !matches!(change.ddl.action, Action::Found(_)));
 
@@ -81,6 +96,15 @@ impl SliceManifest {
             segments,
             streamed_ddl: streamed_ddl.cloned().collect(),
             ddl_range,
+            export_parts: Arc::clone(&table.source.usage.export_parts),
+        }
+    }
+
+    /// A digest that also covers the evidence outside the file slice, and changes when an opened export's files do.
+    pub fn cache_digest(&self) -> Digest {
+        match self.export_parts.changes() {
+            0 => self.digest_with_evidence,
+            changes => Digest::of((self.digest_with_evidence, changes)),
         }
     }
 

@@ -1,5 +1,6 @@
 //! Names what a complete answer rests on, and words what is assumed or violated of it.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use snapflight_core::{Instant, TableName};
@@ -23,59 +24,68 @@ pub enum Premise {
     Verification,
 }
 
-const PREMISES: usize = Premise::Verification as usize + 1;
-
 /// How one premise stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PremiseStatus<'a> {
     Known,
-    Assumed(Assumption),
+    Assumed(&'a Assumption),
     /// The premise is violated, and this is the first reason.
     Violated(&'a IncompletenessReason),
 }
 
 /// Something that is taken to be true without proof. It does not make an answer incomplete.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Assumption {
-    /// Nothing shows that the table had rows before its first event, and nothing shows that it had none.
-    StartedEmpty,
-    /// A stored base does not say at which instant it was read. The start of its window is a configured margin.
-    BaseWithinWindow {
-        from: Instant,
-        to: Instant,
-    },
-    /// No setting says when changes were first captured. `since` is `None` where that lies after the ceiling.
-    ChangesBeginAtFirstEvent {
-        since: Option<Instant>,
-    },
-    KeyIsId,
-    Unverified,
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Assumption {
+    pub premise: Premise,
+    /// What is assumed, and the setting or input that would settle it. It names no instant, so any caller may see it.
+    pub text: Cow<'static, str>,
 }
 
 impl Assumption {
-    pub fn premise(self) -> Premise {
-        match self {
-            Self::StartedEmpty | Self::BaseWithinWindow { .. } => Premise::Base,
-            Self::ChangesBeginAtFirstEvent { .. } => Premise::UnbrokenLog,
-            Self::KeyIsId => Premise::Key,
-            Self::Unverified => Premise::Verification,
-        }
-    }
-}
+    pub(super) const STARTED_EMPTY: Self = Self::new(
+        Premise::Base,
+        "a table was empty before its first event; an export, a snapshot or its CREATE TABLE event would settle it",
+    );
+    pub(super) const FOUND_EMPTY: Self = Self::new(
+        Premise::Base,
+        "a table of which the snapshot sent no row was empty, and not left out; --connector would settle it",
+    );
+    pub(super) const BASE_WITHIN_WINDOW: Self = Self::new(
+        Premise::Base,
+        "an export was cut at most export_margin before its task began; a wider export_margin makes that safer",
+    );
+    pub(super) const CHANGES_BEGIN_AT_FIRST_EVENT: Self = Self::new(
+        Premise::UnbrokenLog,
+        "every change was captured from the source's first event on; changes_since would settle it",
+    );
+    pub(super) const CONNECTOR_STILL_RAN: Self = Self::new(
+        Premise::UnbrokenLog,
+        "a connector that later began anew missed nothing in the minute after its last event; \
+         keeping its offsets would settle it",
+    );
+    pub(super) const CONNECTOR_SENDS_ALL: Self = Self::new(
+        Premise::UnbrokenLog,
+        "the connector sends every change and value as it is; --connector would settle it",
+    );
+    pub(super) const FOREIGN_KEYS_CHECKED: Self = Self::new(
+        Premise::AppliedEvents,
+        "foreign_key_checks was on whenever a parent row was deleted or rekeyed; a later export would settle it",
+    );
+    pub(super) const NEWEST_TRANSACTION_WHOLE: Self = Self::new(
+        Premise::Arrival,
+        "the newest transaction has arrived whole; provide.transaction.metadata=true or a later event would settle it",
+    );
+    pub(super) const KEY_IS_ID: Self = Self::new(
+        Premise::Key,
+        "a table's primary key is its column id; --primary-key, --schema or schema-change events would settle it",
+    );
+    pub(super) const UNVERIFIED: Self = Self::new(
+        Premise::Verification,
+        "no change was kept out of the binlog or lost on the way; verifying a later export would settle it",
+    );
 
-impl fmt::Display for Assumption {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::StartedEmpty => formatter.write_str("it was empty before its first event"),
-            Self::BaseWithinWindow { from, to } => {
-                write!(formatter, "its export shows it as it was at some instant from {from} to {to}")
-            }
-            Self::ChangesBeginAtFirstEvent { since } => {
-                write!(formatter, "every change was captured from the source's first event on{}", At(*since))
-            }
-            Self::KeyIsId => formatter.write_str("its primary key is the column id, as nothing declares one"),
-            Self::Unverified => formatter.write_str("no change went unlogged, which no later export has verified"),
-        }
+    const fn new(premise: Premise, text: &'static str) -> Self {
+        Self { premise, text: Cow::Borrowed(text) }
     }
 }
 
@@ -109,6 +119,14 @@ pub enum IncompletenessReason {
     BeyondWatermark {
         watermark: Instant,
     },
+    /// The instant is that of the newest transaction, and nothing shows that all of it has arrived.
+    UnprovenTransaction,
+    /// Some events up to the instant are known to be missing, as the text says.
+    PartialArrival {
+        reason: String,
+    },
+    /// A reader has not yet taken up what the writer did to a managed table.
+    ReplicaLags,
     /// The window of a stored base opens before changes were captured.
     BaseBeforeChanges {
         base: String,
@@ -124,6 +142,10 @@ pub enum IncompletenessReason {
         reason: String,
     },
     FailedVerification,
+    /// A stored base has fewer files than the one before it, and lacks rows that no event removed.
+    MissingParts {
+        base: String,
+    },
     NoKey {
         table: TableName,
     },
@@ -142,6 +164,9 @@ impl IncompletenessReason {
             | Self::NoEvents
             | Self::NotCaughtUp
             | Self::UnfinishedSnapshot
+            | Self::UnprovenTransaction
+            | Self::PartialArrival { .. }
+            | Self::ReplicaLags
             | Self::BeyondWatermark { .. } => Premise::Arrival,
             Self::NoKey { .. } => Premise::Key,
             Self::RejectedInput { .. } | Self::DefectiveEvent { .. } | Self::UndisclosedDefect => {
@@ -149,7 +174,7 @@ impl IncompletenessReason {
             }
             Self::UnknownFill { .. } => Premise::ColumnValues,
             Self::Caveat { premise, .. } => *premise,
-            Self::FailedVerification => Premise::Verification,
+            Self::FailedVerification | Self::MissingParts { .. } => Premise::Verification,
         }
     }
 }
@@ -163,7 +188,7 @@ impl fmt::Display for IncompletenessReason {
                 write!(formatter, "{file}, line {line}, was set aside: {problem}; ")?;
                 write!(formatter, "{remedy}, or accept the loss with snapflight ingest dismiss")
             }
-            Self::Caveat { reason, .. } => formatter.write_str(reason),
+            Self::Caveat { reason, .. } | Self::PartialArrival { reason } => formatter.write_str(reason),
             Self::DefectiveEvent { description } => formatter.write_str(description),
             Self::UndisclosedDefect => {
                 formatter.write_str("an event could not be applied in full; an admin can see why")
@@ -178,6 +203,15 @@ impl fmt::Display for IncompletenessReason {
             Self::UnfinishedSnapshot => formatter.write_str("only rows of an unfinished snapshot have arrived"),
             Self::BeyondWatermark { watermark } => {
                 write!(formatter, "changes are known to have arrived only up to {watermark}")
+            }
+            Self::UnprovenTransaction => formatter.write_str(
+                "nothing shows yet that the transaction at that instant has arrived whole; \
+                 wait for a later event, or set provide.transaction.metadata=true",
+            ),
+            Self::ReplicaLags => formatter.write_str("this reader was behind the writer; ask again"),
+            Self::MissingParts { base } => {
+                write!(formatter, "export {base} has fewer files than the one before it, and lacks rows ")?;
+                formatter.write_str("that no event removed; restore its files, or remove its task's folder")
             }
             Self::BaseBeforeChanges { base, changes_begin } => {
                 write!(formatter, "export {base} may have been cut before changes begin{}", At(*changes_begin))
@@ -215,28 +249,41 @@ impl fmt::Display for At {
     }
 }
 
-/// How each premise of an answer stands. It allocates nothing for a complete answer.
+/// How each premise of an answer stands.
 #[derive(Clone, Debug, Default)]
 pub struct Completeness {
-    /// Each premise has at most one assumption, at the premise's own index.
-    assumptions: [Option<Assumption>; PREMISES],
+    assumptions: Vec<Assumption>,
     reasons: Vec<IncompletenessReason>,
 }
 
 impl Completeness {
     pub(super) fn assume(&mut self, assumption: Assumption) {
-        self.assumptions[assumption.premise() as usize] = Some(assumption);
+        self.assumptions.push(assumption);
     }
 
-    pub(super) fn violate(&mut self, reason: IncompletenessReason) {
+    pub(crate) fn violate(&mut self, reason: IncompletenessReason) {
         self.reasons.push(reason);
+    }
+
+    /// Holds the answer to what a read that names its instant needs. A read of the latest state shows all that has
+    /// arrived, and may assume that this is whole. One that names an instant is promised the rows of that instant.
+    pub(crate) fn require_whole_transactions(&mut self) {
+        if self.assumptions.contains(&Assumption::NEWEST_TRANSACTION_WHOLE) {
+            self.violate(IncompletenessReason::UnprovenTransaction);
+        }
     }
 
     pub fn status(&self, premise: Premise) -> PremiseStatus<'_> {
         if let Some(reason) = self.reasons.iter().find(|reason| reason.premise() == premise) {
             return PremiseStatus::Violated(reason);
         }
-        self.assumptions[premise as usize].map_or(PremiseStatus::Known, PremiseStatus::Assumed)
+        let assumption = self.assumptions.iter().find(|assumption| assumption.premise == premise);
+        assumption.map_or(PremiseStatus::Known, PremiseStatus::Assumed)
+    }
+
+    /// Whether the answer is complete, and the next base has confirmed the range that it lies in.
+    pub fn is_verified(&self) -> bool {
+        self.reasons.is_empty() && self.status(Premise::Verification) == PremiseStatus::Known
     }
 
     /// Why the answer is incomplete. There is no reason if it is complete, and one may come more than once.
@@ -248,10 +295,10 @@ impl Completeness {
         self.reasons().map(ToString::to_string).collect()
     }
 
-    /// What is assumed of the premises that are not violated, in the order of the premises.
-    pub fn assumptions(&self) -> impl Iterator<Item = Assumption> {
-        let made = self.assumptions.iter().flatten().copied();
-        made.filter(|assumption| self.status(assumption.premise()) == PremiseStatus::Assumed(*assumption))
+    /// What is assumed of the premises that are not violated. One may come more than once.
+    pub fn assumptions(&self) -> impl Iterator<Item = &Assumption> {
+        let is_violated = |premise| self.reasons.iter().any(|reason| reason.premise() == premise);
+        self.assumptions.iter().filter(move |assumption| !is_violated(assumption.premise))
     }
 }
 
@@ -262,11 +309,11 @@ mod tests {
     #[test]
     fn a_violated_premise_is_not_also_listed_as_assumed() {
         let mut completeness = Completeness::default();
-        completeness.assume(Assumption::KeyIsId);
-        completeness.assume(Assumption::StartedEmpty);
+        completeness.assume(Assumption::KEY_IS_ID);
+        completeness.assume(Assumption::STARTED_EMPTY);
         completeness.violate(IncompletenessReason::UnprovenEmptyStart);
 
-        assert_eq!(Vec::from_iter(completeness.assumptions()), [Assumption::KeyIsId]);
+        assert_eq!(Vec::from_iter(completeness.assumptions()), [&Assumption::KEY_IS_ID]);
         assert_eq!(
             completeness.status(Premise::Base),
             PremiseStatus::Violated(&IncompletenessReason::UnprovenEmptyStart)

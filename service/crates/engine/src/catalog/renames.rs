@@ -108,6 +108,9 @@ impl RenameSource {
             stored_bases: predecessor.stored_bases.clone(),
             blocking_reject: rejects.min_by_key(|blocking| blocking.safe_until).cloned(),
             caveats: earlier_caveats.chain(later_caveats).cloned().collect(),
+            snapshots: predecessor.snapshots.clone(),
+            follows_parents: successor.follows_parents,
+            was_read: Vec::new(),
             manifests: vec![OnceLock::new(); bases.len()],
             timeline: Timeline::new(bases, Vec::new()),
             spliced: Vec::new(),
@@ -125,6 +128,7 @@ fn has_known_rows(table: &Table, base: usize) -> bool {
     match base.provenance {
         Provenance::Empty => has_events,
         Provenance::PresumedEmpty => has_events && !table.source.has_stored_bases(),
+        Provenance::Snapshot(index) => has_events || !table.snapshots.whole[index].is_empty,
         Provenance::Export(_) | Provenance::Renamed(_) => true,
     }
 }

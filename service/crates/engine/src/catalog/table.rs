@@ -1,6 +1,8 @@
 //! Answers questions about one table at one version of the log: its bases, its key, its columns and its watermark.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use snapflight_core::ddl::Definition;
@@ -17,10 +19,12 @@ use super::lost_input::{self, BlockingReject};
 use super::manifest::{ManifestInputs, SliceManifest};
 use super::positioned::{PositionedDdl, PositionedSegment};
 use super::premises::IncompletenessReason;
+use super::snapshots::{TableSnapshots, WholeSnapshot};
 use super::summaries::TableSummaries;
+use super::verified::StoredBases;
 use crate::log::{Gap, State, TableLog, Verification};
 use crate::runtime::Digest;
-use crate::source::{LayoutId, Source, StoredBase};
+use crate::source::{BaseRead, LayoutId, Source, StoredBase};
 
 /// The column that is taken for a table's key where nothing declares one.
 pub const GUESSED_KEY: &str = "id";
@@ -46,6 +50,12 @@ pub struct Table {
     pub(super) stored_bases: Vec<Arc<dyn StoredBase>>,
     pub(super) blocking_reject: Option<BlockingReject>,
     pub(crate) caveats: Vec<Caveat>,
+    /// [`Provenance::Snapshot`] is an index into the whole ones.
+    pub(super) snapshots: TableSnapshots,
+    /// Whether a foreign key has ever made its rows change with those of a parent.
+    pub(super) follows_parents: bool,
+    /// Whether a read of each base has been noted for verification.
+    pub(super) was_read: Vec<AtomicBool>,
     /// The manifest of each base, made on first use.
     pub(super) manifests: Vec<OnceLock<Arc<SliceManifest>>>,
     /// [`Provenance::Renamed`] is an index into these.
@@ -104,17 +114,51 @@ impl Table {
         &self.stored_bases
     }
 
-    /// The stored rows of a base. `None` if it is empty or was taken over by a rename, or if there is no such base.
+    fn placed_stored_bases(&self) -> StoredBases<'_> {
+        StoredBases { timeline: &self.timeline, stored: &self.stored_bases, log: &self.log }
+    }
+
+    /// The stored rows of a base. `None` if it is empty, if its rows come from a log, or if there is no such base.
     pub(crate) fn stored_base(&self, base: usize) -> Option<&Arc<dyn StoredBase>> {
-        match self.timeline.bases().get(base)?.provenance {
-            Provenance::Export(index) => self.stored_bases.get(index),
-            Provenance::Empty | Provenance::PresumedEmpty | Provenance::Renamed(_) => None,
-        }
+        self.placed_stored_bases().get(base)
+    }
+
+    pub(super) fn whole_snapshot(&self, base: usize) -> Option<&WholeSnapshot> {
+        let Provenance::Snapshot(index) = self.timeline.bases()[base].provenance else { return None };
+        self.snapshots.whole.get(index)
+    }
+
+    /// What a row's history calls a change that only a new base shows.
+    pub(crate) fn base_operation(&self, base: usize) -> &'static str {
+        if self.whole_snapshot(base).is_some() { "snapshot" } else { "export" }
     }
 
     /// What comparing a stored base with the base and the changes before it has shown.
     pub(crate) fn verification(&self, base: usize) -> Option<&Verification> {
-        self.log.verifications.get(self.stored_base(base)?.identity().id)
+        self.placed_stored_bases().verification(base)
+    }
+
+    /// Whether a base is known to equal the base before it with the changes between them.
+    pub(crate) fn is_confirmed(&self, base: usize) -> bool {
+        self.verification(base).is_some_and(|verification| verification.differences == 0)
+    }
+
+    /// The stored bases whose verification bears on a read of `base`: itself, the next, and one of another cluster.
+    pub(crate) fn bases_that_check(&self, base: usize) -> impl Iterator<Item = usize> {
+        let stored = self.placed_stored_bases();
+        let bases = [base, base + 1].into_iter().chain(stored.unconfirmed_change_of_cluster());
+        bases.filter(move |base| *base > 0 && stored.get(*base).is_some())
+    }
+
+    /// Tells background verification that a caller reads a base.
+    pub(crate) fn note_read(&self, base: usize) {
+        let reads = &self.source.usage.reads;
+        reads.note_activity();
+        let is_verified_here = self.source.usage.verifies && !self.stored_bases.is_empty();
+        if is_verified_here && self.was_read.get(base).is_some_and(|read| !read.swap(true, Ordering::Relaxed)) {
+            let usable_from = self.timeline.bases()[base].usable_from;
+            reads.note_base(BaseRead { table: self.name.clone(), usable_from });
+        }
     }
 
     pub(crate) fn manifest(&self, base: usize) -> &Arc<SliceManifest> {
@@ -127,6 +171,7 @@ impl Table {
                 base: table.timeline.bases()[base],
                 last: table.timeline.last_instant(base),
                 stored_base: table.stored_base(base),
+                snapshot: table.whole_snapshot(base).map(|snapshot| snapshot.position),
             }))
         })
     }
@@ -168,6 +213,14 @@ impl Table {
     /// The gaps in the source's topics that may have held events of the table.
     pub(crate) fn gaps(&self) -> impl Iterator<Item = &Gap> {
         lost_input::gaps(self.summaries())
+    }
+
+    /// The ranges of time whose changes are known to be lost, or may be because the connector began anew.
+    pub(crate) fn lost_times(&self) -> impl Iterator<Item = RangeInclusive<Instant>> {
+        let of_topics = self.gaps().filter_map(|gap| Some(gap.from?..=gap.to));
+        let first_usable = self.timeline.bases().first().map_or(Instant::MAX, |base| base.usable_from);
+        let outages = self.snapshots.outages.iter().filter(move |outage| first_usable <= outage.until);
+        of_topics.chain(outages.map(|outage| outage.from..=outage.until))
     }
 
     /// The key's columns at `instant`, where anything declares them.

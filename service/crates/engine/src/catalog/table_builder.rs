@@ -1,23 +1,26 @@
 //! Builds a [`Table`] from the log's summaries, and from the tables whose rows it took over by renames.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use snapflight_core::ddl::Action;
 use snapflight_core::generation::Generations;
 use snapflight_core::position::Position;
-use snapflight_core::timeline::{Provenance, Timeline};
+use snapflight_core::timeline::{Discontinuity, Provenance, Timeline};
 use snapflight_core::wire::ValueForms;
 use snapflight_core::{Instant, TableName};
 
-use super::bases::{base_at, bases};
+use super::bases::{Disturbance, base_at, bases, prefer_clear_snapshots, recover_at_truncates};
 use super::caveats::Caveat;
+use super::foreign_keys::foreign_keys;
 use super::lost_input::blocking_reject;
 use super::positioned::{PositionedDdl, PositionedSegment};
 use super::renames::{Cutoff, RenameSource};
+use super::snapshots::TableSnapshots;
 use super::summaries::TableSummaries;
 use super::table::Table;
-use super::{connector, lost_input, schema_changes};
+use super::{connector, lost_input, schema_changes, verified};
 use crate::log::{State, TableLog};
 use crate::source::Source;
 
@@ -46,7 +49,11 @@ impl TableBuilder<'_> {
             stored_bases: &stored_bases,
         };
         let rename_sources = self.rename_sources(&ddl, cutoff);
-        let timeline = timeline(summaries, &rename_sources, cutoff);
+        let snapshots = TableSnapshots::of(summaries);
+        let mut caveats = caveats(summaries, &snapshots);
+        let timeline = self.timeline(summaries, &snapshots, &caveats, &rename_sources, cutoff);
+        caveats.extend(verified::caveats(summaries, &timeline, &caveats));
+        let periods = foreign_keys(self.state, self.generations, name);
         let mut table = Table {
             label: self.source.label(name),
             name: name.clone(),
@@ -57,7 +64,10 @@ impl TableBuilder<'_> {
             changes_since: self.changes_since,
             value_forms: value_forms(log),
             blocking_reject: blocking_reject(summaries),
-            caveats: caveats(summaries),
+            caveats,
+            snapshots,
+            follows_parents: periods.iter().any(|period| period.key.changes_children()),
+            was_read: timeline.bases().iter().map(|_| AtomicBool::new(false)).collect(),
             manifests: vec![OnceLock::new(); timeline.bases().len()],
             spliced: Vec::new(),
             segments,
@@ -92,6 +102,11 @@ impl TableBuilder<'_> {
             let takes_name = matches!(change.ddl.action, Action::RenamedFrom(..));
             (change.position, change.ddl.time, takes_name)
         });
+        // A blocking snapshot sends the statements of the connector's first snapshot again, under a later time.
+        changes.dedup_by(|later, kept| {
+            let is_found = matches!(later.ddl.action, Action::Found(_));
+            is_found && later.position == kept.position && later.ddl.action == kept.ddl.action
+        });
         changes
     }
 
@@ -110,20 +125,54 @@ impl TableBuilder<'_> {
         rename_sources.reverse();
         rename_sources
     }
+
+    fn timeline(
+        &self,
+        table: TableSummaries<'_>,
+        snapshots: &TableSnapshots,
+        caveats: &[Caveat],
+        rename_sources: &[RenameSource],
+        cutoff: Cutoff,
+    ) -> Timeline {
+        let renamed = rename_sources.iter().enumerate();
+        let renamed = renamed.map(|(index, source)| base_at(source.renamed_at(), Provenance::Renamed(index)));
+        let mut bases = bases(table, &snapshots.whole, renamed);
+        let discontinuities = discontinuities(table, snapshots);
+
+        let of_caveats = caveats.iter().map(|caveat| Disturbance { at: caveat.at, until: caveat.until });
+        let of_discontinuities = discontinuities.iter().map(|other| Disturbance { at: other.at, until: other.until });
+        let mut disturbances: Vec<Disturbance> = of_caveats.chain(of_discontinuities).collect();
+        recover_at_truncates(table, &mut bases, &disturbances);
+        if !snapshots.whole.is_empty() {
+            let uncaptured = self.changes_since.map(|since| Disturbance { at: Instant::MIN, until: since.plus(-1) });
+            disturbances.extend(uncaptured);
+            prefer_clear_snapshots(&mut bases, &disturbances);
+        }
+        bases.retain(|base| base.usable_from <= cutoff.time);
+        Timeline::new(bases, discontinuities)
+    }
 }
 
-fn timeline(table: TableSummaries<'_>, rename_sources: &[RenameSource], cutoff: Cutoff) -> Timeline {
-    let renamed = rename_sources.iter().enumerate();
-    let renamed = renamed.map(|(index, source)| base_at(source.renamed_at(), Provenance::Renamed(index)));
-    let mut bases = bases(table, renamed);
-    bases.retain(|base| base.usable_from <= cutoff.time);
+fn discontinuities(table: TableSummaries<'_>, snapshots: &TableSnapshots) -> Vec<Discontinuity> {
     let mut discontinuities = schema_changes::discontinuities(table);
+    for discontinuity in &mut discontinuities {
+        discontinuity.at = snapshots.time_of_schema_change(discontinuity.at);
+        discontinuity.until = snapshots.time_of_schema_change(discontinuity.until);
+    }
     discontinuities.extend(lost_input::discontinuities(table));
-    Timeline::new(bases, discontinuities)
+    discontinuities
 }
 
-fn caveats(table: TableSummaries<'_>) -> Vec<Caveat> {
-    [schema_changes::caveats(table), lost_input::caveats(table), connector::caveats(table)].concat()
+fn caveats(table: TableSummaries<'_>, snapshots: &TableSnapshots) -> Vec<Caveat> {
+    let mut caveats = schema_changes::caveats(table);
+    for caveat in &mut caveats {
+        caveat.at = snapshots.time_of_schema_change(caveat.at);
+        caveat.until = snapshots.time_of_schema_change(caveat.until);
+    }
+    caveats.extend(lost_input::caveats(table));
+    caveats.extend(connector::caveats(table));
+    caveats.extend(snapshots.caveats());
+    caveats
 }
 
 /// The spliced table of each rename source, or `None` where the rename is not among the table's bases.

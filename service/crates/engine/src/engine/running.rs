@@ -12,7 +12,7 @@ use super::startup::{InputFolders, open_logs, open_resources, open_state_folder}
 use crate::catalog::Logs;
 use crate::intake::Intake;
 use crate::log::Pins;
-use crate::maintenance::{self, HotTier, PinRegistry, Purger};
+use crate::maintenance::{self, HotTier, PinRegistry, Purger, Verifier};
 use crate::managed::Stages;
 use crate::read::{self, Answer, Receipt, Session, SessionOpener, system_tables};
 use crate::request::{Headers, Operation, SessionOptions};
@@ -30,6 +30,7 @@ pub struct Engine {
     pins: PinRegistry,
     hot_tier: HotTier,
     purger: Purger,
+    verifier: Verifier,
 }
 
 impl Engine {
@@ -58,6 +59,7 @@ impl Engine {
             pins: PinRegistry::new(Arc::clone(&stored_pins)),
             hot_tier: HotTier::open(state.clone(), Arc::clone(&sessions)).await?,
             purger: Purger::new(state, Arc::clone(&logs)),
+            verifier: Verifier::default(),
             settings,
             resources,
             logs,
@@ -133,11 +135,20 @@ impl Engine {
 
     /// Reads the change files and exports that have appeared. A reader only takes up the writer's commits.
     pub fn sync<'a>(&'a self, progress: &'a Progress) -> BoxFuture<'a, Result<()>> {
-        if self.settings.is_reader {
-            let catching_up = join_all(self.logs.all().map(|log| log.catch_up()));
-            return catching_up.map(|outcomes| outcomes.into_iter().collect()).boxed();
-        }
-        self.intake.poll(progress).boxed()
+        Box::pin(async {
+            let context = Context::new(&self.resources);
+            for log in &self.logs.sources {
+                log.source().usage.export_parts.look_again(&context).await;
+            }
+            if self.settings.is_reader {
+                return join_all(self.logs.all().map(|log| log.catch_up())).await.into_iter().collect();
+            }
+            let mut outcome = self.intake.poll(progress).await;
+            for log in &self.logs.sources {
+                outcome = outcome.and(maintenance::date_outages(&context, log).await);
+            }
+            outcome
+        })
     }
 
     /// Joins small segments, writes checkpoints, deletes what no version in use needs, and blanks what was erased.
@@ -151,15 +162,15 @@ impl Engine {
         })
     }
 
-    /// Compares new exports with what the changes before them lead to, for the sources that ask for it.
+    /// Does one round of comparing exports with what the changes before them lead to. It is meant to be called at
+    /// each poll, beside it, and costs next to nothing when there is no work.
     pub fn verify_new_exports(&self) -> BoxFuture<'_, Result<()>> {
         Box::pin(async {
-            for log in &self.logs.sources {
-                if log.source().settings.verify {
-                    maintenance::verify_new_bases(&self.sessions.open_unrestricted().await?, log).await?;
-                }
+            let mut outcome = Ok(());
+            for log in self.logs.sources.iter().filter(|log| log.source().usage.verifies) {
+                outcome = outcome.and(self.verifier.run(&self.sessions, log).await);
             }
-            Ok(())
+            outcome
         })
     }
 

@@ -9,7 +9,7 @@ use crate::catalog::{Logs, MANAGED_SOURCE, SourceLog};
 use crate::log::Log;
 use crate::runtime::Resources;
 use crate::settings::{Settings, SourceSettings};
-use crate::source::Source;
+use crate::source::{Source, SourceUsage};
 use crate::storage::{DiskCache, Folder};
 
 const MANAGED_FOLDER: &str = "managed";
@@ -59,6 +59,7 @@ pub(super) async fn open_logs(settings: &Settings, state: &Folder, inputs: Vec<I
             log: log.folder().clone(),
             one_of_many: settings.sources.len() > 1,
             is_managed: false,
+            usage: SourceUsage::new(settings, source_settings),
         };
         sources.push(Arc::new(SourceLog::new(source, log)));
     }
@@ -70,6 +71,7 @@ pub(super) async fn open_logs(settings: &Settings, state: &Folder, inputs: Vec<I
         log: log.folder().clone(),
         one_of_many: false,
         is_managed: true,
+        usage: SourceUsage::new(settings, &SourceSettings::new(None, None)),
     };
     Ok(Logs::new(sources, Arc::new(SourceLog::new(managed, log))))
 }

@@ -3,6 +3,7 @@
 mod erasure;
 mod hot_tier;
 mod log_maintenance;
+mod outages;
 mod pins;
 mod purge;
 mod verification;
@@ -11,6 +12,7 @@ pub use erasure::erase;
 pub(crate) use erasure::list_erasures;
 pub use hot_tier::{Held, HotChange, HotStatus, HotTier};
 pub(crate) use log_maintenance::maintain_logs;
+pub(crate) use outages::date_outages;
 pub use pins::PinRegistry;
 pub(crate) use purge::Purger;
-pub(crate) use verification::verify_new_bases;
+pub(crate) use verification::Verifier;

@@ -11,7 +11,7 @@ use super::receipt::Receipt;
 use super::resolve::{epochs_with_receipt, output_schema_between};
 use super::session::Session;
 use super::when::When;
-use crate::catalog::{Table, completeness};
+use crate::catalog::{Completeness, Table, completeness};
 use crate::index::ReadField;
 use crate::request::Instants;
 
@@ -29,6 +29,12 @@ pub struct TableSummary {
     pub whole_seconds: bool,
     /// Why the latest state is incomplete or cannot be served.
     pub problems: Vec<String>,
+    /// The end of the newest range that the next base has confirmed.
+    pub verified_until: Option<Instant>,
+    /// How many rows have differed in verifications.
+    pub differences: u64,
+    /// What a read of the latest state assumes.
+    pub assumes: Vec<String>,
 }
 
 impl TableSummary {
@@ -37,6 +43,10 @@ impl TableSummary {
         let latest = session.latest(table);
         let served = table.timeline.ranges(latest);
         let ceiling = session.scope().ceiling;
+        let bases = table.timeline.bases();
+        let visible_bases = 0..bases.partition_point(|base| base.usable_from <= ceiling);
+        let of_latest = completeness_by_summaries(session, table, latest);
+        let assumed = of_latest.iter().flat_map(Completeness::assumptions);
         Self {
             table: table.label.clone(),
             key: table.key_from_summaries(latest),
@@ -47,17 +57,30 @@ impl TableSummary {
             latest: served.last().map(|range| range.last),
             watermark: session.watermark(table),
             whole_seconds: table.state.watermark.is_some() && !table.state.has_fractions && !table.source.is_managed,
-            problems: problems_at(session, table, latest),
+            verified_until: visible_bases
+                .clone()
+                .rfind(|base| table.is_confirmed(*base))
+                .map(|base| bases[base].usable_from),
+            differences: visible_bases.filter_map(|base| table.verification(base)).map(|found| found.differences).sum(),
+            assumes: assumed.map(|assumption| assumption.text.to_string()).collect(),
+            problems: problems(of_latest),
         }
     }
 }
 
-/// Says why a read at `instant` would be refused or incomplete, as far as the log's summaries tell.
+fn completeness_by_summaries(session: &Session, table: &Table, instant: Instant) -> Result<Completeness> {
+    let base = session.choose_base(table, instant.into())?;
+    Ok(completeness(table, base, instant..=instant, session.scope().caller_limits(), None))
+}
+
+fn problems(outcome: Result<Completeness>) -> Vec<String> {
+    outcome.map_or_else(|refusal| vec![refusal.message], |completeness| completeness.reason_texts())
+}
+
+/// Says why a read at `instant` would be refused or incomplete, as far as the log's summaries tell. The watermark
+/// counts as the latest state.
 fn problems_at(session: &Session, table: &Table, instant: Instant) -> Vec<String> {
-    match session.choose_base(table, instant.into()) {
-        Ok(base) => completeness(table, base, instant..=instant, session.scope().caller_limits(), None).reason_texts(),
-        Err(refusal) => vec![refusal.message],
-    }
+    problems(completeness_by_summaries(session, table, instant))
 }
 
 pub struct Description {
@@ -114,6 +137,7 @@ fn turning_points(table: &Table) -> Vec<Instant> {
     let watermarks = [table.watermark(), table.state.watermark].into_iter().flatten();
     let mut instants: Vec<Instant> =
         base_starts.chain(watermarks.map(|watermark| watermark.plus(1))).chain(table.changes_since).collect();
+    instants.extend(table.state.watermark);
     instants.extend(table.caveats.iter().map(|caveat| caveat.at));
     instants.sort_unstable();
     instants
@@ -162,6 +186,7 @@ pub struct Checked {
 pub async fn check(session: &Session, table_names: &[String], instants: &Instants) -> Result<Vec<Checked>> {
     let tables = session.tables_named(table_names)?;
     let when = When::resolve(session, instants).await?;
+    let session = if matches!(when, When::Now) { &session.reading_latest() } else { session };
     let mut checked = Vec::new();
     for table in &tables {
         let instants = match &when {

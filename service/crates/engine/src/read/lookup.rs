@@ -62,7 +62,7 @@ impl Lookup {
         let output_schema = output_schema_now(session, table).await?;
         output_schema.require_key(table)?;
         let projection = Projection::new(table, &output_schema, Some(columns))?;
-        Self::with_projection(session, Arc::clone(table), output_schema, projection)
+        Self::with_projection(&session.reading_latest(), Arc::clone(table), output_schema, projection)
     }
 
     fn with_projection(

@@ -19,6 +19,7 @@ mod output_schema;
 mod plan;
 mod projection;
 mod receipt;
+mod replica;
 mod requests;
 mod resolve;
 mod rows;
@@ -51,7 +52,7 @@ pub use scan::{COPIES, EqualRows, Scan, VISIBLE};
 pub use scope::Scope;
 pub use session::Session;
 pub use transaction::TransactionBounds;
-pub(crate) use verify::{newest_verifiable_base, verify_base};
+pub(crate) use verify::verify_base;
 pub use when::When;
 
 pub use crate::catalog::Table;

@@ -33,6 +33,7 @@ pub struct Plan {
 
 impl Plan {
     pub async fn new(session: &Session, table: &Arc<Table>, when: When) -> Result<Self> {
+        let session = if matches!(when, When::Now) { &session.reading_latest() } else { session };
         let mut receipt = Receipt::of_table(session, table);
         let bounds = match when {
             When::Now => vec![session.now(table).into()],

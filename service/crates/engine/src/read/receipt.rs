@@ -1,5 +1,6 @@
 //! What an answer was made from, and how far it can be trusted.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt::Display;
 
@@ -8,18 +9,25 @@ use snapflight_core::position::Sequence;
 use snapflight_core::{ErrorKind, Instant, Result};
 
 use super::session::Session;
-use crate::catalog::Table;
+use crate::catalog::{Completeness, Table};
 
 /// A receipt travels in a message's metadata, so its lists are bounded.
 const LISTED_SKIPS: usize = 10_000;
 const LISTED_REASONS: usize = 20;
 const LISTED_GAPS: usize = 20;
+const LISTED_ASSUMPTIONS: usize = 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipt {
     pub complete: bool,
     /// Why the answer may be incomplete.
     pub reasons: Vec<String>,
+    /// Whether the answer is complete, and each range of a source's table that it read is confirmed by the next base.
+    #[serde(default)]
+    pub verified: bool,
+    /// What could not be checked, each with the setting or input that would settle it.
+    #[serde(default)]
+    pub assumes: BTreeSet<Cow<'static, str>>,
     /// The names of the export tasks that were read.
     pub exports: BTreeSet<String>,
     /// The version of each log that was read, by source.
@@ -47,6 +55,8 @@ impl Receipt {
         Self {
             complete: true,
             reasons: Vec::new(),
+            verified: true,
+            assumes: BTreeSet::new(),
             exports: BTreeSet::new(),
             log_versions: session.log_versions(),
             watermarks: BTreeMap::new(),
@@ -66,12 +76,27 @@ impl Receipt {
             receipt.watermarks.insert(table.label.clone(), watermark.to_string());
         }
         let ceiling = session.scope().ceiling;
-        let gaps = table.gaps().filter_map(|gap| {
-            let from = gap.from.filter(|from| *from <= ceiling)?;
-            Some(format!("{}: {from} to {}", table.label, gap.to.min(ceiling)))
-        });
+        let gaps = table.lost_times().filter(|lost| *lost.start() <= ceiling);
+        let gaps = gaps.map(|lost| format!("{}: {} to {}", table.label, lost.start(), ceiling.min(*lost.end())));
         receipt.gaps.extend(gaps.take(LISTED_GAPS));
         receipt
+    }
+
+    /// Adds what is known of one range of a table that the answer reads.
+    pub(super) fn add_completeness(&mut self, table: &Table, completeness: &Completeness) {
+        for reason in completeness.reasons() {
+            self.flag_incomplete(table, reason);
+        }
+        self.verified &= completeness.is_verified();
+        self.add_assumptions(completeness.assumptions().map(|assumption| &assumption.text));
+    }
+
+    fn add_assumptions<'a>(&mut self, texts: impl Iterator<Item = &'a Cow<'static, str>>) {
+        for text in texts {
+            if self.assumes.len() < LISTED_ASSUMPTIONS {
+                self.assumes.insert(text.clone());
+            }
+        }
     }
 
     pub(super) fn flag_incomplete(&mut self, table: &Table, reason: impl Display) {
@@ -80,6 +105,7 @@ impl Receipt {
 
     fn add_reason(&mut self, reason: String) {
         self.complete = false;
+        self.verified = false;
         if self.reasons.len() < LISTED_REASONS && !self.reasons.contains(&reason) {
             self.reasons.push(reason);
         }
@@ -95,6 +121,8 @@ impl Receipt {
         for reason in &other.reasons {
             self.add_reason(reason.clone());
         }
+        self.verified &= other.verified;
+        self.add_assumptions(other.assumes.iter());
         self.exports.extend(other.exports.iter().cloned());
         self.watermarks.extend(other.watermarks.clone());
         self.gaps.extend(other.gaps.clone());

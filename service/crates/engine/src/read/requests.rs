@@ -55,6 +55,7 @@ pub async fn split(session: &Session, request: &SnapshotRequest, wanted: usize) 
 }
 
 pub(crate) async fn answer_changes(session: &Session, request: &ChangesRequest) -> Result<Answer> {
+    let session = if request.to.is_none() { &session.reading_latest() } else { session };
     let table = session.table(&request.table)?;
     let from = Instant::parse(&request.from, &session.scope().zone)?;
     let to = session.scope().instant(request.to.as_deref())?.unwrap_or_else(|| session.now(&table).max(from));
@@ -74,6 +75,7 @@ pub(crate) async fn answer_changes(session: &Session, request: &ChangesRequest) 
 }
 
 pub(crate) async fn answer_history(session: &Session, request: &HistoryRequest) -> Result<Answer> {
+    let session = if request.to.is_none() { &session.reading_latest() } else { session };
     let query = HistoryQuery {
         key: GivenKey::of(&request.key),
         from: session.scope().instant(request.from.as_deref())?,

@@ -10,8 +10,9 @@ use snapflight_core::{Error, Instant, Result};
 use super::epoch::SchemaEpoch;
 use super::output_schema::OutputSchema;
 use super::receipt::Receipt;
+use super::replica::lags_behind;
 use super::session::Session;
-use crate::catalog::{Completeness, Table, completeness};
+use crate::catalog::{Completeness, IncompletenessReason, Table, completeness};
 use crate::index::{FileSlice, IndexLevels, open_file_slice};
 
 const FILE_SLICES_AT_ONCE: usize = 4;
@@ -36,12 +37,17 @@ pub(super) async fn epochs_with_receipt(
         if let Some(base) = &slice.file_slice.manifest.stored_base {
             receipt.exports.insert(base.name().to_owned());
         }
-        for reason in slice.completeness.reasons() {
-            receipt.flag_incomplete(table, reason);
-        }
+        receipt.add_completeness(table, &slice.completeness);
         epochs.extend(slice.epochs);
     }
     Ok(epochs)
+}
+
+/// Says how each premise of a read at `instant` stands, with all that the events show.
+pub(super) async fn completeness_at(session: &Session, table: &Arc<Table>, instant: Instant) -> Result<Completeness> {
+    let base = session.choose_base(table, instant.into())?;
+    let resolver = Resolver { session, table, bounds: &[instant.into()] };
+    Ok(resolver.assess(base, vec![0]).await?.completeness)
 }
 
 /// Groups `bounds` as [`epochs_with_receipt`] does, where only the columns matter or the receipt is made elsewhere.
@@ -139,8 +145,42 @@ impl Resolver<'_> {
         self.session.note_instant_read(self.table, latest);
         let findings = levels.findings(&file_slice, epochs.iter().flat_map(|epoch| epoch.columns.iter()));
         let limits = self.session.scope().caller_limits();
-        let completeness = completeness(self.table, base, earliest..=latest, limits, Some(&findings));
+        let mut completeness = completeness(self.table, base, earliest..=latest, limits, Some(&findings));
+        if !self.session.reads_latest() {
+            completeness.require_whole_transactions();
+        }
+        if self.table.source.is_managed && Box::pin(lags_behind(self.session, self.table, latest)).await? {
+            completeness.violate(IncompletenessReason::ReplicaLags);
+        }
+        if file_slice.row_groups() == 0
+            && let Some(stored) = self.table.stored_base(base)
+            && Box::pin(self.has_lost_every_file(base)).await?
+        {
+            completeness.violate(IncompletenessReason::MissingParts { base: stored.name().to_owned() });
+        }
+        if !self.session.context().is_background {
+            self.table.note_read(base);
+        }
         Ok(AssessedSlice { file_slice, epochs, completeness })
+    }
+
+    /// Whether a stored base has no file, though the one before it had more rows than the events can have removed.
+    /// An empty table may have no file either, so this holds only until a verification says which it is.
+    async fn has_lost_every_file(&self, base: usize) -> Result<bool> {
+        let table = self.table;
+        if base == 0 || table.verification(base).is_some() || table.is_confirmed(base + 1) {
+            return Ok(false);
+        }
+        let earlier = table.manifest(base - 1);
+        let (Some(stored), Some(earlier_stored)) = (table.stored_base(base), &earlier.stored_base) else {
+            return Ok(false);
+        };
+        let context = self.session.context();
+        if !earlier.streamed_ddl.is_empty() || stored.open(context).await?.files() > 0 {
+            return Ok(false);
+        }
+        let Ok(earlier_rows) = earlier_stored.open(context).await else { return Ok(false) };
+        Ok(earlier_rows.row_group_sizes().iter().sum::<usize>() as u64 > earlier.events())
     }
 
     async fn open(&self, base: usize) -> Result<Arc<FileSlice>> {

@@ -27,6 +27,8 @@ struct View {
     /// One catalog for each source, and last that of the managed tables.
     catalogs: Vec<Arc<Catalog>>,
     scope: Scope,
+    /// Whether the caller has left it to the server where the reads end.
+    is_open_ended: bool,
     /// For each source, the latest instant that was asked for beyond its watermark.
     awaited_instants: Arc<Mutex<BTreeMap<String, Instant>>>,
 }
@@ -48,7 +50,15 @@ impl Session {
         catalogs: Vec<Arc<Catalog>>,
         scope: Scope,
     ) -> Self {
-        Self(Arc::new(View { settings, logs, context, catalogs, scope, awaited_instants: Arc::default() }))
+        Self(Arc::new(View {
+            settings,
+            logs,
+            context,
+            catalogs,
+            scope,
+            is_open_ended: false,
+            awaited_instants: Arc::default(),
+        }))
     }
 
     pub fn scope(&self) -> &Scope {
@@ -88,6 +98,16 @@ impl Session {
         let mut view = View::clone(&self.0);
         view.scope.database = database.map(str::to_owned);
         Self(Arc::new(view))
+    }
+
+    /// Gives the same view for a read that names no instant to end at, and so shows all that has arrived.
+    pub fn reading_latest(&self) -> Self {
+        Self(Arc::new(View { is_open_ended: true, ..View::clone(&self.0) }))
+    }
+
+    /// Whether the reads end at the latest state, and not at an instant that the request or `as_of` names.
+    pub(super) fn reads_latest(&self) -> bool {
+        self.0.is_open_ended && self.scope().as_of.is_none()
     }
 
     /// Gives the same scope on the latest version of every log.

@@ -13,11 +13,12 @@ use super::answer::Answer;
 use super::changes::{ACTION, ChangesQuery, changes};
 use super::plan::Plan;
 use super::projection::{LOADER, Selection};
+use super::resolve::{completeness_at, output_schema_between};
 use super::scan::Scan;
 use super::session::Session;
 use super::when::When;
-use crate::catalog::Table;
-use crate::index::CDC_LOADER;
+use crate::catalog::{IncompletenessReason, Premise, Table};
+use crate::index::{CASCADE_LOADER, CDC_LOADER};
 use crate::request::ChangeMode;
 
 /// At most this many differences are listed for each base. The rest are only counted.
@@ -46,6 +47,10 @@ pub(crate) struct Verified {
     /// The likely cause of the differences, or why nothing was compared.
     pub remark: Option<String>,
     pub is_compared: bool,
+    /// Whether either side is incomplete for a reason that verifying did not give.
+    pub was_incomplete: bool,
+    /// Whether the base lacks rows, and has fewer files than the one before it.
+    pub lacks_parts: bool,
 }
 
 impl Verified {
@@ -64,7 +69,7 @@ fn verifiable_bases(session: &Session, table: &Table, from: Instant, to: Instant
     (1..bases.len()).filter(|base| table.stored_base(*base).is_some()).filter(is_in_range).collect()
 }
 
-pub(crate) fn newest_verifiable_base(session: &Session, table: &Table, until: Instant) -> Option<usize> {
+fn newest_verifiable_base(session: &Session, table: &Table, until: Instant) -> Option<usize> {
     verifiable_bases(session, table, Instant::MIN, until).pop()
 }
 
@@ -89,7 +94,7 @@ pub(super) async fn verify(
 
 /// A base that cannot be compared is no error: the result says why. Only a failure that a retry may mend is one.
 pub(crate) async fn verify_base(session: &Session, table: &Arc<Table>, base: usize) -> Result<Verified> {
-    let compared = match compare(session, table, base).await {
+    let compared = match compare(&session.reading_latest(), table, base).await {
         Ok(compared) => compared,
         Err(error) if matches!(error.kind, ErrorKind::Unavailable | ErrorKind::Internal) => return Err(error),
         Err(refusal) => Verified { remark: Some(refusal.message), ..Verified::default() },
@@ -105,15 +110,23 @@ async fn compare(session: &Session, table: &Arc<Table>, base: usize) -> Result<V
     if table.state.watermark.is_none_or(|watermark| watermark < takeover) {
         return Err(ErrorKind::Incomplete.error("the changes have not reached the export yet"));
     }
+    let was_incomplete = check_comparable(session, table, takeover).await?;
     let mut keys_with_events = HashSet::new();
     let events = TextChanges::read(session, table, just_before, takeover, ChangeMode::All).await?;
     events.for_each(|event| keys_with_events.extend([event.key])).await?;
 
     let net_changes = TextChanges::read(session, table, just_before, takeover, ChangeMode::Net).await?;
-    let mut verified = Verified { columns: net_changes.column_names(), is_compared: true, ..Verified::default() };
+    let columns = net_changes.column_names();
+    let retyped = RetypedColumns::find(session, table, base, &columns).await?;
+    let mut verified = Verified { columns, is_compared: true, was_incomplete, ..Verified::default() };
     let mut missing_deletes = 0;
+    let mut has_excused_difference = false;
     let note_difference = |change: RowChange| {
         if keys_with_events.contains(&change.key) {
+            return;
+        }
+        if retyped.may_explain(&change) {
+            has_excused_difference = true;
             return;
         }
         verified.difference_count += 1;
@@ -124,9 +137,75 @@ async fn compare(session: &Session, table: &Arc<Table>, base: usize) -> Result<V
     };
     net_changes.for_each(note_difference).await?;
     if verified.difference_count > 0 {
+        verified.lacks_parts = missing_deletes > 0 && has_fewer_files(session, table, base).await?;
         verified.remark = Some(likely_cause(session, table, base, &verified, missing_deletes).await?);
+    } else if has_excused_difference {
+        return Err(ErrorKind::Incomplete.error("it differs only in columns that were added, dropped or retyped"));
     }
     Ok(verified)
+}
+
+/// Fails where the rows on either side of a takeover are known to be in doubt, as a comparison then proves nothing
+/// either way. Says whether a side is incomplete for a lesser reason.
+async fn check_comparable(session: &Session, table: &Arc<Table>, takeover: Instant) -> Result<bool> {
+    let mut is_incomplete = false;
+    for instant in [takeover.plus(-1), takeover] {
+        let completeness = Box::pin(completeness_at(session, table, instant)).await?;
+        for reason in completeness.reasons().filter(|reason| reason.premise() != Premise::Verification) {
+            let is_doubt = match reason {
+                IncompletenessReason::Caveat { .. } | IncompletenessReason::UnknownFill { .. } => true,
+                // Such an event lies in the new base's window, and the replay may have undone what that had right.
+                IncompletenessReason::DefectiveEvent { .. } => instant == takeover,
+                _ => reason.premise() == Premise::Arrival,
+            };
+            if is_doubt {
+                return Err(ErrorKind::Incomplete.error(reason.to_string()));
+            }
+            is_incomplete = true;
+        }
+    }
+    Ok(is_incomplete)
+}
+
+async fn has_fewer_files(session: &Session, table: &Table, base: usize) -> Result<bool> {
+    let (Some(earlier), Some(later)) = (&table.manifest(base - 1).stored_base, table.stored_base(base)) else {
+        return Ok(false);
+    };
+    Ok(later.open(session.context()).await?.files() < earlier.open(session.context()).await?.files())
+}
+
+/// The columns that do not keep one type up to and across a takeover. Their values may differ with no event lost.
+struct RetypedColumns {
+    /// Whether each of the compared columns is one.
+    by_position: Vec<bool>,
+    includes_key: bool,
+}
+
+impl RetypedColumns {
+    async fn find(session: &Session, table: &Arc<Table>, base: usize, columns: &[String]) -> Result<Self> {
+        let bases = table.timeline.bases();
+        let takeover = bases[base].usable_from;
+        let schema_at = |instant| Box::pin(output_schema_between(session, table, instant, instant));
+        let at_start = schema_at(bases[base - 1].usable_from.min(takeover.plus(-1))).await?;
+        let before = schema_at(takeover.plus(-1)).await?;
+        let after = schema_at(takeover).await?;
+        let is_retyped = |name: &String| {
+            let [first, old, new] = [&at_start, &before, &after]
+                .map(|schema| schema.position(name).map(|position| schema.columns[position].column_type));
+            // A column that a schema change added has known values, and no first type.
+            old != new || (first.is_some() && first != old)
+        };
+        Ok(Self {
+            by_position: columns.iter().map(is_retyped).collect(),
+            includes_key: after.key.iter().any(is_retyped),
+        })
+    }
+
+    fn may_explain(&self, change: &RowChange) -> bool {
+        let (Some(before), Some(after)) = (&change.before, &change.after) else { return self.includes_key };
+        let mut values = before.iter().zip(after).zip(&self.by_position);
+        self.by_position.contains(&true) && values.all(|((old, new), is_retyped)| *is_retyped || old == new)
+    }
 }
 
 async fn likely_cause(
@@ -149,6 +228,9 @@ async fn likely_cause(
                 return Ok(format!("cascade: {column} refers to rows that were deleted from {}", parent.label));
             }
         }
+    }
+    if verified.lacks_parts {
+        return Ok("missing parts: the export has fewer files than the one before it".to_owned());
     }
     let untouched = untouched_row_count(session, table, until.plus(-1)).await?;
     if untouched > 0 && untouched <= missing_deletes {
@@ -199,7 +281,8 @@ async fn untouched_row_count(session: &Session, table: &Arc<Table>, at: Instant)
     let mut batches = Scan::new(&plan, &selection)?.batches();
     let mut count = 0;
     while let Some(batch) = batches.try_next().await? {
-        count += batch.column(0).as_string::<i32>().iter().filter(|loader| *loader != Some(CDC_LOADER)).count();
+        let loaders = batch.column(0).as_string::<i32>().iter();
+        count += loaders.filter(|loader| !matches!(loader, Some(CDC_LOADER | CASCADE_LOADER))).count();
     }
     Ok(count)
 }

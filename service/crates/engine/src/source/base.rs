@@ -14,7 +14,7 @@ use snapflight_core::{Instant, Result, ddl};
 use super::column::Column;
 use crate::runtime::{CacheKey, Context, Digest};
 
-/// A whole state of one table that lies in storage. Only [`open`](Self::open) does I/O.
+/// A whole state of one table that lies in storage. Only the methods that give a future do I/O.
 ///
 /// The rows were read at some unknown time within the base's window, `replay_from..=usable_from`.
 pub trait StoredBase: Send + Sync {
@@ -39,6 +39,12 @@ pub trait StoredBase: Send + Sync {
     fn column_names(&self) -> Vec<&str>;
 
     fn layout_id(&self) -> LayoutId;
+
+    /// The database cluster that the rows are of, where the base says.
+    fn cluster(&self) -> Option<&str>;
+
+    /// How much room the rows take in storage. None of them is read.
+    fn stored_bytes(&self) -> BoxFuture<'_, Result<u64>>;
 
     /// Reads what describes the rows, or finds it in the cache.
     fn open<'a>(&'a self, context: &'a Context) -> BoxFuture<'a, Result<Arc<dyn BaseRows>>>;
@@ -76,6 +82,9 @@ pub trait BaseRows: Send + Sync {
 
     /// About how much memory this value takes, without any column's values.
     fn memory_bytes(&self) -> usize;
+
+    /// In how many files the rows lie, counting those that have none.
+    fn files(&self) -> usize;
 
     fn columns(&self) -> &[ddl::Column];
 

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use snapflight_core::TableName;
+use snapflight_core::name::same_name;
 
-use super::aurora;
+use super::aurora::{self, ExportLake, PartsWatch};
 use super::base::StoredBase;
+use super::base_reads::BaseReads;
 use crate::log::{Reject, TableLog};
-use crate::settings::SourceSettings;
+use crate::settings::{Settings, SourceSettings};
 use crate::storage::Folder;
 
-/// What never changes about a source while the server runs.
+/// A source as the server was started with it. Only its `usage` changes.
 pub struct Source {
     pub settings: SourceSettings,
     /// The folder above Aurora's export tasks.
@@ -23,6 +25,26 @@ pub struct Source {
     pub one_of_many: bool,
     /// Whether it holds the tables that SQL writes.
     pub is_managed: bool,
+    pub usage: SourceUsage,
+}
+
+/// What this server's reads of a source leave for its background work.
+pub struct SourceUsage {
+    /// Whether this server verifies the source.
+    pub verifies: bool,
+    pub reads: BaseReads,
+    pub export_parts: Arc<PartsWatch>,
+}
+
+impl SourceUsage {
+    pub fn new(server: &Settings, source: &SourceSettings) -> Self {
+        let export_parts = if server.is_reader { PartsWatch::of_reader() } else { PartsWatch::of_writer() };
+        Self {
+            verifies: source.verify && source.exports.is_some() && !server.is_reader,
+            reads: BaseReads::default(),
+            export_parts: Arc::new(export_parts),
+        }
+    }
 }
 
 impl Source {
@@ -47,11 +69,19 @@ impl Source {
 
     /// A table's stored bases, in the order in which its log lists them. No I/O happens here.
     ///
-    /// Exports that the log remembers do not count while the source has no exports folder.
+    /// Exports that the log remembers do not count while the source has no exports folder, nor do those of a cluster
+    /// that the settings leave out.
     pub fn stored_bases(&self, log: &TableLog) -> Vec<Arc<dyn StoredBase>> {
-        match &self.exports {
-            Some(exports) => aurora::export_bases(exports, self.settings.export_margin, &log.exports),
-            None => Vec::new(),
-        }
+        let Some(exports) = &self.exports else { return Vec::new() };
+        let watch = Arc::clone(&self.usage.export_parts);
+        let lake = ExportLake { exports: exports.clone(), log: self.log.clone(), watch };
+        let tables = log.exports.iter().filter(|table| self.counts_cluster(table.export.cluster.as_deref()));
+        aurora::export_bases(lake, self.settings.export_margin, tables)
+    }
+
+    /// An export that does not name its cluster always counts.
+    fn counts_cluster(&self, cluster: Option<&str>) -> bool {
+        let wanted = &self.settings.export_clusters;
+        wanted.is_empty() || cluster.is_none_or(|cluster| wanted.iter().any(|name| same_name(name, cluster)))
     }
 }

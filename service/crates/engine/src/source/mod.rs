@@ -5,12 +5,14 @@
 
 pub mod aurora;
 mod base;
+mod base_reads;
 mod column;
 pub mod debezium;
 mod descriptor;
 mod packing;
 
 pub use base::{BaseRows, ColumnChunk, LayoutId, StoredBase, ValueRange, load_column};
+pub use base_reads::BaseRead;
 pub use column::{CHUNK_ROWS, Column};
-pub use descriptor::Source;
+pub use descriptor::{Source, SourceUsage};
 pub use packing::unpacked;

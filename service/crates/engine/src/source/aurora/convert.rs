@@ -98,7 +98,7 @@ fn parse_texts(stored: &dyn Array, column_type: ColumnType) -> Result<ArrayRef, 
     let mut column = ColumnBuilder::new(column_type, stored.len());
     for text in cast_strictly(stored, &DataType::Utf8)?.as_string::<i32>() {
         let cell = match text {
-            Some(text) => Cell::parse(column_type, text)
+            Some(text) => Cell::printed(column_type, text)
                 .map_err(|_| format!("{} is not a value of type {}", quoted(text), column_type.data_type()))?,
             None => Cell::Null,
         };

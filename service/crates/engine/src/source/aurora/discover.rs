@@ -1,6 +1,7 @@
 //! Reads the manifests of listed export tasks, and records the complete tasks in the log.
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
@@ -8,14 +9,18 @@ use object_store::ObjectMeta;
 use serde::de::DeserializeOwned;
 use snapflight_core::{Error, ErrorKind, Result};
 
+use super::copying::{TaskFiles, is_recent};
 use super::listing::{ExportListing, ListedTask, list_exports};
 use super::manifest::{self, TablesInfo, TaskInfo};
+use super::parts::forget_export;
 use crate::log::{Commit, CompleteTable, Export, Layout, Log, State};
 use crate::runtime::Task;
 use crate::storage::Folder;
 
 const CONCURRENT_TASK_READS: usize = 16;
 const TASKS_PER_COMMIT: usize = 32;
+/// Of the tasks that have just appeared, this many have all their files listed, in case they are still being copied.
+const LISTED_NEW_TASKS: usize = 4;
 
 /// A complete task, as its manifests describe it.
 struct DescribedTask {
@@ -28,6 +33,26 @@ struct DescribedTable {
     layout: Layout,
     /// How long after the task's start the table's window closes.
     delay_micros: i64,
+    least_files: u32,
+}
+
+impl DescribedTask {
+    /// Counts the tables whose files are still coming as unfinished.
+    fn hold_back_awaited(&mut self, files: &TaskFiles, lake_has_success_files: bool) {
+        let is_awaited = |table: &mut DescribedTable| {
+            files.is_awaited(&table.layout.table, table.least_files, lake_has_success_files)
+        };
+        for table in self.tables.extract_if(.., is_awaited) {
+            self.export.unfinished.push(table.layout.table);
+            self.export.is_arriving = true;
+        }
+        self.export.has_success_files = files.has_success_files();
+    }
+
+    fn is_recorded(&self, state: &State) -> bool {
+        let Export { folder, version, unfinished, .. } = &self.export;
+        state.exports.get(folder).is_some_and(|known| known.version == *version && known.unfinished == *unfinished)
+    }
 }
 
 /// Says what the folder holds, or why the newest task in it cannot be used.
@@ -54,9 +79,15 @@ pub async fn sync_exports(exports: &Folder, listing: ExportListing, log: &mut Lo
     let ExportListing { mut tasks, mut gone } = listing;
     gone.retain(|folder| log.state.exports.contains_key(folder));
     if !gone.is_empty() {
+        for folder in &gone {
+            forget_export(log.folder(), folder).await?;
+        }
         log.commit(Commit { removed_exports: gone, ..Commit::default() }).await?;
     }
     tasks.retain(|task| !is_recorded(task, &log.state));
+    let task_files = list_newest_tasks(exports, &tasks, &log.state).await?;
+    let lake_has_success_files = log.state.exports.values().any(|export| export.has_success_files)
+        || task_files.values().any(TaskFiles::has_success_files);
 
     let exports = exports.clone();
     let describing = stream::iter(tasks).map(move |task| Task::spawn(describe(exports.clone(), task)));
@@ -70,6 +101,13 @@ pub async fn sync_exports(exports: &Folder, listing: ExportListing, log: &mut Lo
                 Err(error) => problems.push(error.message),
             }
         }
+        for task in &mut usable {
+            if let Some(files) = task_files.get(&task.export.folder) {
+                task.hold_back_awaited(files, lake_has_success_files);
+            }
+        }
+        problems.extend(usable.iter().filter(|task| task.export.is_arriving).map(|task| still_arriving(&task.export)));
+        usable.retain(|task| !task.is_recorded(&log.state));
         if usable.is_empty() {
             continue;
         }
@@ -83,7 +121,31 @@ pub async fn sync_exports(exports: &Folder, listing: ExportListing, log: &mut Lo
 }
 
 fn is_recorded(task: &ListedTask, state: &State) -> bool {
-    state.exports.get(&task.folder).is_some_and(|known| known.version == task.version)
+    state.exports.get(&task.folder).is_some_and(|known| known.version == task.version && !known.is_arriving)
+}
+
+/// Lists the files of the tasks that may still be being copied, by the tasks' folders. Others are checked when read.
+async fn list_newest_tasks(
+    exports: &Folder,
+    tasks: &[ListedTask],
+    state: &State,
+) -> Result<HashMap<String, TaskFiles>> {
+    let mut new: Vec<&ListedTask> = tasks.iter().filter(|task| is_recent(&task.task_manifest)).collect();
+    new.sort_by_key(|task| Reverse((task.task_manifest.last_modified, &task.folder)));
+    let is_arriving = |task: &&ListedTask| state.exports.get(&task.folder).is_some_and(|known| known.is_arriving);
+    let chosen = new.into_iter().take(LISTED_NEW_TASKS).chain(tasks.iter().filter(is_arriving));
+    let folders: HashSet<String> = chosen.map(|task| task.folder.clone()).collect();
+    let mut listed = HashMap::new();
+    for folder in folders {
+        let files = TaskFiles::list(&exports.child(&folder)?).await?;
+        listed.insert(folder, files);
+    }
+    Ok(listed)
+}
+
+fn still_arriving(export: &Export) -> String {
+    let table = export.unfinished.last().map(ToString::to_string).unwrap_or_default();
+    format!("export {} lacks files of {table}, so that table of it is not used; finish copying it", export.task)
 }
 
 /// Reads a task's manifests. A task that is not complete is an error.
@@ -112,18 +174,19 @@ async fn describe(exports: Folder, task: ListedTask) -> Result<DescribedTask> {
             }
             let window_end = info.window_end(&table).map_err(|problem| damaged(&exports, file, &problem))?;
             let delay_micros = (window_end.0 - started.0).max(0);
-            tables.push(DescribedTable { layout: table.into_layout(name), delay_micros });
+            let least_files = table.least_files();
+            tables.push(DescribedTable { layout: table.into_layout(name), delay_micros, least_files });
         }
     }
     let folder_name = task.folder.rsplit('/').next().unwrap_or_default();
     let export = Export {
+        cluster: info.cluster().map(str::to_owned),
         task: info.export_task_identifier.unwrap_or_else(|| folder_name.to_owned()),
         folder: task.folder,
         version: task.version,
         started,
         tables: Vec::new(),
         unfinished,
-        cluster: None,
         least_files: Vec::new(),
         is_arriving: false,
         has_success_files: false,
@@ -150,14 +213,17 @@ fn commit_of(tasks: Vec<DescribedTask>, state: &State) -> Commit {
     let mut layout_numbers: HashMap<Arc<Layout>, u32> = state.layouts.iter().cloned().zip(0..).collect();
     let mut commit = Commit::default();
     for DescribedTask { mut export, tables } in tasks {
-        for DescribedTable { layout, delay_micros } in tables {
+        for DescribedTable { layout, delay_micros, least_files } in tables {
             let next_number = (state.layouts.len() + commit.layouts.len()) as u32;
             let number = *layout_numbers.entry(Arc::new(layout)).or_insert_with_key(|new_layout| {
                 commit.layouts.push(Arc::clone(new_layout));
                 next_number
             });
             export.tables.push(CompleteTable { layout: number, delay_micros });
+            export.least_files.push(least_files);
         }
+        let stated = export.least_files.iter().rposition(|files| *files > 0).map_or(0, |last| last + 1);
+        export.least_files.truncate(stated);
         if state.exports.contains_key(&export.folder) {
             commit.removed_exports.push(export.folder.clone());
         }

@@ -1,5 +1,6 @@
 //! The Parquet files of one table in one export, read as the rows of a base.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::AsArray;
@@ -19,12 +20,13 @@ use super::convert::describe_column;
 use super::decode::{FetchedColumn, FetchedRange};
 use super::manifest::table_folder;
 use super::parquet_file::{ParquetFile, damaged_file};
+use super::parts::{PartsRecord, PartsWatch, data_files, listing_digest};
 use crate::log::{ExportedTable, Layout, ManifestColumn};
 use crate::runtime::{CacheKey, Context, Digest, catch_decoder_panic};
 use crate::source::base::{BaseRows, ColumnChunk, ValueRange};
 use crate::source::column::Column;
 use crate::source::packing::unpacked;
-use crate::storage::{Folder, file_version};
+use crate::storage::Folder;
 
 const CONCURRENT_FOOTER_READS: usize = 64;
 /// The most digits that a decimal has in MySQL.
@@ -35,6 +37,22 @@ const SCHEMA_BYTES_PER_COLUMN: usize = 256;
 const ASSUMED_TEXT_BYTES: u64 = 16;
 /// Each value in an array of text has an offset of this size.
 const OFFSET_BYTES: u64 = 4;
+
+/// Where a source's exports lie, and what keeps them to their files.
+pub struct ExportLake {
+    /// The folder above all export tasks.
+    pub exports: Folder,
+    /// The folder of the source's log.
+    pub log: Folder,
+    pub watch: Arc<PartsWatch>,
+}
+
+impl ExportLake {
+    pub(super) fn folder_of(&self, table: &ExportedTable) -> Result<Folder> {
+        let relative = format!("{}/{}", table.export.folder, table_folder(&table.layout.table));
+        self.exports.child(relative.trim_start_matches('/'))
+    }
+}
 
 /// The footers of a table's files. The row groups of all the files are numbered as one sequence.
 pub struct ExportFiles {
@@ -55,20 +73,56 @@ struct RowGroupAddress {
 }
 
 impl ExportFiles {
-    /// Reads the footers, or finds them in the cache. `exports` is the folder above all export tasks.
-    pub async fn open(context: &Context, exports: &Folder, table: &ExportedTable) -> Result<Arc<Self>> {
-        let relative = format!("{}/{}", table.export.folder, table_folder(&table.layout.table));
-        let folder = exports.child(relative.trim_start_matches('/'))?;
+    /// Reads the footers, or finds them in the cache.
+    pub async fn open(context: &Context, lake: &Arc<ExportLake>, table: &ExportedTable) -> Result<Arc<Self>> {
+        let folder = lake.folder_of(table)?;
         let cache_key = CacheKey::ExportFiles(Digest::of((folder.url(), table.export.version, &table.layout)));
-        let load = |context| Self::load(context, cache_key, folder, Arc::clone(&table.layout));
+        let load = |context| Self::load_and_check(context, cache_key, folder, Arc::clone(lake), table.clone());
         context.cached(cache_key, Admission::Keep, load).await
     }
 
-    async fn load(context: Context, cache_key: CacheKey, folder: Folder, layout: Arc<Layout>) -> Result<Self> {
-        let objects = list_data_files(&folder).await?;
-        let versions: Vec<_> = objects.iter().map(|object| (object.location.as_ref(), file_version(object))).collect();
-        let digest = Digest::of((folder.url(), versions));
-        let opening = stream::iter(objects).map(|object| ParquetFile::open(&context, &folder, object));
+    async fn load_and_check(
+        context: Context,
+        cache_key: CacheKey,
+        folder: Folder,
+        lake: Arc<ExportLake>,
+        table: ExportedTable,
+    ) -> Result<Self> {
+        let loading = Self::load(&context, cache_key, folder, &table);
+        let (loaded, recorded) = futures::join!(loading, PartsRecord::read(&lake.log, &table));
+        let export = loaded?;
+        export.check_no_copies(&context).await?;
+        let parts = export.files.iter().filter(|file| file.has_rows()).map(|file| file.part);
+        let present = PartsRecord::new(&table, parts.collect());
+        if let Some(recorded) = &recorded {
+            recorded.check_kept(&present, &export.folder)?;
+        }
+        if lake.watch.may_record && recorded.as_ref() != Some(&present) {
+            present.write_in_background(lake.log.clone());
+        }
+        lake.watch.watch(cache_key, &export.folder, export.digest);
+        Ok(export)
+    }
+
+    /// Fails if a file with rows is there twice, under two names.
+    async fn check_no_copies(&self, context: &Context) -> Result<()> {
+        let mut by_part = HashMap::new();
+        for file in self.files.iter().filter(|file| file.has_rows()) {
+            let Some(twin) = by_part.insert(file.part, file) else { continue };
+            if file.head(context, &self.folder).await? == twin.head(context, &self.folder).await? {
+                let [copy, original] = [file, twin].map(|file| self.folder.describe(&file.object.location));
+                let remedy = "remove the copy, or restore the file that it replaced";
+                return Err(ErrorKind::Damaged.error(format!("{copy} and {original} are the same file; {remedy}")));
+            }
+        }
+        Ok(())
+    }
+
+    async fn load(context: &Context, cache_key: CacheKey, folder: Folder, table: &ExportedTable) -> Result<Self> {
+        let layout = &table.layout;
+        let objects = list_data_files(&folder, table.least_files).await?;
+        let digest = listing_digest(&folder, &objects);
+        let opening = stream::iter(objects).map(|object| ParquetFile::open(context, &folder, object));
         let files: Vec<ParquetFile> = opening.buffered(CONCURRENT_FOOTER_READS).boxed().try_collect().await?;
 
         let mut row_groups = Vec::new();
@@ -82,9 +136,9 @@ impl ExportFiles {
                 }
             }
         }
-        let columns = describe_columns(&layout, files.first());
+        let columns = describe_columns(layout, files.first());
         let mut export = Self { digest, cache_key, folder, files, row_groups, row_group_sizes, columns };
-        export.settle_decimal_scales(&context, &layout).await?;
+        export.settle_decimal_scales(context, layout).await?;
         Ok(export)
     }
 
@@ -135,7 +189,7 @@ impl ExportFiles {
 
     /// Fetches a column chunk in one ranged read.
     async fn fetch(&self, context: &Context, chunk: ColumnChunk) -> Result<FetchedColumn> {
-        let ParquetFile { object, metadata, calendar } = self.file_of(chunk);
+        let ParquetFile { object, metadata, calendar, .. } = self.file_of(chunk);
         let (start, length) = self.chunk_metadata(chunk).byte_range();
         let version = object.e_tag.as_deref();
         let bytes = context.read_range(&self.folder, &object.location, version, start..start + length).await?;
@@ -168,6 +222,10 @@ impl BaseRows for ExportFiles {
 
     fn memory_bytes(&self) -> usize {
         self.bytes()
+    }
+
+    fn files(&self) -> usize {
+        self.files.len()
     }
 
     fn columns(&self) -> &[ddl::Column] {
@@ -225,20 +283,19 @@ impl BaseRows for ExportFiles {
 }
 
 /// A table's Parquet files, in the order of their names. An empty table has only marker files, and so none.
-async fn list_data_files(folder: &Folder) -> Result<Vec<ObjectMeta>> {
-    let mut objects = folder.list("").await?;
+async fn list_data_files(folder: &Folder, least_files: u32) -> Result<Vec<ObjectMeta>> {
+    let objects = folder.list("").await?;
     if objects.is_empty() {
         let problem = "holds no files, though its export is COMPLETE; restore them, or remove the task's folder";
         return Err(ErrorKind::Damaged.error(format!("{} {problem}", folder.url())));
     }
-    objects.retain(is_data_file);
-    objects.sort_by(|left, right| left.location.cmp(&right.location));
+    let objects = data_files(objects);
+    if objects.len() < least_files as usize {
+        let problem = format!("holds {} Parquet files, and its manifest shows at least {least_files}", objects.len());
+        let remedy = "restore the others, or remove the task's folder";
+        return Err(ErrorKind::Damaged.error(format!("{} {problem}; {remedy}", folder.url())));
+    }
     Ok(objects)
-}
-
-fn is_data_file(object: &ObjectMeta) -> bool {
-    let Some(name) = object.location.filename() else { return false };
-    object.size > 0 && name.ends_with(".parquet") && !name.starts_with(['.', '_'])
 }
 
 fn declared_column<'a>(layout: &'a Layout, name: &str) -> Option<&'a ManifestColumn> {

@@ -12,6 +12,10 @@ const COMPLETE: &str = "COMPLETE";
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 /// An export of a snapshot may show changes up to this long after its `snapshotTime`.
 const SNAPSHOT_WINDOW_MICROS: i64 = 5 * MINUTE;
+/// A table that is stated to be larger than this is not an empty one.
+const LARGEST_EMPTY_GB: f64 = 0.001;
+/// An automated snapshot is named `rds:<cluster>` and then this, with digits.
+const SNAPSHOT_DATE_SUFFIX: &str = "-YYYY-MM-DD-hh-mm";
 
 /// The content of a task's `export_info_*.json`.
 #[derive(Default, Deserialize)]
@@ -38,6 +42,8 @@ pub struct TablesInfo {
 pub struct TableInfo {
     target: Option<String>,
     status: Option<String>,
+    #[serde(rename = "sizeGB")]
+    size_gb: Value,
     table_statistics: Option<TableStatistics>,
     schema_metadata: Option<SchemaMetadata>,
 }
@@ -47,6 +53,7 @@ pub struct TableInfo {
 struct TableStatistics {
     extraction_start_time: Option<String>,
     extraction_end_time: Option<String>,
+    partitioning_info: Value,
 }
 
 #[derive(Default, Deserialize)]
@@ -105,6 +112,17 @@ impl TaskInfo {
         Err("it has neither extractionStartTime nor taskEndTime".to_owned())
     }
 
+    /// The name of the cluster. The ARN of a snapshot tells it only if the snapshot was an automated one.
+    pub fn cluster(&self) -> Option<&str> {
+        let arn = self.source_arn.as_deref()?;
+        if let Some((_, name)) = arn.split_once(":cluster:") {
+            return Some(name);
+        }
+        let (_, dated_name) = arn.split_once("snapshot:rds:")?;
+        let (name, date) = dated_name.split_at_checked(dated_name.len().checked_sub(SNAPSHOT_DATE_SUFFIX.len())?)?;
+        date.bytes().all(|byte| byte == b'-' || byte.is_ascii_digit()).then_some(name)
+    }
+
     /// Whether the task read a running cluster, and not a snapshot of one.
     fn is_of_live_cluster(&self) -> bool {
         self.source_arn.as_deref().is_some_and(|arn| arn.contains(":cluster:"))
@@ -126,6 +144,15 @@ impl TableInfo {
             Some(TableName::new(database, table))
         });
         with_database_twice.or_else(|| target.split_once('.').map(|(database, table)| TableName::new(database, table)))
+    }
+
+    /// How many data files the table has at least. Each of several partitions has one, and an empty table needs none.
+    pub fn least_files(&self) -> u32 {
+        let partitioning = self.table_statistics.as_ref().map(|statistics| &statistics.partitioning_info);
+        match partitioning.and_then(|info| parse_number(&info["numberOfPartitions"])) {
+            Some(partitions @ 2..) => partitions,
+            _ => u32::from(self.size_gb.as_f64().is_some_and(|size| size > LARGEST_EMPTY_GB)),
+        }
     }
 
     pub fn into_layout(self, table: TableName) -> Layout {
@@ -164,6 +191,17 @@ fn parse_number<T: TryFrom<u64>>(value: &Value) -> Option<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_cluster_is_named_by_its_own_arn_or_by_an_automated_snapshot() {
+        let cluster = |resource: &str| {
+            let source_arn = Some(format!("arn:aws:rds:us-east-1:1:{resource}"));
+            TaskInfo { source_arn, ..TaskInfo::default() }.cluster().map(str::to_owned)
+        };
+        assert_eq!(cluster("cluster:shop-2").as_deref(), Some("shop-2"));
+        assert_eq!(cluster("cluster-snapshot:rds:shop-2-2025-10-01-04-10").as_deref(), Some("shop-2"));
+        assert_eq!(cluster("cluster-snapshot:before-the-migration"), None);
+    }
 
     #[test]
     fn dots_in_names_are_literal() {

@@ -11,6 +11,7 @@ use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaDataReader, RowGro
 use snapflight_core::{Error, ErrorKind, Result};
 
 use super::calendar::Calendar;
+use super::parts::Part;
 use crate::runtime::{Context, catch_decoder_panic};
 use crate::storage::Folder;
 
@@ -18,12 +19,14 @@ use crate::storage::Folder;
 const FOOTER_GUESS_BYTES: u64 = 16 << 10;
 /// A Parquet file ends in four bytes that give the length of its metadata, and then the four of [`MAGIC`].
 const TRAILER_BYTES: usize = 8;
+const HEAD_BYTES: u64 = 64 << 10;
 const MAGIC: &[u8] = b"PAR1";
 
 pub struct ParquetFile {
     pub object: ObjectMeta,
     pub metadata: ArrowReaderMetadata,
     pub calendar: Calendar,
+    pub part: Part,
 }
 
 impl ParquetFile {
@@ -47,7 +50,18 @@ impl ParquetFile {
         });
         let metadata = decoded.map_err(|problem| damaged_file(folder, &object, problem))?;
         let calendar = Calendar::of_file(metadata.metadata().file_metadata());
-        Ok(Self { object, metadata, calendar })
+        let part = Part { bytes: object.size, footer: crc32fast::hash(&tail[footer_start..]) };
+        Ok(Self { object, metadata, calendar, part })
+    }
+
+    pub fn has_rows(&self) -> bool {
+        self.row_groups().iter().any(|row_group| row_group.num_rows() > 0)
+    }
+
+    /// The file's first bytes, which tell it from another that happens to have the same footer.
+    pub async fn head(&self, context: &Context, folder: &Folder) -> Result<Bytes> {
+        let range = 0..self.object.size.min(HEAD_BYTES);
+        context.read_range(folder, &self.object.location, self.object.e_tag.as_deref(), range).await
     }
 
     pub fn fields(&self) -> &Fields {
