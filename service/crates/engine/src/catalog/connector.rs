@@ -31,6 +31,7 @@ pub fn caveats(table: TableSummaries<'_>) -> Vec<Caveat> {
         caveats.push(always(Premise::UnbrokenLog, reason));
     }
     caveats.extend(unreliable_key(table, connector).map(|reason| always(Premise::Key, reason)));
+    caveats.extend(excluded_columns(table, connector));
     caveats.extend(unread_first_rows(table, connector).map(|reason| always(Premise::Base, reason)));
     caveats
 }
@@ -38,6 +39,18 @@ pub fn caveats(table: TableSummaries<'_>) -> Vec<Caveat> {
 /// Nothing says since when a setting has been in force, so no base is clear of it.
 fn always(premise: Premise, reason: String) -> Caveat {
     Caveat { at: Instant::MIN, until: Instant::MAX, premise, reason }
+}
+
+/// A row image that lacks a known column is flagged where it is decoded. With no schema and no stored base, nothing but
+/// the settings tells of such a column, and the answer would simply not have it.
+fn excluded_columns(table: TableSummaries<'_>, connector: &Connector) -> Option<Caveat> {
+    let knows_columns = !table.stored_bases.is_empty() || table.ddl.iter().any(|own| own.ddl.definition().is_some());
+    if knows_columns {
+        return None;
+    }
+    let setting = connector.unseen_columns_excluded_by(table.name)?;
+    let reason = format!("the connector's {setting} may leave out some of its columns; remove that, or give --schema");
+    Some(always(Premise::ColumnValues, reason))
 }
 
 /// Says why the key in the table's events may not pick the row that changed.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, StringArray};
-use snapflight_core::cell::{Cell, ColumnBuilder};
+use snapflight_core::cell::{Cell, ColumnBuilder, ValueError};
 use snapflight_core::column_type::ColumnType;
 use snapflight_core::ddl::Fill;
 use snapflight_core::error::quoted;
@@ -17,6 +17,7 @@ use snapflight_core::{Instant, Result, json};
 
 use super::decoded::{EventDefect, SegmentDetails, SegmentRows};
 use super::encoding_choice::EncodingChoice;
+use super::quirks::{Quirks, Reading, RowSource};
 use crate::log::{EventHeaders, Events, FieldSummary, Segment};
 use crate::runtime::Digest;
 
@@ -40,11 +41,22 @@ pub struct Decoder {
 }
 
 /// Where the values of one of a segment's fields go.
-#[derive(Clone, Copy)]
 struct Target {
     field_id: usize,
     /// `None` means that the values cannot be read, and become null.
     encoding: Option<Encoding>,
+    quirks: Option<Quirks>,
+}
+
+impl Target {
+    #[inline]
+    fn read<'a>(&self, column_type: ColumnType, token: &'a str, source: RowSource) -> Result<Reading<'a>, ValueError> {
+        match (self.encoding, &self.quirks) {
+            (None, _) => Ok(Reading { cell: Cell::Null, doubt: None }),
+            (Some(encoding), None) => Ok(Reading { cell: wire::decode(column_type, encoding, token)?, doubt: None }),
+            (Some(encoding), Some(quirks)) => quirks.read(column_type, encoding, token, source),
+        }
+    }
 }
 
 /// Some fields of the before images or of the after images of a segment.
@@ -120,8 +132,13 @@ impl Decoder {
     fn target(&self, version: &SchemaVersion, field: &FieldSummary) -> Option<Target> {
         let versions = &self.rules.schema.versions;
         let column = version.find(&field.name).or_else(|| versions.iter().find_map(|other| other.find(&field.name)))?;
-        let encoding = self.rules.choices[column.field_id].encoding(column, field.hint);
-        Some(Target { field_id: column.field_id, encoding })
+        let choice = &self.rules.choices[column.field_id];
+        let encoding = choice.encoding(column, field.hint);
+        let quirks = match (encoding, choice.treatment()) {
+            (Some(encoding), Some(treatment)) => Quirks::of(column, encoding, field.hint, treatment),
+            _ => None,
+        };
+        Some(Target { field_id: column.field_id, encoding, quirks })
     }
 
     /// Decodes some fields, each named once, of a segment's before or after images.
@@ -155,7 +172,7 @@ impl Decoder {
         let targets_by_version: Vec<Vec<Option<Target>>> = (schema.versions.iter())
             .map(|version| segment.fields.iter().map(|field| self.target(version, field)).collect())
             .collect();
-        let mut builder = ImagesBuilder::new(&self.rules, segment, field_ids, images.len());
+        let mut builder = ImagesBuilder::new(&self.rules, segment, &headers.op, field_ids);
         for (row, image) in images.iter().enumerate() {
             let version = if schema.versions.len() == 1 { 0 } else { schema.version_at(self.position(headers, row)) };
             match image {
@@ -171,6 +188,8 @@ impl Decoder {
 struct ImagesBuilder<'a> {
     rules: &'a DecodingRules,
     segment: &'a Segment,
+    /// The operation of each event.
+    ops: &'a [Op],
     wanted: &'a [usize],
     /// The builder of each wanted field, by field id.
     columns: Vec<Option<ColumnBuilder>>,
@@ -181,7 +200,8 @@ struct ImagesBuilder<'a> {
 }
 
 impl<'a> ImagesBuilder<'a> {
-    fn new(rules: &'a DecodingRules, segment: &'a Segment, wanted: &'a [usize], rows: usize) -> Self {
+    fn new(rules: &'a DecodingRules, segment: &'a Segment, ops: &'a [Op], wanted: &'a [usize]) -> Self {
+        let rows = ops.len();
         let fields = &rules.schema.fields;
         let mut columns: Vec<Option<ColumnBuilder>> = fields.iter().map(|_| None).collect();
         for field_id in wanted {
@@ -191,6 +211,7 @@ impl<'a> ImagesBuilder<'a> {
         Self {
             rules,
             segment,
+            ops,
             wanted,
             columns,
             lacking_problems,
@@ -208,18 +229,24 @@ impl<'a> ImagesBuilder<'a> {
 
     /// `targets` has an entry for each of the segment's fields.
     fn push_image(&mut self, row: usize, image: &str, version: &SchemaVersion, targets: &[Option<Target>]) {
+        let source = if self.ops[row].is_read() { RowSource::Snapshot } else { RowSource::Binlog };
         let mut hash = 0_u64;
         let mut pushed = 0;
         for (member, (name, token)) in json::members(image).enumerate() {
-            let Some(target) = field_index(self.segment, member, name).and_then(|field| targets[field]) else {
+            let Some(target) = field_index(self.segment, member, name).and_then(|field| targets[field].as_ref()) else {
                 continue;
             };
             // A sum does not depend on the order of the members, and the odd factor ties each value to its field.
             hash = hash.wrapping_add(Key::Bytes(token.as_bytes()).hash().wrapping_mul(2 * target.field_id as u64 + 1));
             let Some(column) = awaiting_row(&mut self.columns[target.field_id], row) else { continue };
             let column_type = self.rules.schema.fields[target.field_id].column_type;
-            match target.encoding.map_or(Ok(Cell::Null), |encoding| wire::decode(column_type, encoding, token)) {
-                Ok(cell) => column.push(&cell),
+            match target.read(column_type, token, source) {
+                Ok(Reading { cell, doubt }) => {
+                    column.push(&cell);
+                    if let Some(problem) = doubt {
+                        self.defects.push(EventDefect { row: row as u32, is_fatal: false, problem });
+                    }
+                }
                 Err(_) => {
                     column.push(&Cell::Null);
                     let problem = value_problem(name, token, column_type);
@@ -239,12 +266,13 @@ impl<'a> ImagesBuilder<'a> {
         for field_id in self.wanted.iter().copied() {
             let Some(column) = awaiting_row(&mut self.columns[field_id], row) else { continue };
             let field = &self.rules.schema.fields[field_id];
-            let existed = version.columns.iter().any(|column| column.field_id == field_id);
+            let in_version = version.columns.iter().find(|column| column.field_id == field_id);
+            let existed = in_version.is_some();
             column.push(&if existed { Cell::Null } else { fill_value(field) });
 
             let is_known_only_from_events = field.appears.is_some();
             let is_value_lost = if existed {
-                self.rules.has_stored_base
+                self.rules.has_stored_base || in_version.is_some_and(|column| column.declared.is_some())
             } else {
                 // The event overwrites a row of the base, which had a value.
                 field.fill == Fill::Unknown && field.exported.is_some()

@@ -5,6 +5,8 @@ use snapflight_core::schema::VersionColumn;
 use snapflight_core::wire::{Encoding, Hint};
 use snapflight_core::{ErrorKind, Result};
 
+use super::quirks::FieldTreatment;
+
 /// How to read a field's values where an event's own schema does not say.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum EncodingChoice {
@@ -13,6 +15,8 @@ pub enum EncodingChoice {
     Fixed(Encoding),
     /// The values cannot be read. The message says which setting would settle it.
     Unsettled(String),
+    /// The values are encoded as the inner choice says, and may have Debezium's quirks, which managed tables have not.
+    Captured(Box<Self>, FieldTreatment),
 }
 
 impl EncodingChoice {
@@ -25,6 +29,14 @@ impl EncodingChoice {
             Self::Declared => Some(default_encoding(column).unwrap_or(Encoding::Plain)),
             Self::Fixed(encoding) => Some(*encoding),
             Self::Unsettled(_) => None,
+            Self::Captured(choice, _) => choice.encoding(column, hint),
+        }
+    }
+
+    pub fn treatment(&self) -> Option<&FieldTreatment> {
+        match self {
+            Self::Captured(_, treatment) => Some(treatment),
+            Self::Declared | Self::Fixed(_) | Self::Unsettled(_) => None,
         }
     }
 
@@ -32,6 +44,7 @@ impl EncodingChoice {
         match self {
             Self::Unsettled(message) => Err(ErrorKind::Unsettled.error(message)),
             Self::Declared | Self::Fixed(_) => Ok(()),
+            Self::Captured(choice, _) => choice.check_settled(),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Settles what events without a schema leave open: the unit of a time, and the spelling of a decimal or of bytes.
 //!
 //! The evidence is the settings, the forms that the values take, row images that match rows of a base, and declared
-//! precision. The size of a value is never evidence.
+//! precision. The size of a value never picks a unit. It can only put the default one in doubt.
 
 use arrow::array::{Array, ArrayRef};
 use snapflight_core::cell::{Cell, ColumnBuilder};
@@ -14,12 +14,13 @@ use snapflight_core::{ErrorKind, Result, json};
 use super::encoding_choice::{EncodingChoice, default_encoding, hinted_encoding};
 use super::file_slice::FileSlice;
 use super::lookup::find_in_base;
+use super::quirks::{FieldTreatment, is_text_of_bytes};
 use super::slice_schema::find_column;
 use super::values::ReadField;
 use crate::catalog::Table;
 use crate::log::read_segment;
 use crate::runtime::Context;
-use crate::settings::{BinaryHandling, DecimalHandling, TimePrecision};
+use crate::settings::{BinaryHandling, Connector, DecimalHandling, TimePrecision};
 
 /// How many file slices, segments of each, and images of each are searched for one that matches a row of the base.
 const SAMPLED_SLICES: usize = 8;
@@ -34,18 +35,54 @@ pub async fn settle_encodings(
     draft: &FileSlice,
 ) -> Result<Vec<EncodingChoice>> {
     let columns: Vec<&VersionColumn> = draft.schema().versions.iter().flat_map(|version| &version.columns).collect();
-    let decimals = columns.iter().filter(|column| is_decimal(column.column_type));
-    let forms_of_all_decimals =
-        decimals.fold(ValueForms::default(), |forms, column| forms.with(table.value_forms(&column.name)));
+    let forms_of_all = |is_wanted: fn(ColumnType) -> bool| {
+        let wanted = columns.iter().filter(|column| is_wanted(column.column_type));
+        wanted.fold(ValueForms::default(), |forms, column| forms.with(table.value_forms(&column.name)))
+    };
+    let forms_of_all_decimals = forms_of_all(|column_type| matches!(column_type, ColumnType::Decimal(..)));
+    let forms_of_all_timestamps = forms_of_all(|column_type| column_type == ColumnType::Timestamp);
 
-    let mut choices = vec![None; draft.schema().fields.len()];
-    for column in columns {
-        if choices[column.field_id].is_none() && lacks_hint_somewhere(draft, column) {
-            let question = Question { context, table, base, draft, column, forms_of_all_decimals };
-            choices[column.field_id] = Some(question.settle().await?);
+    let mut answers = vec![None; draft.schema().fields.len()];
+    for column in columns.iter().copied() {
+        if answers[column.field_id].is_none() && lacks_hint_somewhere(draft, column) {
+            let question =
+                Question { context, table, base, draft, column, forms_of_all_decimals, forms_of_all_timestamps };
+            answers[column.field_id] = question.settle().await?;
         }
     }
-    Ok(choices.into_iter().map(|choice| choice.unwrap_or(EncodingChoice::Declared)).collect())
+    let choices = answers.into_iter().enumerate().map(|(field_id, answer)| {
+        let names = columns.iter().filter(|column| column.field_id == field_id).map(|column| column.name.as_str());
+        with_treatment(table, names, answer.unwrap_or(Answer::Chosen(EncodingChoice::Declared)))
+    });
+    Ok(choices.collect())
+}
+
+#[derive(Clone)]
+enum Answer {
+    Chosen(EncodingChoice),
+    /// The default unit gives dates near 1970, and milliseconds would give dates too.
+    UnitOpen,
+}
+
+/// Adds what the settings say of a field, which has had each of `names`.
+fn with_treatment<'a>(table: &Table, mut names: impl Iterator<Item = &'a str>, answer: Answer) -> EncodingChoice {
+    let is_unit_open = matches!(answer, Answer::UnitOpen);
+    let choice = match answer {
+        Answer::Chosen(choice) => choice,
+        Answer::UnitOpen => EncodingChoice::Declared,
+    };
+    if table.source.is_managed {
+        return choice;
+    }
+    let settings = &table.source.settings;
+    let connector = settings.connector.as_deref();
+    let treatment = FieldTreatment {
+        modes: settings.modes,
+        altered: connector.and_then(|connector| names.find_map(|name| connector.column_alteration(&table.name, name))),
+        null_keeping_setting: connector.and_then(Connector::null_keeping_setting).map(str::to_owned),
+        is_unit_open,
+    };
+    EncodingChoice::Captured(Box::new(choice), treatment)
 }
 
 fn is_decimal(column_type: ColumnType) -> bool {
@@ -79,46 +116,71 @@ struct Question<'a> {
     column: &'a VersionColumn,
     /// A connector has one mode for all decimals, so the other columns' values are evidence too.
     forms_of_all_decimals: ValueForms,
+    /// It has one for all times too.
+    forms_of_all_timestamps: ValueForms,
 }
 
 impl Question<'_> {
-    async fn settle(&self) -> Result<EncodingChoice> {
+    /// `None` if the column's values raise no question.
+    async fn settle(&self) -> Result<Option<Answer>> {
         let forms = self.table.value_forms(&self.column.name);
-        match self.column.column_type {
-            ColumnType::Timestamp | ColumnType::Time if forms.has(ValueForms::INTEGER) => self.time_unit().await,
-            ColumnType::Binary if forms.has(ValueForms::STRING) => self.byte_spelling(forms).await,
-            column_type if is_decimal(column_type) && forms.has(ValueForms::STRING) => {
-                self.decimal_spelling(forms).await
+        let comes_as_text = self.column.declared.as_deref().is_some_and(is_text_of_bytes);
+        Ok(Some(match self.column.column_type {
+            ColumnType::Timestamp | ColumnType::Time if forms.has(ValueForms::INTEGER) => self.time_unit(forms).await?,
+            ColumnType::Binary if forms.has(ValueForms::STRING) && !comes_as_text => {
+                Answer::Chosen(self.byte_spelling(forms).await?)
             }
-            _ => Ok(EncodingChoice::Declared),
-        }
+            column_type if is_decimal(column_type) && forms.has(ValueForms::STRING) => {
+                Answer::Chosen(self.decimal_spelling(forms).await?)
+            }
+            _ => return Ok(None),
+        }))
     }
 
-    async fn time_unit(&self) -> Result<EncodingChoice> {
+    async fn time_unit(&self, forms: ValueForms) -> Result<Answer> {
         let by_default = default_encoding(self.column);
+        let fixed = |unit| Ok(Answer::Chosen(EncodingChoice::Fixed(unit)));
         match self.table.source.settings.modes.time_precision {
-            Some(TimePrecision::Connect) => return Ok(EncodingChoice::Fixed(Encoding::Millis)),
-            Some(TimePrecision::Microseconds) => return Ok(EncodingChoice::Fixed(Encoding::Micros)),
-            Some(TimePrecision::Nanoseconds) => return Ok(EncodingChoice::Fixed(Encoding::Nanos)),
+            Some(TimePrecision::Connect) => return fixed(Encoding::Millis),
+            Some(TimePrecision::Microseconds) => return fixed(Encoding::Micros),
+            Some(TimePrecision::Nanoseconds) => return fixed(Encoding::Nanos),
             Some(TimePrecision::AdaptiveTimeMicroseconds) if by_default.is_some() => {
-                return Ok(EncodingChoice::Declared);
+                return Ok(Answer::Chosen(EncodingChoice::Declared));
             }
             _ => {}
         }
+        let may_be_millis = self.column.column_type == ColumnType::Timestamp
+            && by_default == Some(Encoding::Micros)
+            && forms.has(ValueForms::MILLIS_OR_MICROS)
+            && !self.forms_of_all_timestamps.has(ValueForms::BEYOND_MILLIS);
         // With a default to fall back on, no other file slice is worth opening.
-        let slices = if by_default.is_some() { 1 } else { SAMPLED_SLICES };
+        let slices = if by_default.is_some() && !may_be_millis { 1 } else { SAMPLED_SLICES };
         let matched = self.match_with_bases(&[Encoding::Millis, Encoding::Micros, Encoding::Nanos], slices).await?;
-        Ok(match matched {
+        Ok(Answer::Chosen(match matched {
             Some(unit) if matched != by_default => EncodingChoice::Fixed(unit),
+            None if may_be_millis && !self.changes_unit() => return Ok(Answer::UnitOpen),
             _ if by_default.is_some() => EncodingChoice::Declared,
             _ => self.unsettled("the time unit", &self.type_setting("datetime(3)")),
-        })
+        }))
+    }
+
+    /// Whether the column has ever had so few digits that its values were milliseconds by default. Those then explain
+    /// the forms that the values took.
+    fn changes_unit(&self) -> bool {
+        let definitions = self.table.ddl.iter().filter_map(|change| change.ddl.definition());
+        let mut columns = definitions.flat_map(|definition| &definition.columns);
+        columns.any(|column| same_name(&column.name, &self.column.name) && column.digits.is_some_and(|own| own <= 3))
     }
 
     async fn decimal_spelling(&self, forms: ValueForms) -> Result<EncodingChoice> {
-        let handling = (self.table.source.settings.modes.decimal_handling)
-            .or_else(|| decimal_handling_shown_by(forms))
-            .or_else(|| decimal_handling_shown_by(self.forms_of_all_decimals));
+        let handling = if self.column.column_type == ColumnType::Unsigned {
+            // It has a mode of its own, under which a string is bytes. Only a sink makes text of those.
+            let is_precise = self.table.source.settings.modes.decimal_handling == Some(DecimalHandling::Precise);
+            decimal_handling_shown_by(forms).or(is_precise.then_some(DecimalHandling::Precise))
+        } else {
+            self.table.source.settings.modes.decimal_handling.or_else(|| decimal_handling_shown_by(forms))
+        };
+        let handling = handling.or_else(|| decimal_handling_shown_by(self.forms_of_all_decimals));
         if matches!(handling, Some(DecimalHandling::String | DecimalHandling::Double)) {
             return Ok(EncodingChoice::Fixed(Encoding::DecimalText));
         }

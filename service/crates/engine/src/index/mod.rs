@@ -28,6 +28,7 @@ mod open;
 mod ordered;
 mod partition;
 mod parts;
+mod quirks;
 mod replay;
 mod slice_schema;
 mod spill_records;

@@ -107,6 +107,11 @@ impl Connector {
         Some(altered.alteration.clone())
     }
 
+    /// The setting that may leave out columns of a table whose columns are not known, if there is one.
+    pub(crate) fn unseen_columns_excluded_by(&self, table: &TableName) -> Option<&str> {
+        self.columns.may_exclude_under(&table.to_string())
+    }
+
     /// The setting by which a snapshot of the table lacks rows, if there is one.
     pub(crate) fn snapshot_limited_by(&self, table: &TableName) -> Option<&'static str> {
         let name = table.to_string();

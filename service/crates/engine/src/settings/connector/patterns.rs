@@ -27,6 +27,20 @@ impl Patterns {
     pub fn matches(&self, name: &str) -> bool {
         self.0.is_match(name)
     }
+
+    /// Returns false only if no name of the form `parent.name` matches. It judges by the plain text that each pattern
+    /// starts with, in which a dot is taken for a dot.
+    fn may_match_under(&self, parent: &str) -> bool {
+        let parent = format!("{}.", parent.to_lowercase());
+        self.0.patterns().iter().any(|whole| {
+            let pattern = whole.trim_start_matches("^(?:").trim_start_matches('^').replace("\\.", ".").to_lowercase();
+            let plain = pattern.split(|other: char| !other.is_alphanumeric() && !"_.".contains(other)).next();
+            // The last character may be one that the pattern repeats or leaves out.
+            let mut start = plain.unwrap_or("").to_owned();
+            start.pop();
+            pattern.contains('|') || parent.starts_with(&start) || start.starts_with(&parent)
+        })
+    }
 }
 
 /// Splits at each comma that is neither escaped nor part of a count such as `{1,3}`.
@@ -78,6 +92,15 @@ impl NameFilter {
         Some(&list.setting)
     }
 
+    /// The setting that may leave out some name of the form `parent.name`, if any may.
+    pub fn may_exclude_under(&self, parent: &str) -> Option<&str> {
+        let any_child = format!("{parent}.\u{1}");
+        let list = self.0.iter().find(|list| {
+            if list.includes { !list.patterns.matches(&any_child) } else { list.patterns.may_match_under(parent) }
+        })?;
+        Some(&list.setting)
+    }
+
     pub fn settings(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|list| list.setting.as_str())
     }
@@ -96,6 +119,19 @@ mod tests {
         }
         for name in ["shop.ab", "myshop.b", "shop.log_123"] {
             assert_eq!(filter.excluded_by(name), Some("table.include.list"), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_list_of_columns_tells_which_tables_it_may_touch() {
+        for (setting, touches_orders) in [
+            ("column.exclude.list=shop.users.email", false),
+            ("column.exclude.list=shop.*.email", true),
+            ("column.include.list=shop.users.id,shop.orders.*", false),
+        ] {
+            let filter = NameFilter::new(&Properties::parse(setting).unwrap(), "column").unwrap();
+            assert!(filter.may_exclude_under("shop.users").is_some(), "{setting}");
+            assert_eq!(filter.may_exclude_under("shop.orders").is_some(), touches_orders, "{setting}");
         }
     }
 }

@@ -1,0 +1,95 @@
+"""Values that Debezium spells otherwise than MySQL: each is given as MySQL has it, or flagged."""
+
+import datetime as dt
+from decimal import Decimal
+
+import pytest
+
+from support.connector import answer, answers, column, connector, create
+
+EPOCH = dt.date(1970, 1, 1)
+NOON = dt.datetime(2024, 1, 2, 12, tzinfo=dt.UTC)
+SECONDS = int(NOON.timestamp())
+
+
+@pytest.mark.parametrize(
+    ("definition", "described", "sent", "stored"),
+    [
+        ("timestamp not null", column("v", "TIMESTAMP", optional=False), "1970-01-01T00:00:00Z", None),
+        ("date", column("v", "DATE"), 0, EPOCH),
+        ("date", column("v", "DATE"), "1970-01-01Z", EPOCH),
+        ("year", column("v", "YEAR"), 1900, 0),
+        ("year", column("v", "YEAR"), 1901, 1901),
+        ("enum('a,b','c')", column("v", "ENUM", enumValues=["'a\\,b'", "'c'"]), "a\\,b", "a,b"),
+        ("varchar(4) charset binary", column("v", "VARCHAR", length=4, charsetName="binary"), "ÿab", b"\xffab"),
+        ("varchar(4) charset binary", column("v", "VARCHAR", length=4, charsetName="binary"), "abcd", b"abcd"),
+        ("char(3) charset binary", column("v", "CHAR", length=3, charsetName="binary"), "a", b"a\0\0"),
+        ("json", column("v", "JSON"), f'{{"a":{Decimal(1e-7):f},"b":1.50}}', '{"a": 0.0000001, "b": 1.50}'),  # noqa: RUF032
+        ("json", column("v", "JSON"), f"[{int(1e30)},1704067200000]", "[1e30, 1704067200000]"),
+    ],
+)
+def test_a_value_is_given_as_mysql_has_it(lake, definition, described, sent, stored):
+    create(lake, f"v {definition}", [described], {"v": sent})
+    found = answer(lake)
+    assert (found.rows, found.reasons) == ([(1, stored)], "")
+
+
+def test_a_decimal_inside_exported_json_keeps_its_scale(lake):
+    lake.export(4, types={"v": "json"}, t={"id": [1], "v": ['{"sum": 1.50, "tiny": 0.0000001}']})
+    lake.write([lake.tick(0), lake.tick(48)])
+    assert answer(lake).rows == [(1, '{"sum": 1.50, "tiny": 0.0000001}')]
+
+
+def test_the_epoch_in_a_not_null_date_is_flagged_until_a_setting_says_what_it_is(lake):
+    create(lake, "v date not null", [column("v", "DATE", optional=False)], {"v": 1}, {"v": 0})
+    before, after = answers(lake, [2.5, 24])
+    assert not before.reasons and 'column "v" has 1970-01-01' in after.reasons and "epoch_dates" in after.reasons
+    for meaning, value in (("real", EPOCH), ("zero", None)):
+        found = answer(lake, f"--epoch-dates={meaning}")
+        assert (found.rows[1], found.reasons) == ((2, value), "")
+
+
+def test_a_time_inside_json_is_flagged_until_a_setting_says_what_it_is(lake):
+    create(lake, "v json", [column("v", "JSON")], {"v": '["2024-01-02"]'}, {"v": '["2024-01-02 03:04:05"]'})
+    before, after = answers(lake, [2.5, 24])
+    assert not before.reasons and "json_times" in after.reasons
+    for meaning, fraction in (("text", ""), ("typed", ".000000")):
+        found = answer(lake, f"--json-times={meaning}")
+        assert (found.rows[1], found.reasons) == ((2, f'["2024-01-02 03:04:05{fraction}"]'), "")
+
+
+@pytest.mark.parametrize(
+    ("definition", "described", "sent", "mode", "stored"),
+    [
+        ("datetime", column("v", "DATETIME"), SECONDS * 10**6, "microseconds", NOON),
+        ("time", column("v", "TIME"), 3_723_000, "connect", dt.timedelta(seconds=3723)),
+        ("time", column("v", "TIME"), 3723 * 10**9, "nanoseconds", dt.timedelta(seconds=3723)),
+    ],
+)
+def test_a_unit_that_the_values_contradict_is_flagged_until_it_is_given(
+    lake, definition, described, sent, mode, stored
+):
+    create(lake, f"v {definition}", [described], {"v": sent})
+    with lake.serve() as server:
+        assert b"time_precision_mode" in server.get(table="t", at="2025-10-02").schema.metadata[b"reason"]
+    found = answer(lake, connector(lake, {"time.precision.mode": mode}))
+    assert (found.rows, found.reasons) == ([(1, stored)], "")
+
+
+def test_milliseconds_in_a_column_of_microseconds_are_never_complete(lake):
+    create(lake, "v datetime(6)", [column("v", "DATETIME", length=6)], {"v": SECONDS * 1000})
+    assert "may be in milliseconds" in answer(lake).reasons
+    found = answer(lake, "--time-precision-mode=connect")
+    assert found.rows == [(1, NOON)] and "has lost its microseconds" in found.reasons
+
+
+def test_the_bytes_of_an_unsigned_number_say_nothing_of_decimals(lake):
+    columns = [column("u", "BIGINT UNSIGNED"), column("d", "DECIMAL", length=6, scale=0)]
+    create(lake, "u bigint unsigned, d decimal(6,0)", columns, {"u": "AQ==", "d": "1234"}, {"u": "Ag==", "d": "7"})
+    found = answer(lake)
+    assert (found.rows, found.reasons) == ([(1, 1, 1234), (2, 2, 7)], "")
+
+
+def test_a_declared_column_that_events_lack_is_flagged(lake):
+    create(lake, "secret text", [column("secret", "TEXT")], {})
+    assert 'lacks column "secret"' in answer(lake).reasons
