@@ -38,6 +38,8 @@ pub fn receipt(receipt: Receipt) -> v1::Receipt {
         watermarks: receipt.watermarks,
         gaps: receipt.gaps.into_iter().collect(),
         skipped: receipt.skipped,
+        verified: receipt.verified,
+        assumes: receipt.assumes.into_iter().map(String::from).collect(),
         token: receipt.token.unwrap_or_default(),
         transaction: receipt.transaction.unwrap_or_default(),
         pin: receipt.pin.unwrap_or_default(),

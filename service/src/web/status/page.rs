@@ -97,6 +97,23 @@ fn timeline(ranges: &[CoverageRange], axis: Axis) -> Markup {
     }
 }
 
+/// How far later bases have confirmed the table, and what its latest state assumes.
+fn trust(summary: &TableSummary) -> Markup {
+    html! {
+        @match summary.verified_until {
+            Some(until) => { "up to " (to_seconds(until)) }
+            None => { span.quiet { "not yet" } }
+        }
+        @if summary.differences > 0 { div.problem { (summary.differences) " rows differed" } }
+        @if !summary.assumes.is_empty() {
+            details.quiet {
+                summary { "Assumes " (summary.assumes.len()) }
+                ul { @for assumption in &summary.assumes { li { (assumption) } } }
+            }
+        }
+    }
+}
+
 fn tables(session: &Session, name_filter: &str, hot: &HotStatus) -> Markup {
     let now = session.clock().now();
     let mut matching = session.tables();
@@ -113,7 +130,7 @@ fn tables(session: &Session, name_filter: &str, hot: &HotStatus) -> Markup {
             span.complete {} "complete" span.incomplete {} "incomplete" span.gap {} "not served"
         }
         table #tables {
-            thead { tr { th { "Table" } th { "Coverage" } th { "Lag" } th { "Exports" } th { "Hot" } } }
+            thead { tr { th { "Table" } th { "Coverage" } th { "Lag" } th { "Exports" } th { "Hot" } th { "Verified" } } }
             tbody {
                 @for row in &rows {
                     @let hot_bytes = row.hot_bytes(hot);
@@ -126,6 +143,7 @@ fn tables(session: &Session, name_filter: &str, hot: &HotStatus) -> Markup {
                         td.number { (row.lag(now)) }
                         td.number { (row.summary.exports) }
                         td.number { @if hot_bytes > 0 { (HumanBytes(hot_bytes)) } }
+                        td { @if !row.is_managed { (trust(&row.summary)) } }
                     }
                 }
             }
