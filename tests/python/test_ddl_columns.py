@@ -34,6 +34,7 @@ COMPUTED = [
     ("enum('a','b')", "enum('b')", "a", "a", ""),
     ("enum('a','b')", "varchar(9)", "b", "b", "b"),
     ("set('a','b')", "set('a','x','b')", "a,b", "a,b", "a,b"),
+    ("binary(2)", "binary(2) not null", None, None, b"\0\0"),
     ("binary(2)", "binary(3)", "AQI=", b"\1\2", b"\1\2\0"),
 ]
 FLAGGED = [
@@ -50,6 +51,13 @@ FLAGGED = [
     ("set('a','b')", "set('b','a')", "a,b", "a,b"),
     ("int", "int as (id + 1) stored", 1, 1),
 ]
+STORED = {
+    "int": pa.int32(),
+    "float": pa.float32(),
+    "decimal(6,3)": pa.decimal128(6, 3),
+    "varchar(9)": pa.string(),
+    "binary(2)": pa.binary(),
+}
 DEFAULTS = [
     ("int default 1.5", 2),
     ("int default '-2.5'", -3),
@@ -102,9 +110,7 @@ def server(tmp_path_factory):
         log.insert(0.2, table, id=1)
     exported = {}
     for n, (old, _, _, before, _) in enumerate(COMPUTED):
-        stored = {"int": pa.int32(), "float": pa.float32(), "decimal(6,3)": pa.decimal128(6, 3)}.get(old)
-        exported[f"exported{n}"] = {"id": pa.array([1], pa.int32()), "v": pa.array([before], stored)}
-    exported["exported14"]["v"] = pa.array([None], pa.string())
+        exported[f"exported{n}"] = {"id": pa.array([1], pa.int32()), "v": pa.array([before], STORED.get(old))}
     lake.export(4, **exported)
     for table, (_, new, *_) in changes.items():
         log.alter(6, table, f"modify v {new}", f"v {new}")

@@ -217,7 +217,8 @@ fn to_bytes(old: OldColumn<'_>, new: &Declaration) -> Option<Rule> {
     let is_fixed = |declared: &Declaration| declared.is("binary") || declared.is("char");
     let longest = old.declared.and_then(longest_value);
     let keeps_values = if is_fixed(new) {
-        old.declared.is_some_and(is_fixed) && longest == Some(bytes)
+        // A null that is filled has to be padded too.
+        old.declared.is_some_and(|old| is_fixed(old) && (old.not_null || !new.not_null)) && longest == Some(bytes)
     } else {
         longest.is_some_and(|longest| longest <= bytes)
     };

@@ -44,7 +44,7 @@ pub fn foreign_keys(state: &State, generations: &Generations, child: &TableName)
                 open.until_time = change.ddl.time;
             }
         }
-        if index == 0 && matches!(change.ddl.action, Action::Found(_)) {
+        if index == 0 && (matches!(change.ddl.action, Action::Found(_)) || change.ddl.coordinate.is_blank()) {
             // The first description of a table also stands for the time before it.
             for period in &mut beginning {
                 period.from = Position::default();

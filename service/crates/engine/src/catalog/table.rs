@@ -233,6 +233,9 @@ impl Table {
         if let Some(declared) = self.declared_key(instant) {
             return declared.to_vec();
         }
+        if self.summaries().is_keyless(instant) {
+            return Vec::new();
+        }
         let stored = self.stored_bases.iter().flat_map(|stored| stored.column_names());
         let mut names = stored.chain(self.value_forms.keys().map(String::as_str));
         names.find(|name| same_name(name, GUESSED_KEY)).map(str::to_owned).into_iter().collect()

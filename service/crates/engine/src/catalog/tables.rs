@@ -131,7 +131,7 @@ impl Catalog {
         if self.source.is_managed {
             return &self.state;
         }
-        self.resolved.get_or_init(|| resolve_ddl(&self.state, self.generations()))
+        self.resolved.get_or_init(|| resolve_ddl(&self.state, self.generations(), &self.source.schema_dump))
     }
 
     fn generations(&self) -> &Arc<Generations> {

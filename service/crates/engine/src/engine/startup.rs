@@ -9,6 +9,7 @@ use crate::catalog::{Logs, MANAGED_SOURCE, SourceLog};
 use crate::log::Log;
 use crate::runtime::Resources;
 use crate::settings::{Settings, SourceSettings};
+use crate::source::debezium::SchemaDump;
 use crate::source::{Source, SourceUsage};
 use crate::storage::{DiskCache, Folder};
 
@@ -54,6 +55,7 @@ pub(super) async fn open_logs(settings: &Settings, state: &Folder, inputs: Vec<I
         let log = Log::open(state.child(&format!("sources/{}", source_settings.name))?).await?;
         let source = Source {
             settings: source_settings.clone(),
+            schema_dump: source_settings.schema_dump.as_deref().map(SchemaDump::parse).unwrap_or_default(),
             exports: folders.exports,
             changes: folders.changes,
             log: log.folder().clone(),
@@ -66,6 +68,7 @@ pub(super) async fn open_logs(settings: &Settings, state: &Folder, inputs: Vec<I
     let log = Log::open(state.child(MANAGED_FOLDER)?).await?;
     let managed = Source {
         settings: SourceSettings { name: MANAGED_SOURCE.into(), streamed: true, ..SourceSettings::new(None, None) },
+        schema_dump: SchemaDump::default(),
         exports: None,
         changes: None,
         log: log.folder().clone(),

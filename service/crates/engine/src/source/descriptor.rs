@@ -8,6 +8,7 @@ use snapflight_core::name::same_name;
 use super::aurora::{self, ExportLake, PartsWatch};
 use super::base::StoredBase;
 use super::base_reads::BaseReads;
+use super::debezium::SchemaDump;
 use crate::log::{Reject, TableLog};
 use crate::settings::{Settings, SourceSettings};
 use crate::storage::Folder;
@@ -15,6 +16,8 @@ use crate::storage::Folder;
 /// A source as the server was started with it. Only its `usage` changes.
 pub struct Source {
     pub settings: SourceSettings,
+    /// The definitions in the settings' schema dump.
+    pub schema_dump: SchemaDump,
     /// The folder above Aurora's export tasks.
     pub exports: Option<Folder>,
     /// The folder above Debezium's change files.

@@ -4,6 +4,7 @@
 
 mod creations;
 mod databases;
+mod dump;
 mod keys;
 mod letter_case;
 mod renames;

@@ -8,16 +8,18 @@ use snapflight_core::ddl::Action;
 use snapflight_core::generation::Generations;
 
 use super::view::View;
-use super::{creations, databases, keys, letter_case, renames};
+use super::{creations, databases, dump, keys, letter_case, renames};
 use crate::log::{State, TableLog};
+use crate::source::debezium::SchemaDump;
 
 /// The state with each table's schema changes as they bear on that table. It is `state` itself if they already are.
-pub fn resolve_ddl(state: &Arc<State>, generations: &Generations) -> Arc<State> {
+pub fn resolve_ddl(state: &Arc<State>, generations: &Generations, schema_dump: &SchemaDump) -> Arc<State> {
     let mut view = Cow::Borrowed(&**state);
     letter_case::fold_names(&mut view);
     databases::drop_tables(&mut view, generations);
     renames::skip_passing_names(&mut view, generations);
     creations::settle_repeats(&mut view, generations);
+    dump::define_tables(&mut view, schema_dump);
     keys::settle_unique_keys(&mut view, generations);
     remove_mere_names(&mut view);
     match view {

@@ -103,6 +103,7 @@ pub struct Clauses {
     pub primary_key: Vec<String>,
     pub constraints: ConstraintChanges,
     pub converted_to: Option<String>,
+    pub default_charset: Option<String>,
     pub new_name: Option<TableName>,
     pub moves_rows: bool,
     /// The other tables that a clause names which moves rows, or is not understood.
@@ -252,6 +253,7 @@ impl Clauses {
 
     fn read_option(&mut self, tokens: &mut TokenCursor) -> Option<()> {
         tokens.take("default");
+        let is_charset = tokens.is_at_any(&["character set", "char set", "charset"]);
         let is_engine = tokens.take("engine");
         if !is_engine && !tokens.take_any(&HARMLESS_OPTIONS) {
             return None;
@@ -261,6 +263,9 @@ impl Clauses {
         if is_engine {
             self.ignores_foreign_keys = value != "innodb";
             return STORING_ENGINES.contains(&value.as_str()).then_some(());
+        }
+        if is_charset {
+            self.default_charset = Some(value);
         }
         Some(())
     }
