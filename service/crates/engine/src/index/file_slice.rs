@@ -3,12 +3,13 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::{ArrayRef, StringArray};
+use arrow::array::{Array, ArrayRef, StringArray};
 use snapflight_cache::Weigh;
 use snapflight_core::cell::ColumnBuilder;
+use snapflight_core::column_type::ColumnType;
 use snapflight_core::name::natural_key;
 use snapflight_core::position::{Position, ReadBound};
-use snapflight_core::schema::{SchemaField, SliceSchema};
+use snapflight_core::schema::{SchemaField, SliceSchema, VersionColumn};
 use snapflight_core::{Error, ErrorKind, Instant, Result};
 
 use super::decoded::SegmentRows;
@@ -179,9 +180,16 @@ impl FileSlice {
         digest_of_range(headers, &(0..count_within(headers, bound)))
     }
 
-    /// Whether an image is one that an erasure has blanked, which shows in a null where the table allows none.
-    pub(super) fn is_blanked(&self, _images: &[ArrayRef], _row: usize, _position: Position) -> bool {
-        false
+    /// Whether the purge of an erased key has blanked an image: it is null outside the key, even where that is not allowed.
+    pub(super) fn is_blanked(&self, images: &[ArrayRef], row: usize, position: Position) -> bool {
+        let version = &self.schema().versions[self.schema().version_at(position)];
+        let mut others = version.columns.iter().filter(|column| !self.key().contains(&column.field_id));
+        let forbids_null = |column: &VersionColumn| {
+            // A zero date is read as null.
+            let is_date = matches!(column.column_type, ColumnType::Date | ColumnType::Timestamp);
+            !is_date && column.declared.as_ref().is_some_and(|declared| declared.not_null)
+        };
+        others.clone().all(|column| images[column.field_id].is_null(row)) && others.any(forbids_null)
     }
 
     pub fn schema(&self) -> &SliceSchema {

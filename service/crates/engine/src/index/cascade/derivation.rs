@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use snapflight_core::position::Position;
 use snapflight_core::schema::SliceSchema;
-use snapflight_core::{ErrorKind, Result};
+use snapflight_core::{ErrorKind, Instant, Result};
 
 use super::doubt::{FirstDoubt, Uncertainty, unknown_cascades};
 use super::family::{Family, Link, Member, ParentBase};
 use super::images::{Room, derived_part, images_of};
 use super::simulation::{Cause, DerivedChange, Layout, LinkLayout, Outcome, Trigger, simulate};
-use super::tracking::{events_of_keys, track_children};
+use super::tracking::{events_of_keys, first_blanked_write, track_children};
 use super::triggers::{OpenLink, ParentChange, logged_triggers};
 use super::value::{are_comparable, tuple_at};
 use super::window::{UnaccountedParents, UnseenChanges, UnseenTriggers};
@@ -39,6 +39,10 @@ struct Child<'a> {
     input: Option<Digest>,
     changes: Vec<DerivedChange>,
     unseen: UnseenChanges,
+    /// When an event first wrote a row that has been blanked since. No trigger finds such a row any more.
+    first_blanked: Option<Instant>,
+    /// The time of the first trigger that may have missed such a row. The row is hidden, but its children are not.
+    purged_since: Option<Instant>,
     /// The doubts that hold whatever the parents derive.
     logged_doubt: FirstDoubt,
     doubt: FirstDoubt,
@@ -121,6 +125,8 @@ async fn derive_member(
         return Ok(false);
     }
     child.input = digest;
+    let trigger_times = input.triggers.iter().map(|trigger| trigger.cause.time);
+    child.purged_since = trigger_times.filter(|time| child.first_blanked.is_some_and(|first| first <= *time)).min();
     child.unseen = std::mem::take(&mut input.unseen);
     child.doubt = std::mem::take(&mut input.doubt);
     let outcome = child.simulate(context, Arc::new(input), room).await?;
@@ -134,6 +140,7 @@ async fn derive_member(
 struct FromParent {
     triggers: Vec<Trigger>,
     unseen: UnseenTriggers,
+    purged_since: Option<Instant>,
 }
 
 impl FromParent {
@@ -146,6 +153,7 @@ impl FromParent {
         }
         let Some(parent) = &children[link.parent] else { return Ok(found) };
         found.unseen = parent.unseen.triggers_for(open);
+        found.purged_since = parent.purged_since.filter(|time| time <= link.times.end());
         if parent.changes.is_empty() {
             return Ok(found);
         }
@@ -189,8 +197,14 @@ impl<'a> Child<'a> {
             doubt.merge(&logged.doubt);
             links.push(LinkState { open, logged: logged.triggers, unaccounted: None });
         }
+        let refers_outside_key =
+            |link: &LinkState<'_>| link.open.child_fields.iter().any(|id| !file_slice.key().contains(id));
+        let may_hide_rows = family.has_children(member) && links.iter().any(refers_outside_key);
+        let first_blanked = if may_hide_rows { first_blanked_write(context, &file_slice).await? } else { None };
         Ok(Self {
             layout: Arc::new(layout(member, &file_slice, &links)),
+            first_blanked,
+            purged_since: None,
             file_slice,
             links,
             input: None,
@@ -210,7 +224,10 @@ impl<'a> Child<'a> {
         room: Room,
     ) -> Result<()> {
         let LinkState { open, logged, unaccounted } = &mut self.links[link];
-        let FromParent { mut triggers, mut unseen } = from_parent;
+        let FromParent { mut triggers, mut unseen, purged_since } = from_parent;
+        if let Some(time) = purged_since {
+            input.doubt.note(time, || Uncertainty::Purged.describe(&open.parent.label));
+        }
         triggers.extend_from_slice(logged);
         match (open.link.parent_base, unseen.last()) {
             (ParentBase::SameCut, Some(_)) => {
@@ -299,7 +316,12 @@ fn layout(member: &Member, file_slice: &FileSlice, links: &[LinkState<'_>]) -> L
             places.push(place);
         }
         let constraint = layouts.iter().position(|other| other.places == places).unwrap_or(layouts.len());
-        layouts.push(LinkLayout { parent: open.parent.label.clone(), places, constraint });
+        layouts.push(LinkLayout {
+            parent: open.parent.label.clone(),
+            places,
+            constraint,
+            feeds_generated_column: open.link.period.feeds_generated_column,
+        });
     }
     Layout {
         field_ids,

@@ -40,6 +40,8 @@ pub enum Uncertainty {
     ChecksOff,
     BeforeImage,
     NullKey,
+    GeneratedColumn,
+    Purged,
 }
 
 impl Uncertainty {
@@ -62,6 +64,8 @@ impl Uncertainty {
                 "an event of the parent has no old value for a referenced column; \
                  set binlog_row_image=FULL and keep the events' before images"
             }
+            Self::GeneratedColumn => "a generated column is computed from a column that a cascade changed",
+            Self::Purged => "the purge of an erased key has removed what one of its rows referred to",
             Self::NullKey => "a cascade would leave a row with no primary key",
         };
         unknown_cascades(parent, problem)

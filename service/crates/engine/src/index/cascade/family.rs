@@ -157,6 +157,11 @@ impl Family {
         self.members.iter().flat_map(|member| &member.links)
     }
 
+    /// Whether what is derived for a member is handed on.
+    pub fn has_children(&self, member: &Member) -> bool {
+        self.links().any(|link| link.follows_derived && std::ptr::eq(&self.members[link.parent], member))
+    }
+
     /// The earliest source time in the segments that may hold a trigger. `None` if there are none.
     pub fn earliest_candidate(&self) -> Option<Instant> {
         let earliest = self.links().flat_map(|link| {
@@ -305,7 +310,10 @@ impl Family {
 /// How many of a manifest's segments must be put in order to list the triggers in `candidates`.
 pub fn segments_to_list(manifest: &SliceManifest, candidates: &[Candidate]) -> usize {
     let reach = candidates.iter().map(|candidate| manifest.segments[candidate.segment].last).max();
-    reach.map_or(0, |reach| manifest.segments.partition_point(|segment| segment.first <= reach))
+    let Some(mut reach) = reach else { return 0 };
+    // The rows at one offset may be a compressed transaction, which is ordered as a whole.
+    reach.coordinate.row = u32::MAX;
+    manifest.segments.partition_point(|segment| segment.first <= reach)
 }
 
 /// The times at which the key acts and a row of the file slice may refer to a parent. `None` if there are none.

@@ -100,6 +100,7 @@ pub struct LinkLayout {
     pub places: Vec<usize>,
     /// Links with the same places have the same number.
     pub constraint: usize,
+    pub feeds_generated_column: bool,
 }
 
 impl LinkLayout {
@@ -441,6 +442,9 @@ impl Simulation<'_> {
         let mut after = None;
         if let Some(new) = new {
             let link = &self.layout.links[trigger.link];
+            if link.feeds_generated_column {
+                self.doubt(trigger, Uncertainty::GeneratedColumn);
+            }
             let mut values = before.values.clone();
             for (place, value) in link.places.iter().zip(new) {
                 values[*place] = value.clone();

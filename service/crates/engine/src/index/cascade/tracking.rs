@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use arrow::array::Array;
 use futures::{StreamExt, TryStreamExt, stream};
-use snapflight_core::Result;
 use snapflight_core::key::{Key, KeySet, Keys};
 use snapflight_core::order::Op;
+use snapflight_core::{Instant, Result};
 
 use super::images::{Room, load_rows};
 use super::matching::{Search, matching_rows};
@@ -18,7 +18,7 @@ use crate::index::decoded::{SegmentDetails, SegmentRows};
 use crate::index::effect::{Effect, SliceEvent};
 use crate::index::file_slice::FileSlice;
 use crate::index::ordered::{LogRange, ordered_events};
-use crate::index::parts::{load_segment_details, segment_admission};
+use crate::index::parts::{load_segment_details, load_segment_rows, segment_admission};
 use crate::runtime::Context;
 
 /// Tracks each key whose row refers to the parent of a trigger, in the base or after any event. It lists no events.
@@ -118,6 +118,21 @@ pub async fn events_of_keys(
         room.check_records(keys.count() + events.len())?;
     }
     Ok(events)
+}
+
+/// The earliest source time of an event whose after image a purge has blanked.
+pub async fn first_blanked_write(context: &Context, file_slice: &FileSlice) -> Result<Option<Instant>> {
+    let admission = segment_admission(context, file_slice);
+    let mut first = None;
+    for segment in 0..file_slice.replayed_segments() {
+        let rows = load_segment_rows(context, file_slice, segment, admission).await?;
+        let is_blanked = |row: usize, position| {
+            rows.after_keys.get(row).is_some() && file_slice.is_blanked(&rows.after, row, position)
+        };
+        let blanked = file_slice.own_rows(segment, &rows).filter(|(row, position)| is_blanked(*row, *position));
+        first = blanked.map(|(row, _)| Instant(rows.headers.time[row])).chain(first).min();
+    }
+    Ok(first)
 }
 
 fn without_images(event: &SliceEvent) -> OwnEvent {
