@@ -1,6 +1,8 @@
 """Random column types, and random SQL literals for them.
 
-Values that Debezium's events lose are left out: years below 100, and more than six digits of a FLOAT.
+What Debezium's events lose without a sign is left out, since no reader could be right about it:
+- A zero date in a NOT NULL column that has a default. Debezium writes the default.
+- The JSON null that MySQL puts in the older rows of a NOT NULL column. Debezium writes `{}`.
 """
 
 import re
@@ -25,6 +27,7 @@ FAMILIES = (
 )
 # MySQL takes only an expression as the default of these.
 NO_LITERAL_DEFAULT = ("text", "blob", "json")
+DATES = ("date", "datetime", "timestamp")
 INTEGER_BITS = dict(zip(INTEGERS, (8, 16, 24, 32, 64), strict=True))
 
 TEXTS = (
@@ -63,13 +66,17 @@ def changed_type(chance: Random, column: Column) -> str:
     return chance.choice(chance.choice(families))
 
 
-def declaration(chance: Random, name: str, type_: str) -> str:
+def declaration(chance: Random, name: str, type_: str, *, may_hold_zero_dates: bool = False) -> str:
     """A column's definition, perhaps with NOT NULL and a default."""
     column = Column(name, type_)
-    text = f"{name} {type_} not null" if chance.random() < 0.3 else f"{name} {type_}"
+    is_required = chance.random() < 0.3 and type_ != "json"
+    text = f"{name} {type_} not null" if is_required else f"{name} {type_}"
     if column.base_type in NO_LITERAL_DEFAULT or chance.random() < 0.5:
         return text
-    return f"{text} default {literal(chance, column)}"
+    default = literal(chance, column)
+    if is_required and may_hold_zero_dates and column.base_type in DATES:
+        return text
+    return f"{text} default {default}"
 
 
 def literal(chance: Random, column: Column) -> str:

@@ -113,7 +113,8 @@ class Workload:
         return self._chance.choice(plain_columns(self._database.tables[table].columns) or [Column("missing", "int")])
 
     def _modify_clause(self, column: Column) -> str:
-        return f"modify {declaration(self._chance, column.name, changed_type(self._chance, column))}"
+        type_ = changed_type(self._chance, column)
+        return f"modify {declaration(self._chance, column.name, type_, may_hold_zero_dates=True)}"
 
     def _clause(self, table: str) -> str:
         chance = self._chance

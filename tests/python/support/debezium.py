@@ -45,6 +45,7 @@ class Debezium:
             "schema.history.internal.file.filename": self._folder / "history",
             "converter.schemas.enable": "false",
             "converter.replace.null.with.default": "false",
+            "enable.time.adjuster": "false",
             "poll.interval.ms": 20,
             "skipped.operations": "none",
             "sink.destination": destination,
