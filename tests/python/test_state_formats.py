@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from support import snapshots
+from support.innodb import CASCADE, ForeignKey, Innodb
 from support.lake import UUID, Lake, hour
 from support.server import PUSH, ROOT, eventually, run
 
@@ -24,11 +26,22 @@ PIPELINE = """
 """
 
 
+def write_cascade_and_snapshot(lake):
+    db = Innodb(lake)
+    db.create("parents", "id")
+    db.create("children", "id,parent", ForeignKey("parent", "parents", on_delete=CASCADE))
+    db.insert(48.1, "parents", (1,), (2,))
+    db.insert(48.1, "children", (10, 1), (20, 2))
+    db.delete(48.2, "parents", 1)
+    lake.write([*db.events, *snapshots.blocking(lake, 48.3, "found", snapshots.rows(_1=10), signal={})])
+
+
 def write_fixture(number):
     """It has every kind of stored file, and none of the change files that it was made from."""
     lake = Lake(Path(tempfile.mkdtemp())).with_invoices()
     (files := lake.state.with_name("files")).mkdir()
     (files / "1.csv").write_text("5\n")
+    write_cascade_and_snapshot(lake)
     with lake.serve("--poll-interval", "1ms", "--verify", "--stage-locations", files, *PUSH) as server:
         server.sql(PIPELINE.format(files=files))
         eventually(lambda: server.sql("select * from tally") == [(1,)])
@@ -85,6 +98,13 @@ def test_a_stored_pipeline_goes_on(fixture, tmp_path):
         assert [len(server.sql(f"show {kind}")) for kind in ("stages", "pipes", "tasks")] == [1, 1, 2]
         runs = "select count(*) from information_schema.task_history where state = 'SUCCEEDED'"
         eventually(lambda: server.rows("tally") == [(1,), (2,)] and server.sql(runs) == [(4,)])
+
+
+@pytest.mark.parametrize("fixture", sorted(FIXTURES.glob("state-[!12]*.tar.gz")), ids=lambda path: path.name)
+def test_stored_foreign_keys_and_snapshots_still_count(fixture, tmp_path):
+    with opened(fixture, tmp_path).serve() as server:
+        assert snapshots.complete_rows(server, "children", 49) == [(20, 2)]
+        assert snapshots.complete_rows(server, "found", 49) == [(1, 10)]
 
 
 def test_a_stream_can_be_made_on_a_log_of_the_first_format(tmp_path):

@@ -20,6 +20,7 @@ import boto3
 from .server import KEYS, await_port, environment, eventually, free_port
 
 _REQUEST = re.compile(rb"(GET|PUT|HEAD|POST|DELETE) (\S+) HTTP/1\.1\r\n")
+_CONFLICT = b"HTTP/1.1 409 Conflict\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 
 
 @dataclasses.dataclass
@@ -35,7 +36,7 @@ class Relay:
         self.requests: list[tuple[str, str]] = []
         self.bytes_returned: Counter[str] = Counter()
         self.delay = 0.0
-        # Given a method and a path: "lost" drops the request, and "unclear" drops its answer.
+        # Given a method and a path: "lost" drops the request, "unclear" drops its answer, and "conflict" answers 409.
         self.fault: Callable[[str, str], str | None] = lambda _method, _path: None
         self._listener, self._port = socket.create_server(("127.0.0.1", 0), backlog=512), port
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
@@ -57,6 +58,9 @@ class Relay:
                     self.requests.append(request := (found[1].decode(), urllib.parse.unquote(found[2].decode())))
                     time.sleep(self.delay)
                     if (fault := self.fault(*request)) == "lost":
+                        break
+                    if fault == "conflict":
+                        client.sendall(_CONFLICT)
                         break
                     exchange.path, exchange.is_muted = request[1], fault == "unclear"
                 server.sendall(data)

@@ -17,7 +17,8 @@ def rows(**values: int) -> list[Json]:
 
 def read_events(lake: Lake, at: float, table: str, content: Rows, closing: str, **source: object) -> list[Json]:
     """A snapshot's rows of one table. `closing` is the marker of the last."""
-    markers = ["first_in_data_collection", *["true"] * len(content)][: len(content) - 1] + [closing]
+    markers = ["first_in_data_collection", *["true"] * (len(content) - 1)]
+    markers[-1] = closing
     events = [lake.event(at, table, None, row, **source) | {"op": "r"} for row in content]
     return [event | {"source": event["source"] | {"snapshot": markers[n]}} for n, event in enumerate(events)]
 
