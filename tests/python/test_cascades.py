@@ -297,6 +297,23 @@ def test_the_tables_of_one_snapshot_are_one_state(db, lake):
         assert complete_rows(server, "children", at=hour(2)) == []
 
 
+def test_a_parent_is_not_taken_for_the_table_that_later_gets_its_name(db, lake):
+    with_family(db).create("others", "id")
+    found = [event for event in db.events if "ddl" in event]
+    for event in found:
+        event["source"] |= {"snapshot": "true", "pos": 50}
+    rows = {"children": {"id": 10, "parent": 1, "v": 0}, "others": {"id": 1}, "parents": {"id": 1}}
+    reads = [lake.event(1, table, None, row, pos=50, snapshot="last") | {"op": "r"} for table, row in rows.items()]
+    later = [
+        lake.event(2, "parents", {"id": 1}, None),
+        lake.ddl(3, "RENAME TABLE parents TO elders", "elders", ["id INT"]),
+        lake.ddl(4, "RENAME TABLE others TO parents", "parents", ["id INT"]),
+    ]
+    lake.write([*found, *reads, *later, lake.tick(20)])
+    with lake.serve() as server:
+        assert complete_rows(server, "children", at=hour(2)) == []
+
+
 def test_a_late_event_of_the_parent_corrects_the_children(db):
     with_family(db).flush(20)
     with db.lake.serve() as server:

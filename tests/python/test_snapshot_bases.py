@@ -36,6 +36,17 @@ def test_a_second_snapshot_replaces_the_rows_and_marks_the_gap_before_it(lake):
         assert server.get(coverage="t")["complete"].to_pylist() == [True, False, True]
 
 
+def test_a_column_that_was_dropped_before_a_snapshot_stays_gone(lake):
+    events = [
+        lake.ddl(0, "create table t (id int primary key, v int, old int)", "t", ["id INT", "v INT", "old INT"]),
+        lake.event(1, "t", None, {"id": 1, "v": 1, "old": 1}),
+        lake.ddl(2, "alter table t drop old", "t", ["id INT", "v INT"]),
+    ]
+    lake.write([*events, *start(lake, 10, {"t": rows(_1=1)}), lake.tick(20)])
+    with serve(lake) as server:
+        assert complete_rows(server, "t", 12) == [(1, 1)]
+
+
 def test_changes_and_history_cross_a_snapshot(lake):
     with_reset(lake)
     with serve(lake) as server:

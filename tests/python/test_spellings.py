@@ -3,9 +3,11 @@
 import datetime as dt
 from decimal import Decimal
 
+import pyarrow as pa
 import pytest
 
 from support.connector import answer, answers, column, connector, create
+from support.snapshots import blocking, rows
 
 EPOCH = dt.date(1970, 1, 1)
 NOON = dt.datetime(2024, 1, 2, 12, tzinfo=dt.UTC)
@@ -47,6 +49,25 @@ def test_the_epoch_in_a_not_null_date_is_flagged_until_a_setting_says_what_it_is
     for meaning, value in (("real", EPOCH), ("zero", None)):
         found = answer(lake, f"--epoch-dates={meaning}")
         assert (found.rows[1], found.reasons) == ((2, value), "")
+
+
+def test_the_year_2000_in_a_snapshot_is_flagged_until_a_setting_says_what_it_is(lake):
+    events = [
+        lake.ddl(0, "create table t (id int primary key, v year)", "t", [column("id", "INT"), column("v", "YEAR")])
+    ]
+    events += [lake.event(1, "t", None, {"id": 1, "v": 2000}), *blocking(lake, 3, "t", rows(_1=2000)), lake.tick(48)]
+    lake.write(events)
+    streamed, read = answers(lake, [2, 24])
+    assert (streamed.rows, streamed.reasons) == ([(1, 2000)], "") and "year_2000" in read.reasons
+    for meaning, value in (("real", 2000), ("zero", 0)):
+        found = answer(lake, f"--year-2000={meaning}")
+        assert (found.rows, found.reasons) == ([(1, value)], "")
+
+
+def test_an_exported_column_of_nulls_needs_no_text_to_be_read(lake):
+    lake.export(4, types={"v": "time"}, t={"id": [1], "v": pa.array([None], pa.string())})
+    lake.write([lake.tick(0), lake.tick(48)])
+    assert answer(lake).rows == [(1, None)]
 
 
 def test_a_time_inside_json_is_flagged_until_a_setting_says_what_it_is(lake):

@@ -192,6 +192,9 @@ pub struct ServeFlags {
     /// What 1970-01-01 is in a NOT NULL date, where Debezium also writes it for a zero date: real or zero
     #[arg(long, env = "SNAPFLIGHT_EPOCH_DATES", value_name = "MEANING")]
     pub epoch_dates: Option<String>,
+    /// What 2000 is in a YEAR that a snapshot has read, where Debezium also writes it for 0000: real or zero
+    #[arg(long, env = "SNAPFLIGHT_YEAR_2000", value_name = "MEANING")]
+    pub year_2000: Option<String>,
     /// What a string such as 2024-01-02 03:04:05 is inside JSON: text, or typed for a DATETIME or a TIME
     #[arg(long, env = "SNAPFLIGHT_JSON_TIMES", value_name = "MEANING")]
     pub json_times: Option<String>,

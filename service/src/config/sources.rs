@@ -66,6 +66,7 @@ impl Sources {
                 decimal_handling: keys.take("decimal_handling_mode")?,
                 binary_handling: keys.take("binary_handling_mode")?,
                 epoch_dates: keys.take("epoch_dates")?,
+                year_2000: keys.take("year_2000")?,
                 json_times: keys.take("json_times")?,
             },
             ..defaults

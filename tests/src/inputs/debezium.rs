@@ -22,6 +22,27 @@ pub fn events(index: usize, entry: &Entry) -> Vec<String> {
     Encoder { index, entry }.events().iter().map(Json::to_string).collect()
 }
 
+/// An insert into a table that is no part of the model, in the place of the entry at `index`.
+pub fn event_of_another_table(index: usize, time: Instant) -> String {
+    json!({"op": "c", "after": {"id": 1}, "source": source(index, "other", time), "ts_ms": millis(time)}).to_string()
+}
+
+fn source(index: usize, table: &str, time: Instant) -> Json {
+    json!({
+        "connector": "mysql",
+        "db": DATABASE,
+        "table": table,
+        "snapshot": "false",
+        "ts_ms": millis(time),
+        "ts_us": time.0,
+        "server_id": 1,
+        "gtid": transaction_id(index),
+        "file": format!("mysql-bin-changelog.{:06}", 1 + index / ENTRIES_PER_BINLOG),
+        "pos": (1 + index % ENTRIES_PER_BINLOG) * ENTRY_BYTES,
+        "row": 0,
+    })
+}
+
 struct Encoder<'a> {
     index: usize,
     entry: &'a Entry,
@@ -58,19 +79,7 @@ impl Encoder<'_> {
     }
 
     fn source(&self) -> Json {
-        json!({
-            "connector": "mysql",
-            "db": DATABASE,
-            "table": self.entry.table,
-            "snapshot": "false",
-            "ts_ms": millis(self.entry.source_time),
-            "ts_us": self.entry.source_time.0,
-            "server_id": 1,
-            "gtid": transaction_id(self.index),
-            "file": format!("mysql-bin-changelog.{:06}", 1 + self.index / ENTRIES_PER_BINLOG),
-            "pos": (1 + self.index % ENTRIES_PER_BINLOG) * ENTRY_BYTES,
-            "row": 0,
-        })
+        source(self.index, self.entry.table, self.entry.source_time)
     }
 
     fn row_event(&self, op: &str, before: Option<&Row>, after: Option<&Row>) -> Json {

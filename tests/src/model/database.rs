@@ -38,7 +38,7 @@ pub enum Change {
     Announce(Table),
     /// The connector reads the whole table. The rows in `unlogged` were written just before, with no events.
     ///
-    /// No row is ever deleted without an event, because the product does not take a snapshot's silence for a delete.
+    /// No row is ever deleted without an event, because a snapshot whose signal is not captured may be filtered.
     Snapshot {
         unlogged: Vec<Row>,
     },

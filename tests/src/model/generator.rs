@@ -26,7 +26,6 @@ pub fn random_database(random: &mut StdRng) -> Database {
     // Without discontinuities every answer must be complete, so half of the databases have none.
     let discontinuity_rate = if random.random_bool(0.5) { 0.0 } else { 0.015 };
     let mut generator = Generator {
-        logs_shadow_rows: random.random_bool(0.75),
         random,
         database: Database::default(),
         name: NAMES[0],
@@ -90,11 +89,6 @@ fn emptied(table: &Table) -> Table {
     Table { rows: Default::default(), ..table.clone() }
 }
 
-struct DroppedColumn {
-    column: Column,
-    at: Instant,
-}
-
 struct Generator<'a> {
     random: &'a mut StdRng,
     database: Database,
@@ -104,10 +98,7 @@ struct Generator<'a> {
     /// When the last statement that locked the table ended. No later transaction began before that.
     last_lock: Instant,
     /// Columns that may be added again.
-    dropped_columns: Vec<DroppedColumn>,
-    /// Whether the connector reports the rows of the shadow table. That is the same for all swaps, because of a known
-    /// fault: the product takes the rows of an earlier shadow table for proof that a later one was reported too.
-    logs_shadow_rows: bool,
+    dropped_columns: Vec<Column>,
 }
 
 impl Generator<'_> {
@@ -212,14 +203,7 @@ impl Generator<'_> {
 
     fn drop_column(&mut self, column: Column) {
         self.log_locking(self.name, Change::DropColumn(column.name.clone()));
-        self.dropped_columns.push(DroppedColumn { column, at: self.clock });
-    }
-
-    /// A dropped column does not come back within the length of an export's window, because of a known fault: the
-    /// product takes an export from before the drop for one that has the new column.
-    fn take_dropped_column(&mut self) -> Option<Column> {
-        let before_any_window = self.clock.plus(-EXPORT_MARGIN - EXTRACTION_DELAY);
-        Some(self.dropped_columns.pop_if(|dropped| dropped.at < before_any_window)?.column)
+        self.dropped_columns.push(column);
     }
 
     fn unused_column_name(&self) -> String {
@@ -228,7 +212,7 @@ impl Generator<'_> {
 
     fn new_column(&mut self) -> Column {
         let column_type = *[ColumnType::Int, ColumnType::Varchar, ColumnType::Decimal].choose(self.random).unwrap();
-        let column = self.take_dropped_column().unwrap_or_else(|| Column::new(&self.unused_column_name(), column_type));
+        let column = self.dropped_columns.pop().unwrap_or_else(|| Column::new(&self.unused_column_name(), column_type));
         Column { default: random_value(&column, self.random), ..column }
     }
 
@@ -252,7 +236,8 @@ impl Generator<'_> {
     /// Adds a column as gh-ost does.
     fn swap_in_a_copy(&mut self, mut copy: Table) {
         copy.add_column(&self.new_column());
-        if self.logs_shadow_rows {
+        let connector_reports_shadow = self.random.random_bool(0.75);
+        if connector_reports_shadow {
             self.log_locking(SHADOW_NAME, Change::Create(emptied(&copy)));
             for row in copy.rows.into_values() {
                 self.database.log(SHADOW_NAME, Change::Insert(row), self.clock);

@@ -70,11 +70,17 @@ impl<'a> Pipeline<'a> {
         self.order == Order::Binlog
     }
 
-    /// How many entries have been handed over, unless one is missing among them. The product cannot notice such a hole.
+    /// How many entries have been handed over, unless one is missing among them. With no END markers, nothing shows that.
     pub fn delivered_prefix(&self) -> Option<usize> {
         let length = self.is_delivered.iter().take_while(|is_delivered| **is_delivered).count();
         let has_hole = self.is_delivered[length..].contains(&true);
         if has_hole { None } else { Some(length) }
+    }
+
+    /// Shows that the last entry's transaction is whole.
+    pub async fn deliver_later_event(&self) {
+        let time = self.database.last().effective_time.plus(1);
+        self.server.push(&[debezium::event_of_another_table(self.database.entries.len(), time)]).await.unwrap();
     }
 
     /// Opens a new server on the same state, with other memory settings.

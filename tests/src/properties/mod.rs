@@ -51,6 +51,7 @@ async fn check_database(mut random: StdRng) -> Tally {
             streams.step(&pipeline, random, &mut tally).await;
         }
     }
+    pipeline.deliver_later_event().await;
     pipeline.catch_up().await;
     Reads::new(&database, pipeline.server(), random, &mut tally).check_all().await;
     streams.consume(&pipeline, &mut tally).await;
@@ -59,8 +60,9 @@ async fn check_database(mut random: StdRng) -> Tally {
 
 async fn read_midway(database: &Database, pipeline: &Pipeline<'_>, random: &mut StdRng, tally: &mut Tally) {
     let mut reads = Reads::new(database, pipeline.server(), random, tally);
-    match pipeline.delivered_prefix() {
-        Some(delivered) => reads.check_while_arriving(delivered).await,
-        None => reads.warm_cache().await,
+    if pipeline.delivered_prefix().is_none() {
+        reads.warm_cache().await;
+    } else {
+        reads.check_while_arriving().await;
     }
 }

@@ -66,15 +66,11 @@ impl<'a> Reads<'a> {
         self.check_absent_tables().await;
     }
 
-    /// Checks a snapshot on a server that has only the first `delivered` entries, and any of the exports.
-    pub async fn check_while_arriving(&mut self, delivered: usize) {
+    /// Checks a snapshot on a server that has only the first entries, and any of the exports.
+    pub async fn check_while_arriving(&mut self) {
         let at = any_instant(self.database, self.random);
-        // An instant at the watermark is called complete although more events may share it.
-        if self.database.entries.get(delivered).is_some_and(|next| next.effective_time == at) {
-            return;
-        }
         let request = self.snapshot_request(at);
-        // Any error will do. An export that is ahead of the DDL that widens a column is even reported as damaged.
+        // Any error will do, as what would settle it may not have arrived.
         if let Ok(reply) = self.server.read(&request).await
             && reply.is_complete
         {

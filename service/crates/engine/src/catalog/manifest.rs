@@ -21,7 +21,7 @@ pub struct SliceManifest {
     /// A digest of everything that the manifest lists.
     pub digest: Digest,
     /// A digest that also covers what lies outside the file slice and may still settle its types or its key.
-    pub digest_with_evidence: Digest,
+    digest_with_evidence: Digest,
     /// Where the segments are cut off at the base's position, every time is replayed.
     pub base: Base,
     /// The last instant that the file slice serves.

@@ -10,7 +10,7 @@ use snapflight_core::column_type::ColumnType;
 use snapflight_core::name::natural_key;
 use snapflight_core::position::{Position, ReadBound};
 use snapflight_core::schema::{SchemaField, SliceSchema, VersionColumn};
-use snapflight_core::{Error, ErrorKind, Instant, Result};
+use snapflight_core::{Error, ErrorKind, Result};
 
 use super::decoded::SegmentRows;
 use super::decoding::{Decoder, DecodingRules, fill_value};
@@ -162,11 +162,6 @@ impl FileSlice {
 
     pub(super) fn derived_headers(&self) -> &[DerivedHeader] {
         self.derived.as_ref().map_or(&[], |derived| &derived.headers)
-    }
-
-    /// Whether what foreign keys did up to `instant` may be wrong or missing.
-    pub fn is_in_cascade_doubt(&self, instant: Instant) -> bool {
-        self.cascade_doubt.as_ref().is_some_and(|doubt| doubt.time <= instant)
     }
 
     /// Whether a cascade has given any row another key.

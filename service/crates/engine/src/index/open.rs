@@ -14,7 +14,7 @@ use crate::runtime::{CacheKey, Context};
 /// Opens the file slice of one of a table's bases, with only the events that the log has. It reads the base's metadata,
 /// and indexes no event.
 pub async fn open_logged_slice(context: &Context, table: &Arc<Table>, base: usize) -> Result<Arc<FileSlice>> {
-    let key = CacheKey::FileSlice(table.manifest(base).digest_with_evidence);
+    let key = CacheKey::FileSlice(table.manifest(base).cache_digest());
     context.cached(key, Admission::Keep, |context| open_uncached(context, Arc::clone(table), base)).await
 }
 

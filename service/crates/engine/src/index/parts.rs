@@ -125,7 +125,7 @@ async fn load_base_column(
     if loaded.is_err() {
         // The file may be replaced by a sound one, which the next request should find.
         context.resources.cache.remove(&base_rows.cache_key());
-        context.resources.cache.remove(&CacheKey::FileSlice(file_slice.manifest.digest_with_evidence));
+        context.resources.cache.remove(&CacheKey::FileSlice(file_slice.manifest.cache_digest()));
     }
     loaded.map(Some)
 }

@@ -12,13 +12,15 @@ use snapflight_core::json::{self, StreamedTimes};
 use snapflight_core::schema::VersionColumn;
 use snapflight_core::wire::{self, Encoding, Hint};
 
-use crate::settings::{Alteration, ColumnAlteration, DecimalHandling, EpochDates, JsonTimes, Modes};
+use crate::settings::{Alteration, ColumnAlteration, DecimalHandling, JsonTimes, Modes, StandIn};
 
 /// MySQL's range of `DATETIME`, from the year 0 to 9999, and of `TIME`, in microseconds.
 const DATETIME_RANGE: std::ops::Range<i64> = -62_167_219_200 * SECOND..253_402_300_800 * SECOND;
 const TIME_RANGE: std::ops::Range<i64> = -839 * HOUR..839 * HOUR;
 /// The binlog counts years from 1900, and Debezium adds that to the year 0 too.
 const ZERO_YEAR: i64 = 1900;
+/// A snapshot reads through JDBC, which takes the year 0 for one of two digits.
+const SNAPSHOT_ZERO_YEAR: i64 = 2000;
 /// The least unscaled decimal that may have lost a digit in a double.
 const LEAST_ROUNDED: i128 = 10_i128.pow(15);
 
@@ -44,7 +46,8 @@ pub enum RowSource {
 enum Repair {
     /// The instant 0 stands for a zero date.
     ZeroDate,
-    ZeroYear,
+    /// The year 0 comes as another one. The setting says what that is in a snapshot, where it may also be real.
+    ZeroYear(Option<StandIn>),
     /// Bytes come as the Latin-1 characters with their numbers.
     Latin1,
     /// The binlog leaves out the zeros that pad a value to this length.
@@ -185,14 +188,14 @@ impl Quirks {
             // The range of TIMESTAMP starts a second later.
             "timestamp" => self.repairs.push(Repair::ZeroDate),
             "date" | "datetime" if declared.not_null => match modes.epoch_dates {
-                Some(EpochDates::Real) => {}
-                Some(EpochDates::Zero) => self.repairs.push(Repair::ZeroDate),
+                Some(StandIn::Real) => {}
+                Some(StandIn::Zero) => self.repairs.push(Repair::ZeroDate),
                 None => {
                     let problem = "has 1970-01-01, which may stand for a zero date; set epoch_dates to real or zero";
                     self.doubt(Suspects::Value(Cell::Int(0)), problem);
                 }
             },
-            "year" => self.repairs.push(Repair::ZeroYear),
+            "year" => self.repairs.push(Repair::ZeroYear(modes.year_2000)),
             "enum" | "set" if declared.labels.iter().any(|label| label.contains([',', '\\', '\''])) => {
                 self.repairs.push(Repair::Labels(Arc::clone(declared)));
             }
@@ -242,7 +245,7 @@ impl Quirks {
             _ => Reading { cell: wire::decode(column_type, encoding, token)?, doubt: None },
         };
         for repair in &self.repairs {
-            self.repair(repair, &mut reading);
+            self.repair(repair, source, &mut reading);
         }
         if let Some(doubt) = self.doubts.iter().find(|doubt| doubt.suspects.include(column_type, &reading.cell)) {
             reading.doubt = Some(Arc::clone(&doubt.problem));
@@ -272,10 +275,21 @@ impl Quirks {
     }
 
     #[inline]
-    fn repair(&self, repair: &Repair, reading: &mut Reading<'_>) {
+    fn repair(&self, repair: &Repair, source: RowSource, reading: &mut Reading<'_>) {
         match (repair, &mut reading.cell) {
             (Repair::ZeroDate, Cell::Int(0)) => reading.cell = Cell::Null,
-            (Repair::ZeroYear, Cell::Int(ZERO_YEAR)) => reading.cell = Cell::Int(0),
+            (Repair::ZeroYear(_), Cell::Int(ZERO_YEAR)) => reading.cell = Cell::Int(0),
+            (Repair::ZeroYear(meaning), Cell::Int(SNAPSHOT_ZERO_YEAR)) if source == RowSource::Snapshot => {
+                match meaning {
+                    Some(StandIn::Real) => {}
+                    Some(StandIn::Zero) => reading.cell = Cell::Int(0),
+                    None => {
+                        let problem =
+                            "has 2000, which in a snapshot may stand for the year 0; set year_2000 to real or zero";
+                        reading.doubt = Some(self.problem(problem));
+                    }
+                }
+            }
             (Repair::Padding(length), Cell::Bytes(bytes)) if bytes.len() < *length => bytes.to_mut().resize(*length, 0),
             (Repair::Labels(declared), Cell::Bytes(bytes)) => {
                 match own_labels(declared, &String::from_utf8_lossy(bytes)) {

@@ -59,13 +59,15 @@ pub fn resolve_schema(table: &Table, manifest: &SliceManifest, base_columns: Opt
     let (so_far, later) = own_ddl.split_at(incarnation.own_among_first(manifest.ddl_range.end));
     let changes: Vec<_> = so_far.iter().map(|change| (change.position, &*change.ddl)).collect();
 
-    let definitions = so_far.iter().filter_map(|change| change.ddl.definition());
+    let settled = incarnation.own_among_first(manifest.ddl_range.start);
+    let first_in_force = so_far[..settled].iter().rposition(|change| change.ddl.definition().is_some()).unwrap_or(0);
+    let definitions = so_far[first_in_force..].iter().filter_map(|change| change.ddl.definition());
     let defined_columns = definitions.flat_map(|definition| &definition.columns);
     let known_columns: Vec<&Column> = defined_columns.chain(base_columns.unwrap_or_default()).collect();
 
     let mut schema = SliceSchema::resolve(&Evidence {
         changes: &changes,
-        settled: incarnation.own_among_first(manifest.ddl_range.start),
+        settled,
         before_any_row: so_far.iter().take_while(|change| precedes_every_row(manifest, change)).count(),
         configured_key: table.source.settings.primary_key(&table.name).map_or(&[], Vec::as_slice),
         later: later.iter().find_map(|change| change.ddl.definition()),
@@ -125,7 +127,7 @@ fn forget_unreadable_fills(schema: &mut SliceSchema) {
 
 /// The fields of the segments' row images, in the order of their first appearance.
 ///
-/// A segment may also hold events of another table of the same name. A field that may be only theirs counts if
+/// A segment may also hold events that a snapshot has replaced, or those of another table of the same name. A field that may be only theirs counts if
 /// `known_columns` has it, or is empty.
 fn observed_fields(
     table: &Table,

@@ -51,7 +51,7 @@ pub async fn history(session: &Session, table: &Arc<Table>, query: HistoryQuery)
         let start = table.timeline.bases()[base].usable_from.max(from);
         let end = table.timeline.last_instant(base).min(to);
         if start <= end {
-            let opening = if start == from { Opening::StartOfRange } else { Opening::NewBase };
+            let opening = if start == from { Opening::StartOfRange } else { Opening::NewBase(base) };
             history.add_file_slice(start..=end, opening).await?;
         }
     }
@@ -71,7 +71,7 @@ async fn receipt_of_range(session: &Session, table: &Arc<Table>, from: Instant, 
 #[derive(Clone, Copy, PartialEq)]
 enum Opening {
     StartOfRange,
-    NewBase,
+    NewBase(usize),
 }
 
 /// One array of length one for each column.
@@ -132,7 +132,10 @@ impl<'a> RowHistory<'a> {
             let row =
                 rows_by_key(self.session, &first_epoch, &self.key, &[start.into()], &self.projection).await?.row(0);
             if row.as_ref() != self.last_row() {
-                let operation = if opening == Opening::StartOfRange { "initial" } else { "export" };
+                let operation = match opening {
+                    Opening::StartOfRange => "initial",
+                    Opening::NewBase(base) => self.table.base_operation(base),
+                };
                 self.versions.push(RowVersion { since: start, operation, transaction: None, is_derived: false, row });
             }
         }

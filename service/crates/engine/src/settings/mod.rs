@@ -11,7 +11,7 @@ pub(crate) use connector::{Alteration, ColumnAlteration};
 pub use connector::{Concern, Connector, Severity};
 pub use engine::{DiskCacheSettings, Settings};
 pub use hot_rules::HotRules;
-pub use modes::{BinaryHandling, DecimalHandling, EpochDates, JsonTimes, Modes, TimePrecision};
+pub use modes::{BinaryHandling, DecimalHandling, JsonTimes, Modes, StandIn, TimePrecision};
 pub(crate) use names::is_plain_name;
 pub use source::SourceSettings;
 

@@ -8,7 +8,10 @@ pub struct Modes {
     pub time_precision: Option<TimePrecision>,
     pub decimal_handling: Option<DecimalHandling>,
     pub binary_handling: Option<BinaryHandling>,
-    pub epoch_dates: Option<EpochDates>,
+    /// What 1970-01-01 00:00:00 is in a `NOT NULL` `DATE` or `DATETIME`.
+    pub epoch_dates: Option<StandIn>,
+    /// What 2000 is in a `YEAR` that a snapshot has read.
+    pub year_2000: Option<StandIn>,
     pub json_times: Option<JsonTimes>,
 }
 
@@ -20,15 +23,16 @@ impl Modes {
             decimal_handling: self.decimal_handling.or(fallback.decimal_handling),
             binary_handling: self.binary_handling.or(fallback.binary_handling),
             epoch_dates: self.epoch_dates.or(fallback.epoch_dates),
+            year_2000: self.year_2000.or(fallback.year_2000),
             json_times: self.json_times.or(fallback.json_times),
         }
     }
 }
 
-/// What 1970-01-01 00:00:00 is in a `NOT NULL` `DATE` or `DATETIME`, where Debezium also writes it for a zero date.
+/// The meaning of a value that Debezium also writes in place of a zero date or a zero year.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum EpochDates {
+pub enum StandIn {
     Real,
     Zero,
 }

@@ -195,9 +195,9 @@ impl Family {
     /// unless the parent's rows matter too.
     pub fn digest(&self) -> Digest {
         let has_candidates = self.earliest_candidate().is_some();
-        let mut digest = Digest::of(self.members[0].manifest().digest_with_evidence);
+        let mut digest = Digest::of(self.members[0].manifest().cache_digest());
         for member in &self.members {
-            let rows = (has_candidates && member.is_linked).then_some(member.manifest().digest_with_evidence);
+            let rows = (has_candidates && member.is_linked).then_some(member.manifest().cache_digest());
             digest = Digest::of((digest, rows, &member.doubt));
             for link in &member.links {
                 let parent = &self.members[link.parent];
@@ -357,7 +357,8 @@ fn first_base(child: &Member, parent: &Table, start: Instant) -> Option<(usize, 
     }
     let next = bases.partition_point(|base| base.usable_from <= start);
     // The tables of one snapshot are read one after the other, and all show one position.
-    if next < bases.len() && opens_no_later(parent.manifest(next), child.manifest()) {
+    let has_own_rows = bases.get(next).is_some_and(|base| !matches!(base.provenance, Provenance::Renamed(_)));
+    if has_own_rows && opens_no_later(parent.manifest(next), child.manifest()) {
         return Some((next, ParentBase::Usable));
     }
     if let Some(base) = parent.timeline.base_at(start) {

@@ -42,7 +42,7 @@ fn with_cascades<'a>(
     logged: Arc<FileSlice>,
 ) -> BoxFuture<'a, Result<Arc<FileSlice>>> {
     Box::pin(async move {
-        let version = (logged.manifest.digest_with_evidence, table.source_name(), table.state.sequence);
+        let version = (logged.manifest.cache_digest(), table.source_name(), table.state.sequence);
         let describe = |context| family_digest(context, Arc::clone(table), base);
         let family = context.cached(CacheKey::Family(Digest::of(version)), Admission::Keep, describe).await?;
         let Some(digest) = family.0 else { return Ok(logged) };

@@ -76,9 +76,13 @@ impl FetchedColumn {
         let dictionary_type = DataType::Dictionary(Box::new(DataType::Int32), Box::new(self.stored_type().clone()));
         let Some(batch) = self.reader(dictionary_type, self.rows)?.next().transpose()? else { return Ok(None) };
         let stored = batch.column(0).as_dictionary::<Int32Type>();
+        // The reader gives a column of nulls a dictionary of one empty text, which is no value of most types.
+        if stored.null_count() == stored.len() {
+            return Ok(None);
+        }
         let distinct = cast(stored.values(), &DataType::Binary)?;
         let longest = distinct.as_binary::<i32>().offsets().lengths().max().unwrap_or(0);
-        if distinct.is_empty() || longest.saturating_mul(self.rows) > MAX_ARRAY_BYTES {
+        if longest.saturating_mul(self.rows) > MAX_ARRAY_BYTES {
             return Ok(None);
         }
         let dictionary = convert(Arc::clone(stored.values()), column_type, self.calendar)?;
