@@ -70,7 +70,7 @@ def test_coverage_and_instants(invoices):
     series = "instants --from 2025-01-31 --to 2025-03-31 --interval '1 month, the last day of month'"
     assert [line[:10] for line in printed(invoices, series).splitlines()] == ["2025-01-31", "2025-02-28", "2025-03-31"]
     checked = invoices.cli(
-        "instants", "--from", "2025-10-01", "--to", "2025-10-03", "--interval", "1 day", "--check", "invoices"
+        "instants", "--from", "2025-10-01", "--to", "2025-10-02 12:00", "--interval", "18 hours", "--check", "invoices"
     )
     assert checked.returncode == 1 and "1 of 3 reads" in checked.stderr
 

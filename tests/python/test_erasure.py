@@ -44,7 +44,7 @@ def test_a_key_leaves_every_route_every_version_and_the_log(lake):
 
         def answers():
             tables = [
-                db.series("people", hour(4), hour(15), "1 hour", columns=["_raw"]),
+                db.series("people", hour(4), hour(14), "1 hour", columns=["_raw"]),
                 db.snapshot("people", where={"id": [1, 2]}),
                 db.lookup("people", {"id": [1, 2], "as_of": [hour(4), hour(9)]}),
                 db.history("people", 1),

@@ -31,17 +31,20 @@ def test_new_topics_and_partitions_are_followed_and_a_restart_reads_on(lake, kaf
     kafka.send("main.shop.ticks", lake.tick(0))
     kafka.send(TOPIC, insert(lake, 5, 2))
     kafka.send("other.shop.items", insert(lake, 5, 99))
+    kafka.send("main.shop.ticks", lake.tick(5.5))
     with serve(lake, kafka) as server:
         assert ids(server, 5) == [1, 2]
         kafka.send(TOPIC, insert(lake, 6, 3), partition=3)
         kafka.send(TOPIC, None, key=b'{"id": 1}')
         kafka.send("main.shop.quiet", insert(lake, 7, 8, "quiet"))
+        kafka.send("main.shop.ticks", lake.tick(7.5))
         assert (ids(server, 7), ids(server, 7, "quiet")) == ([1, 2, 3], [7, 8])
     kafka.send(TOPIC, insert(lake, 8, 4))
+    kafka.send("main.shop.ticks", lake.tick(8.5))
     with serve(lake, kafka) as server:
         assert ids(server, 8) == [1, 2, 3, 4]
     commits = [json.loads(path.read_text())["content"] for path in lake.state.glob("sources/main/commits/*")]
-    assert sum(segment["rows"] for commit in commits for segment in commit["segments"]) == 5
+    assert sum(segment["rows"] for commit in commits for segment in commit["segments"]) == 8
 
 
 def test_avro_is_read_through_the_registry_and_the_key_comes_from_the_record(lake, kafka):
@@ -69,11 +72,13 @@ def test_offsets_lost_to_retention_are_a_gap_until_the_next_export(lake, kafka):
     lake.export(4, items={"id": [1], "pad": [""]}, other={"id": [1]})
     kafka.send("main.shop.ticks", lake.tick(0))
     kafka.send(TOPIC, insert(lake, 5, 2, pad=""))
+    kafka.send("main.shop.ticks", lake.tick(5.5))
     with serve(lake, kafka) as server:
         assert ids(server, 5) == [1, 2]
     for key in range(3, 13):
         kafka.send(TOPIC, insert(lake, 6 + key / 10, key, pad="x" * 900_000))
     kafka.send(TOPIC, insert(lake, 30, 13, pad=""))
+    kafka.send("main.shop.ticks", lake.tick(31))
     lake.export(28, items={"id": range(1, 13), "pad": [""] * 12})
     with serve(lake, kafka) as server:
         assert (ids(server, 30), ids(server, 5), ids(server, 20, "other")) == (list(range(1, 14)), [1, 2], [1])

@@ -24,7 +24,7 @@ def history(root, has_future):
     events = [
         lake.ddl(0, "ALTER TABLE invoices ENGINE=InnoDB", "invoices", ["id BIGINT", "status VARCHAR"]),
         lake.event(6.0001, "invoices", {"id": 1, "status": "draft"}, {"id": 1, "status": "7"}),
-        lake.tick(12),
+        lake.tick(12.0001),
     ]
     if has_future:
         columns = ["id BIGINT", "status VARCHAR", "future_column VARCHAR"]

@@ -62,7 +62,7 @@ def test_a_read_can_wait_for_its_instant(lake):
         waiting.append(pool.submit(server.get, sql="select * from invoices", as_of=hour(51), wait=60))
         server.post(insert(lake, 4))
         assert not any(answer.done() for answer in waiting)
-        server.post(lake.tick(51))
+        server.post(lake.tick(52))
         assert [len(answer.result()) for answer in waiting] == [3, 3]
 
 

@@ -12,7 +12,8 @@ AT_NINE = [(1, "sent"), (2, "sent"), (3, "draft")]
 def serve(lake, s3):
     lake.with_invoices()
     inputs = ["--exports", s3.upload(lake.exports), "--changes", s3.upload(lake.changes), "--state", "s3://lake/state"]
-    return lambda *flags: Server("serve", *inputs, *flags, env=s3.env)
+    # Verifying would fetch files of its own.
+    return lambda *flags: Server("serve", *inputs, "--no-verify", *flags, env=s3.env)
 
 
 def fetched(s3, prefix, suffix=""):

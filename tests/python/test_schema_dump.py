@@ -7,6 +7,7 @@ import pytest
 
 from support.ddl import Binlog, complete_rows
 from support.lake import hour
+from support.server import Server
 
 DUMP = """\
 -- MySQL dump 10.13
@@ -55,7 +56,8 @@ def test_a_dump_describes_the_tables_that_the_log_does_not(lake, tmp_path, names
         log.insert(1, "bills", number=number, due=2)
         log.insert(1, "lines", code=f"line {number}", bill=number)
     log.delete(2, "bills", number=1, due=2)
-    with log.serve("--schema", dump) as server:
+    lake.write([*log.events, lake.tick(99)])
+    with Server("serve", "--changes", lake.changes, "--state", lake.state, "--schema", dump) as server:
         assert complete_rows(server, "bills") == [(2, dt.date(1970, 1, 3))]
         assert complete_rows(server, "lines") == [("line 2", 2)]
         assert complete_rows(server, "logged") == [(1, 2)]

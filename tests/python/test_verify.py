@@ -43,8 +43,8 @@ def test_a_day_that_differs_is_flagged_until_its_late_events_arrive(lossy):
         return server.get(table=table, at=hour(at)).schema.metadata[b"complete"] == b"true"
 
     with lossy.serve("--verify") as server:
-        eventually(lambda: not complete("users", 20))
-        assert complete("users", 29) and complete("orders", 20)
+        eventually(lambda: not complete("users", 20) and not complete("carts", 20))
+        assert complete("carts", 29) and complete("orders", 20)
         with pytest.raises(pa.ArrowException, match="snapflight verify"):
             server.get(table="lines", at=hour(20), require_complete=True)
         lossy.write([lossy.event(15, "users", {"id": 2, "city": "Nara"}, {"id": 2, "city": "Oita"}, pos=350)])

@@ -108,6 +108,8 @@ impl Command {
 fn start_logging(format: LogFormat) {
     let filter = EnvFilter::try_from_env("SNAPFLIGHT_LOG").unwrap_or_else(|_| EnvFilter::new("warn,snapflight=info"));
     let builder = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
+    // A line that cannot be written, as on a full disk, is dropped. Reporting that on stderr would panic.
+    let builder = builder.log_internal_errors(false);
     match format {
         LogFormat::Json => builder.json().flatten_event(true).init(),
         LogFormat::Text => builder.with_ansi(std::io::stderr().is_terminal()).init(),

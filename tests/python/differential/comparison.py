@@ -51,7 +51,8 @@ def compare(batch: Path, seeds: range | None) -> Iterator[SeedResult]:
     if not records:
         return
     inputs = [f"--{kind}={batch / kind}" for kind in ("changes", "exports") if (batch / kind).is_dir()]
-    with tempfile.TemporaryDirectory() as state, Server("serve", *inputs, "--state", state) as server:
+    # Verifying would flag a wrong answer that a later export shows, and so hide it.
+    with tempfile.TemporaryDirectory() as state, Server("serve", *inputs, "--state", state, "--no-verify") as server:
         for record in records:
             yield SeedResult(batch, record, [judge(server, check) for check in record.checks])
 

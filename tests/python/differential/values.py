@@ -88,10 +88,10 @@ def literal(chance: Random, column: Column) -> str:
             return f"{chance.randint(-999, 999)}.{chance.choice(('0', '5', '25', '005', '9999'))}"
         case "float" | "double":
             return chance.choice(("0", "1.5", "-0.1", "2.675", "1e10", "123.456"))
-        case "char" | "varchar" | "text":
+        case "char" | "varchar" | "text" | "mediumtext" | "longtext":
             text = chance.choice(TEXTS)[: min(column.sizes, default=None)]
             return "'" + text.replace("'", "''") + "'"
-        case "binary" | "varbinary" | "blob":
+        case "binary" | "varbinary" | "blob" | "mediumblob" | "longblob":
             return f"x'{chance.choice(('', '00', '61', 'ff01', '6100'))}'"
         case "date":
             return f"'{chance.choice(DAYS + DISTANT_DAYS)}'"

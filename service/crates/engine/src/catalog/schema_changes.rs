@@ -42,8 +42,13 @@ pub fn discontinuities(table: TableSummaries<'_>) -> Vec<Discontinuity> {
         Discontinuity { at: time, until: time, reason: reason.into() }
     };
     let mut discontinuities = Vec::new();
-    for change in table.ddl {
+    for (index, change) in table.ddl.iter().enumerate() {
+        let is_swap = table
+            .ddl
+            .get(index + 1)
+            .is_some_and(|next| next.position == change.position && matches!(next.ddl.action, Action::RenamedFrom(..)));
         let reason = match change.ddl.action {
+            Action::Drop if is_swap => continue,
             Action::Drop => "it was dropped or renamed",
             Action::Replace(_) => "a statement moved its rows without row events",
             Action::RenamedFrom(..) => "a table whose rows are not known took its name",
