@@ -161,6 +161,17 @@ def test_each_row_goes_through_the_changes_that_came_after_it(lake):
         assert complete_rows(server, "t") == [(1, "127"), (2, "300")]
 
 
+def test_a_column_that_was_narrowed_can_be_widened_again(lake):
+    log = Binlog(lake)
+    log.create(1, "t", "v int")
+    log.insert(2, "t", id=1, v=300)
+    log.alter(3, "t", "modify v tinyint", "v tinyint")
+    log.alter(4, "t", "modify v bigint", "v bigint")
+    log.insert(5, "t", id=2, v=1 << 40)
+    with log.serve() as server:
+        assert complete_rows(server, "t") == [(1, 127), (2, 1 << 40)]
+
+
 def test_the_next_export_settles_a_flagged_change(lake):
     log = Binlog(lake)
     log.create(1, "t", "v varchar(9)")

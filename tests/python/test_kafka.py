@@ -86,7 +86,7 @@ def test_offsets_lost_to_retention_are_a_gap_until_the_next_export(lake, kafka):
             server.get(table="items", at=hour(20))
         assert server.get(coverage="items")["servable"].to_pylist() == [True, False, True]
         (gap,) = json.loads(server.get(table="items").schema.metadata[b"receipt"])["gaps"]
-        assert gap.startswith("shop.items: 2025-10-01T05:00:00.000001Z to 2025-10-01T06:")
+        assert gap.startswith("shop.items: 2025-10-01T05:30:00.000001Z to 2025-10-01T06:")
 
 
 @pytest.mark.parametrize(

@@ -132,3 +132,17 @@ def test_tombstones_that_a_sink_leaves_out_are_no_missing_file(lake):
     lake.write([lake.event(3, *insert("t", 2))], "main.shop.t+0+3.json")
     with lake.serve() as server:
         assert server.rows("t", require_complete=True) == [(2, "a")]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "select * from invoices",
+        "select * from history('invoices', 1)",
+        "select * from invoices changes(information => default) at(timestamp => '2025-10-01 05:00')",
+        "create stream s on table invoices at(timestamp => '2025-10-01 05:00'); select * from s",
+    ],
+)
+def test_sql_that_names_no_end_shows_all_that_has_arrived(lake, query):
+    with lake.with_invoices().serve() as server:
+        assert server.sql(query, require_complete=True)

@@ -127,7 +127,10 @@ impl SliceSchema {
             Some(TypeChange::Rewrites(_) | TypeChange::Unknown) => false,
             None => true,
         };
-        if stays_in_field && let Some(widened) = stored_type.widen(column.column_type) {
+        // A derived field has the type that its conversion gives, and so cannot be widened.
+        let is_derived = self.fields[previous.field_id].derived.is_some();
+        let widened = stored_type.widen(column.column_type).filter(|widened| !is_derived || *widened == stored_type);
+        if stays_in_field && let Some(widened) = widened {
             let field = &mut self.fields[previous.field_id];
             field.column_type = widened;
             field.name.clone_from(&column.name);

@@ -37,7 +37,8 @@ pub async fn changes(scope: &QueryScope<'_>, table: Arc<Table>, clauses: Changes
     let default_end = if present.at < from.at { from } else { present };
     let to = end.unwrap_or(default_end);
     let query = ChangesQuery::new(from, to, mode);
-    let session = scope.session.clone();
+    let ends_at_latest = end.is_none() && matches!(scope.default_time, When::Now);
+    let session = if ends_at_latest { scope.session.reading_latest() } else { scope.session.clone() };
     Ok(Box::new(move || {
         let session = session.clone();
         let table = Arc::clone(&table);
@@ -91,7 +92,7 @@ pub fn history(
         }
     }
     let query = HistoryQuery { key: GivenKey::InOrder(key), from: since, to: until, columns: None };
-    let session = scope.session.clone();
+    let session = if until.is_none() { scope.session.reading_latest() } else { scope.session.clone() };
     let read_table = Arc::clone(&table);
     let read: EngineRead = Box::new(move || {
         let session = session.clone();

@@ -40,6 +40,8 @@ pub enum Delta {
 }
 
 pub async fn delta(session: &Session, from: &Offset, to: &Offset, delta: Delta) -> Result<Answer> {
+    // A stream gives all that has arrived. Its next read brings the rest of a transaction.
+    let session = &session.reading_latest();
     let old_table = from.table_at_version(session).await?;
     let table = to.table_at_version(session).await?;
     let mut receipt = Receipt::of_table(session, &table);
