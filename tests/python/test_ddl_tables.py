@@ -43,6 +43,7 @@ NOT_UNDERSTOOD = [
     "delete from {} where v = 1",
 ]
 MOVING = [
+    "alter table {} reorganize partition p0, p1 into (partition p0 values in (1, 2))",
     "alter table {} /*!50100 drop partition a",
     "alter table other exchange partition a with table {}",
     "alter table other convert table {} to partition a values less than (5)",

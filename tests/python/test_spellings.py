@@ -70,6 +70,14 @@ def test_an_exported_column_of_nulls_needs_no_text_to_be_read(lake):
     assert answer(lake).rows == [(1, None)]
 
 
+@pytest.mark.parametrize(("charset", "is_flagged"), [("latin1", True), ("utf8mb4", False)])
+def test_a_replacement_character_is_flagged_where_the_column_cannot_hold_it(lake, charset, is_flagged):
+    described = column("v", "TEXT", charsetName=charset)
+    create(lake, f"v text charset {charset}", [described], {"v": "é"}, {"v": "\N{REPLACEMENT CHARACTER}"})
+    before, after = answers(lake, [2.5, 24])
+    assert not before.reasons and ("could not decode" in after.reasons) == is_flagged
+
+
 def test_a_time_inside_json_is_flagged_until_a_setting_says_what_it_is(lake):
     create(lake, "v json", [column("v", "JSON")], {"v": '["2024-01-02"]'}, {"v": '["2024-01-02 03:04:05"]'})
     before, after = answers(lake, [2.5, 24])

@@ -67,10 +67,11 @@ impl<'a> Consumer<'a> {
             return None;
         }
         let delivered = pipeline.delivered_prefix()?;
-        let last = database.entries[..delivered].last()?;
+        let last = database.entries[..delivered].last().filter(|last| last.change.is_row_change())?;
         let (name, table) = NAMES.iter().find_map(|name| last.tables.get_key_value(name))?;
         let server = pipeline.server();
-        let request = json!({"table": name, "at": last.effective_time.to_string()});
+        // Nothing shows yet that the last transaction is whole, so its own instant would be flagged.
+        let request = json!({"table": name, "at": last.effective_time.plus(-1).to_string()});
         complete_reply(server.read(&request).await, &request).ok()?;
 
         let script = format!(

@@ -64,6 +64,8 @@ enum Suspects {
     Value(Cell<'static>),
     /// The texts with at least this many characters, or the binary values with this many bytes.
     LongAs(usize),
+    /// The texts that have Unicode's mark for a byte that could not be decoded.
+    WithReplacementCharacter,
     DecimalsRoundedByDouble,
     /// The times that lie outside the range, or are no multiple of the step.
     Impossible {
@@ -84,6 +86,9 @@ impl Suspects {
                 String::from_utf8_lossy(bytes).encode_utf16().count() >= *length
             }
             (Self::LongAs(length), Cell::Bytes(bytes)) => bytes.len() >= *length,
+            (Self::WithReplacementCharacter, Cell::Bytes(bytes)) => {
+                !bytes.is_ascii() && String::from_utf8_lossy(bytes).contains(char::REPLACEMENT_CHARACTER)
+            }
             (Self::DecimalsRoundedByDouble, Cell::Decimal(unscaled)) => {
                 unscaled.wrapping_abs() >= i256::from_i128(LEAST_ROUNDED)
             }
@@ -201,6 +206,10 @@ impl Quirks {
             }
             _ => {}
         }
+        if column_type == ColumnType::Text && has_legacy_charset(declared) {
+            let problem = "has a byte that the connector could not decode; convert the column to utf8mb4";
+            self.doubt(Suspects::WithReplacementCharacter, problem);
+        }
         if is_text_of_bytes(declared) {
             if column_type == ColumnType::Binary {
                 self.repairs.push(Repair::Latin1);
@@ -306,6 +315,12 @@ impl Quirks {
 pub fn is_text_of_bytes(declared: &Declaration) -> bool {
     let is_text = declared.type_name.ends_with("char") || declared.type_name.ends_with("text");
     is_text && declared.charset.as_deref() == Some("binary")
+}
+
+/// Whether a column's character set is no encoding of Unicode. Java's tables for those lack some of MySQL's characters.
+fn has_legacy_charset(declared: &Declaration) -> bool {
+    let is_unicode = |charset: &str| charset.starts_with("utf") || matches!(charset, "ucs2" | "gb18030");
+    declared.charset.as_deref().is_some_and(|charset| !is_unicode(charset))
 }
 
 /// Milliseconds that are read as microseconds give a `TIME` more digits than it keeps.

@@ -217,7 +217,7 @@ impl Clauses {
     }
 
     fn read_clause(&mut self, tokens: &mut TokenCursor, scope: Scope<'_>) -> Option<()> {
-        if tokens.is_at_any(&MOVING_CLAUSES) {
+        if tokens.is_at_any(&MOVING_CLAUSES) || reorganizes_lists(tokens.clone()) {
             self.moves_rows = true;
             self.skip_noting_tables(tokens, &["table"], scope);
         } else if tokens.take_any(&HARMLESS_LAST_CLAUSES) {
@@ -369,6 +369,18 @@ impl Clauses {
         self.redefaulted.push(name);
         Some(())
     }
+}
+
+/// Whether the clause gives `LIST` partitions new lists. MySQL deletes the rows whose values those leave out.
+fn reorganizes_lists(mut tokens: TokenCursor) -> bool {
+    if !tokens.take("reorganize partition") {
+        return false;
+    }
+    tokens.skip_to(&["("]);
+    tokens.take_group().is_some_and(|mut partitions| {
+        partitions.skip_to(&["values in"]);
+        !partitions.is_at_end()
+    })
 }
 
 pub fn drop_index(constraints: &mut ConstraintChanges, name: String) {
