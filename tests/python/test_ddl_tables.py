@@ -118,6 +118,15 @@ def test_the_next_export_settles_a_statement_that_is_not_understood(lake):
         assert_refused(server, "absent", match="not_found")
 
 
+def test_no_export_settles_an_engine_that_stores_no_rows(lake):
+    log = filled(lake, "t")
+    log.alter(2, "t", "engine = blackhole", "v int")
+    lake.export(10, t={"id": pa.array([], pa.int32()), "v": pa.array([], pa.int32())})
+    log.insert(11, "t", id=2, v=2)
+    with log.serve() as server:
+        assert "not known to store the rows" in reason(server, "t", at=12)
+
+
 def test_dropping_a_database_drops_its_tables(lake):
     log = filled(lake, "a", "b")
     log.ddl(3, "drop database if exists shop")

@@ -64,6 +64,15 @@ def test_the_year_2000_in_a_snapshot_is_flagged_until_a_setting_says_what_it_is(
         assert (found.rows, found.reasons) == ([(1, value)], "")
 
 
+@pytest.mark.parametrize(("sent", "is_flagged"), [(35.6895, True), (1.5, False)])
+def test_a_float_that_fills_the_digits_of_a_snapshot_is_flagged(lake, sent, is_flagged):
+    create_table = lake.ddl(0, "create table t (id int primary key, v float)", "t", ["id INT", "v FLOAT"])
+    insert = lake.event(1, "t", None, {"id": 1, "v": sent})
+    lake.write([create_table, insert, *blocking(lake, 3, "t", [insert["after"]]), lake.tick(48)])
+    streamed, read = answers(lake, [2, 24])
+    assert not streamed.reasons and ("six digits" in read.reasons) == is_flagged
+
+
 def test_an_exported_column_of_nulls_needs_no_text_to_be_read(lake):
     lake.export(4, types={"v": "time"}, t={"id": [1], "v": pa.array([None], pa.string())})
     lake.write([lake.tick(0), lake.tick(48)])

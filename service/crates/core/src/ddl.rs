@@ -162,6 +162,9 @@ pub struct Definition {
     /// The character set of `CONVERT TO`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub converted_to: Option<String>,
+    /// Whether the engine that the statement names stores the rows that it logs, as `BLACKHOLE` does not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub engine_stores_rows: Option<bool>,
     /// Whether the statement was a `CREATE TABLE IF NOT EXISTS`, which may have done nothing.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_conditional: bool,

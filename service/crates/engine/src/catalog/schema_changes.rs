@@ -32,6 +32,7 @@ pub fn caveats(table: TableSummaries<'_>) -> Vec<Caveat> {
         caveats.extend(alteration.ambiguous_exported_keys());
     }
     caveats.extend(unmatched_foreign_key_drops(table));
+    caveats.extend(engines_that_store_no_rows(table));
     caveats
 }
 
@@ -80,6 +81,23 @@ fn lasting_caveat(table: TableSummaries<'_>, index: usize, premise: Premise, wha
     let end = later.find(|ddl| matches!(ddl.action, Action::Found(_) | Action::Drop));
     let until = end.map_or(Instant::MAX, |ddl| ddl.time.plus(-1));
     Caveat { at, until, premise, reason: format!("at {at}, {what}; have the connector take a new snapshot") }
+}
+
+/// The events of such a table are not its rows, so no base helps while it has that engine.
+fn engines_that_store_no_rows(table: TableSummaries<'_>) -> Vec<Caveat> {
+    let stores_rows = |ddl: &Ddl| ddl.definition().and_then(|definition| definition.engine_stores_rows);
+    let mut caveats = Vec::new();
+    for (index, change) in table.ddl.iter().enumerate().filter(|(_, change)| stores_rows(&change.ddl) == Some(false)) {
+        let mut later = table.ddl[index + 1..].iter().map(|change| &change.ddl);
+        let end = later.find(|ddl| ddl.action == Action::Drop || stores_rows(ddl) == Some(true));
+        caveats.push(Caveat {
+            at: change.ddl.time,
+            until: end.map_or(Instant::MAX, |ddl| ddl.time),
+            premise: Premise::UnbrokenLog,
+            reason: "its engine is not known to store the rows that it logs; use InnoDB".to_owned(),
+        });
+    }
+    caveats
 }
 
 fn unmatched_foreign_key_drops(table: TableSummaries<'_>) -> Vec<Caveat> {

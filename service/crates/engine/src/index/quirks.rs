@@ -21,6 +21,8 @@ const TIME_RANGE: std::ops::Range<i64> = -839 * HOUR..839 * HOUR;
 const ZERO_YEAR: i64 = 1900;
 /// A snapshot reads through JDBC, which takes the year 0 for one of two digits.
 const SNAPSHOT_ZERO_YEAR: i64 = 2000;
+/// MySQL prints this many digits of a `FLOAT`, which may need nine.
+const PRINTED_FLOAT_DIGITS: usize = 6;
 /// The least unscaled decimal that may have lost a digit in a double.
 const LEAST_ROUNDED: i128 = 10_i128.pow(15);
 
@@ -55,6 +57,8 @@ enum Repair {
     /// An `ENUM` or a `SET` has labels that come with backslashes before some characters.
     Labels(Arc<Declaration>),
     Json(Option<JsonTimes>),
+    /// A snapshot gets a `FLOAT` as MySQL prints it. Nothing can restore the digits that this leaves out.
+    PrintedFloat,
 }
 
 /// Which of a column's values may not be MySQL's.
@@ -200,6 +204,9 @@ impl Quirks {
                     self.doubt(Suspects::Value(Cell::Int(0)), problem);
                 }
             },
+            "float" if column_type == ColumnType::Float && declared.scale.is_none() => {
+                self.repairs.push(Repair::PrintedFloat);
+            }
             "year" => self.repairs.push(Repair::ZeroYear(modes.year_2000)),
             "enum" | "set" if declared.labels.iter().any(|label| label.contains([',', '\\', '\''])) => {
                 self.repairs.push(Repair::Labels(Arc::clone(declared)));
@@ -299,6 +306,12 @@ impl Quirks {
                     }
                 }
             }
+            (Repair::PrintedFloat, Cell::Float(value))
+                if source == RowSource::Snapshot && may_be_cut(*value as f32) =>
+            {
+                reading.doubt =
+                    Some(self.problem("is a FLOAT, of which a snapshot keeps six digits; an export has all"));
+            }
             (Repair::Padding(length), Cell::Bytes(bytes)) if bytes.len() < *length => bytes.to_mut().resize(*length, 0),
             (Repair::Labels(declared), Cell::Bytes(bytes)) => {
                 match own_labels(declared, &String::from_utf8_lossy(bytes)) {
@@ -315,6 +328,13 @@ impl Quirks {
 pub fn is_text_of_bytes(declared: &Declaration) -> bool {
     let is_text = declared.type_name.ends_with("char") || declared.type_name.ends_with("text");
     is_text && declared.charset.as_deref() == Some("binary")
+}
+
+/// Whether a number fills all the digits that MySQL prints, and so was likely longer.
+fn may_be_cut(value: f32) -> bool {
+    let spelled = format!("{value:e}");
+    let mantissa = spelled.chars().take_while(|character| *character != 'e');
+    mantissa.filter(char::is_ascii_digit).count() == PRINTED_FLOAT_DIGITS
 }
 
 /// Whether a column's character set is no encoding of Unicode. Java's tables for those lack some of MySQL's characters.

@@ -104,6 +104,8 @@ pub struct Clauses {
     pub constraints: ConstraintChanges,
     pub converted_to: Option<String>,
     pub default_charset: Option<String>,
+    /// `None` unless the statement names an engine.
+    pub engine_stores_rows: Option<bool>,
     pub new_name: Option<TableName>,
     pub moves_rows: bool,
     /// The other tables that a clause names which moves rows, or is not understood.
@@ -262,7 +264,9 @@ impl Clauses {
         let value = tokens.take_name()?.to_ascii_lowercase();
         if is_engine {
             self.ignores_foreign_keys = value != "innodb";
-            return STORING_ENGINES.contains(&value.as_str()).then_some(());
+            let stores_rows = STORING_ENGINES.contains(&value.as_str());
+            self.engine_stores_rows = Some(stores_rows);
+            return stores_rows.then_some(());
         }
         if is_charset {
             self.default_charset = Some(value);
