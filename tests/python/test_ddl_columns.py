@@ -172,6 +172,17 @@ def test_a_column_that_was_narrowed_can_be_widened_again(lake):
         assert complete_rows(server, "t") == [(1, 127), (2, 1 << 40)]
 
 
+@pytest.mark.parametrize("key", [1, -1])
+def test_a_key_that_becomes_unsigned_is_flagged_only_if_it_was_negative(lake, key):
+    log = Binlog(lake)
+    log.create(1, "t")
+    log.insert(2, "t", id=key)
+    log.ddl(3, "alter table t modify id int unsigned not null", "t", "id int unsigned not null")
+    with log.serve() as server:
+        assert complete_rows(server, "t", at=2) == [(key,)]
+        assert ("had negative values" in reason(server, "t")) == (key < 0)
+
+
 def test_the_next_export_settles_a_flagged_change(lake):
     log = Binlog(lake)
     log.create(1, "t", "v varchar(9)")

@@ -77,10 +77,14 @@ def test_an_event_that_is_dated_before_the_snapshot_ahead_of_it_still_counts(lak
         assert complete_rows(server, "t", 11) == [(1, 10), (3, 3)]
 
 
-def test_a_snapshot_may_find_another_key(lake):
+@pytest.mark.parametrize("delay_of_definitions", [0, 200_000])
+def test_a_snapshot_may_find_another_key(lake, delay_of_definitions):
     events = [*start(lake, 1, {"t": rows(_1=1)}), lake.tick(2)]
     twins = [{"id": 1, "v": 1}, {"id": 1, "v": 2}]
-    lake.write([*events, *start(lake, 10, {"t": twins}, key=("id", "v")), lake.tick(20)])
+    second = start(lake, 10, {"t": twins}, key=("id", "v"))
+    for event in second:
+        event["source"]["ts_us"] += delay_of_definitions if "ddl" in event else 0
+    lake.write([*events, *second, lake.tick(20)])
     with serve(lake) as server:
         assert complete_rows(server, "t", 11) == [(1, 1), (1, 2)]
 

@@ -316,7 +316,7 @@ impl<'a> Alteration<'a> {
     }
 }
 
-/// Whether an integer becomes unsigned with room for all its positive values. A key is taken to have no others.
+/// Whether an integer becomes unsigned with room for all its positive values. The index looks for any others.
 fn only_loses_sign(old: OldColumn<'_>, new: &Column) -> bool {
     let Some(new_range) = new.declared.as_ref().and_then(|declared| declared.integer_range()) else { return false };
     let greatest = match (old.declared.and_then(Declaration::integer_range), old.column_type) {

@@ -46,8 +46,8 @@ pub struct FileSlice {
     pub(super) has_acting_keys: OnceLock<bool>,
     /// The changes that foreign keys made, if there are any.
     pub(super) derived: Option<Arc<DerivedEvents>>,
-    /// From when those changes may be wrong or missing.
-    pub(super) cascade_doubt: Option<Arc<DefectiveEvent>>,
+    /// From when changes that MySQL made with no event may be wrong or missing.
+    pub(super) doubt: Option<Arc<DefectiveEvent>>,
     /// A copy of the base's row group sizes, which every read asks for many times.
     row_group_sizes: Vec<usize>,
 }
@@ -135,7 +135,7 @@ impl FileSlice {
             origin_ranks: origin_ranks(&manifest),
             has_acting_keys: OnceLock::new(),
             derived: None,
-            cascade_doubt: None,
+            doubt: None,
             row_group_sizes: stored.map(|rows| rows.row_group_sizes().to_vec()).unwrap_or_default(),
             manifest,
             base_rows,
@@ -149,13 +149,18 @@ impl FileSlice {
         Self { digest, decoder: Arc::new(decoder), ..self }
     }
 
+    /// The same file slice, in doubt from the earlier of this doubt and any that it has.
+    pub(super) fn with_doubt(mut self, doubt: Option<DefectiveEvent>) -> Self {
+        self.doubt = self.doubt.take().into_iter().chain(doubt.map(Arc::new)).min_by_key(|doubt| doubt.time);
+        self
+    }
+
     /// The same file slice with what its foreign keys did.
-    pub(super) fn with_derived(&self, derived: Option<DerivedEvents>, doubt: Option<DefectiveEvent>) -> Self {
+    pub(super) fn with_derived(&self, derived: Option<DerivedEvents>) -> Self {
         let last = derived.as_ref().and_then(|derived| derived.headers.last());
         Self {
             digest: last.map_or(self.digest, |last| Digest::of((self.digest, last.digest))),
             derived: derived.map(Arc::new),
-            cascade_doubt: doubt.map(Arc::new),
             ..self.clone()
         }
     }

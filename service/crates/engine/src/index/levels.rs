@@ -93,7 +93,7 @@ impl IndexLevels {
     ) -> SliceFindings<'a> {
         let unknown = columns.filter(|column| has_unknown_values(&file_slice.schema().fields[column.field_id]));
         let logged_defect = self.0.iter().find_map(|level| level.notes.first_defect.as_ref());
-        let defects = logged_defect.into_iter().chain(file_slice.cascade_doubt.as_deref());
+        let defects = logged_defect.into_iter().chain(file_slice.doubt.as_deref());
         SliceFindings {
             key: file_slice.key_basis,
             first_defect: defects.min_by_key(|defect| defect.time),

@@ -24,6 +24,7 @@ mod handle;
 mod index_builder;
 mod levels;
 mod lookup;
+mod negative_keys;
 mod open;
 mod ordered;
 mod partition;

@@ -8,6 +8,7 @@ use snapflight_core::Result;
 
 use super::encodings::settle_encodings;
 use super::file_slice::FileSlice;
+use super::negative_keys::negative_key_doubt;
 use crate::catalog::Table;
 use crate::runtime::{CacheKey, Context};
 
@@ -23,6 +24,8 @@ fn open_uncached(context: Context, table: Arc<Table>, base: usize) -> BoxFuture<
         let (table, base) = table.resolve(base);
         let draft = FileSlice::draft(&context, table, base).await?;
         let choices = settle_encodings(&context, table, base, &draft).await?;
-        Ok(draft.with_encodings(choices))
+        let file_slice = draft.with_encodings(choices);
+        let doubt = negative_key_doubt(&context, &file_slice).await?;
+        Ok(file_slice.with_doubt(doubt))
     })
 }

@@ -182,7 +182,9 @@ pub struct SliceKey {
 
 /// Fails if the key is declared with a column that the file slice does not have.
 pub fn resolve_key(table: &Table, manifest: &SliceManifest, schema: &SliceSchema) -> Result<SliceKey> {
-    let from = manifest.base.usable_from;
+    // A snapshot may date the definition that it found later than its rows.
+    let preceding = table.ddl[..manifest.ddl_range.start].last().map(|change| change.ddl.time);
+    let from = preceding.map_or(manifest.base.usable_from, |time| time.max(manifest.base.usable_from));
     // A name may pass from one column to another, so it is looked up in the version that it was given for.
     let KeyEvidence { defined_at, is_keyless } = KeyEvidence::of(table, from);
     let first_rows_at = table.ddl.iter().take_while(|change| precedes_every_row(manifest, change)).last();

@@ -7,7 +7,7 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, Schema, TimestampMicrosecondType};
 use snapflight_core::column_type::{ColumnType, timestamp_type};
 use snapflight_core::name::same_name;
-use snapflight_core::{Error, Instant, Result, render};
+use snapflight_core::{Error, ErrorKind, Instant, Result, render};
 
 use super::batches::Columns;
 use super::epoch::SchemaEpoch;
@@ -186,5 +186,8 @@ pub(super) fn as_column_type(array: ArrayRef, column_type: ColumnType) -> Result
     if *array.data_type() == wanted {
         return Ok(array);
     }
-    Ok(cast_with_options(&array, &wanted, &CastOptions { safe: false, ..Default::default() })?)
+    cast_with_options(&array, &wanted, &CastOptions { safe: false, ..Default::default() }).map_err(|_| {
+        let problem = format!("a value does not fit the type {wanted} that a schema change gave its column");
+        ErrorKind::Incomplete.error(format!("{problem}; the next export or snapshot settles it"))
+    })
 }

@@ -69,7 +69,7 @@ fn open_uncached(
         let family = Family::of(&context, &table, base).await?;
         let derived = derive_or_doubt(&context, &family).await?;
         let defect = derived.doubt.0.map(|doubt| DefectiveEvent { time: doubt.time, description: doubt.reason });
-        Ok(logged.with_derived(derived.events, defect))
+        Ok(logged.with_derived(derived.events).with_doubt(defect))
     })
 }
 
