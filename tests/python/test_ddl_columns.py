@@ -183,6 +183,17 @@ def test_a_key_that_becomes_unsigned_is_flagged_only_if_it_was_negative(lake, ke
         assert ("had negative values" in reason(server, "t")) == (key < 0)
 
 
+def test_a_unit_that_changes_within_a_window_is_that_of_each_event(lake):
+    log = Binlog(lake)
+    log.create(1, "t", "v datetime(3)")
+    log.insert(8, "t", id=1, v=MIDNIGHT_MILLIS)
+    log.alter(9, "t", "modify v datetime(6)", "v datetime(6)")
+    log.delete(11, "t", id=1, v=MIDNIGHT_MILLIS * 1000)
+    lake.export(10, types={"v": "datetime"}, t={"id": [1], "v": [MIDNIGHT]})
+    with log.serve() as server:
+        assert complete_rows(server, "t", at=10) == [(1, MIDNIGHT)]
+
+
 def test_the_next_export_settles_a_flagged_change(lake):
     log = Binlog(lake)
     log.create(1, "t", "v varchar(9)")

@@ -7,6 +7,7 @@ use arrow::array::{Array, ArrayRef};
 use snapflight_core::cell::{Cell, ColumnBuilder};
 use snapflight_core::column_type::ColumnType;
 use snapflight_core::name::same_name;
+use snapflight_core::position::Position;
 use snapflight_core::schema::VersionColumn;
 use snapflight_core::wire::{self, Encoding, ValueForms};
 use snapflight_core::{ErrorKind, Result, json};
@@ -157,10 +158,10 @@ impl Question<'_> {
         let slices = if by_default.is_some() && !may_be_millis { 1 } else { SAMPLED_SLICES };
         let matched = self.match_with_bases(&[Encoding::Millis, Encoding::Micros, Encoding::Nanos], slices).await?;
         Ok(Answer::Chosen(match matched {
-            Some(unit) if matched != by_default => EncodingChoice::Fixed(unit),
+            Some(choice) => choice,
             None if may_be_millis && !self.changes_unit() => return Ok(Answer::UnitOpen),
-            _ if by_default.is_some() => EncodingChoice::Declared,
-            _ => self.unsettled("the time unit", &self.type_setting("datetime(3)")),
+            None if by_default.is_some() => EncodingChoice::Declared,
+            None => self.unsettled("the time unit", &self.type_setting("datetime(3)")),
         }))
     }
 
@@ -190,23 +191,23 @@ impl Question<'_> {
         if matches!(handling, Some(DecimalHandling::Precise)) {
             return Ok(EncodingChoice::Declared);
         }
-        Ok(match self.match_with_bases(&[as_bytes, Encoding::DecimalText], SAMPLED_SLICES).await? {
-            Some(encoding) => EncodingChoice::Fixed(encoding),
-            None => self.unsettled("the spelling (text or base64)", "decimal_handling_mode"),
-        })
+        let matched = self.match_with_bases(&[as_bytes, Encoding::DecimalText], SAMPLED_SLICES).await?;
+        Ok(matched.unwrap_or_else(|| self.unsettled("the spelling (text or base64)", "decimal_handling_mode")))
     }
 
     async fn byte_spelling(&self, forms: ValueForms) -> Result<EncodingChoice> {
         let encoding = match self.table.source.settings.modes.binary_handling {
-            Some(BinaryHandling::Hex) => Some(Encoding::Hex),
-            Some(_) => Some(Encoding::Base64),
-            None if forms.has(ValueForms::NOT_HEX) => Some(Encoding::Base64),
-            None => self.match_with_bases(&[Encoding::Base64, Encoding::Hex], SAMPLED_SLICES).await?,
+            Some(BinaryHandling::Hex) => Encoding::Hex,
+            Some(_) => Encoding::Base64,
+            None if forms.has(ValueForms::NOT_HEX) => Encoding::Base64,
+            None => {
+                let matched = self.match_with_bases(&[Encoding::Base64, Encoding::Hex], SAMPLED_SLICES).await?;
+                return Ok(
+                    matched.unwrap_or_else(|| self.unsettled("the spelling (hex or base64)", "binary_handling_mode"))
+                );
+            }
         };
-        Ok(match encoding {
-            Some(encoding) => EncodingChoice::Fixed(encoding),
-            None => self.unsettled("the spelling (hex or base64)", "binary_handling_mode"),
-        })
+        Ok(EncodingChoice::Fixed(encoding))
     }
 
     fn unsettled(&self, unknown: &str, setting: &str) -> EncodingChoice {
@@ -222,7 +223,7 @@ impl Question<'_> {
 
     /// The one candidate under which an image equals its row in the base. Up to `slices` file slices are searched,
     /// starting with this one and going on to the nearest.
-    async fn match_with_bases(&self, candidates: &[Encoding], slices: usize) -> Result<Option<Encoding>> {
+    async fn match_with_bases(&self, candidates: &[Encoding], slices: usize) -> Result<Option<EncodingChoice>> {
         let mut nearest: Vec<usize> = (0..self.table.timeline.bases().len()).collect();
         nearest.sort_by_key(|base| base.abs_diff(self.base));
         for base in nearest.into_iter().take(slices) {
@@ -239,8 +240,8 @@ impl Question<'_> {
                 &other
             };
             let Some(sampler) = Sampler::new(self.context, file_slice, &self.column.name) else { continue };
-            if let Some(encoding) = sampler.only_match(candidates).await? {
-                return Ok(Some(encoding));
+            if let Some(choice) = sampler.only_match(candidates).await? {
+                return Ok(Some(choice));
             }
         }
         Ok(None)
@@ -266,7 +267,7 @@ impl<'a> Sampler<'a> {
     }
 
     /// Searches for an image that equals its row in the base under exactly one of the candidates.
-    async fn only_match(&self, candidates: &[Encoding]) -> Result<Option<Encoding>> {
+    async fn only_match(&self, candidates: &[Encoding]) -> Result<Option<EncodingChoice>> {
         let file_slice = self.file_slice;
         for segment in file_slice.manifest.segments.iter().take(SAMPLED_SEGMENTS) {
             let events = read_segment(self.context, &file_slice.source.log, &segment.segment, Ok).await?;
@@ -282,12 +283,22 @@ impl<'a> Sampler<'a> {
                         }
                     }
                     if let [only] = matching[..] {
-                        return Ok(Some(only));
+                        return Ok(Some(self.choice_shown_by(only, file_slice.decoder.position(&events.headers, row))));
                     }
                 }
             }
         }
         Ok(None)
+    }
+
+    /// An image that has the default encoding of its own time shows that the others have the defaults of theirs.
+    fn choice_shown_by(&self, encoding: Encoding, position: Position) -> EncodingChoice {
+        let schema = self.file_slice.schema();
+        let column = schema.versions[schema.version_at(position)].find(self.name);
+        if column.and_then(default_encoding) == Some(encoding) {
+            return EncodingChoice::Declared;
+        }
+        EncodingChoice::Fixed(encoding)
     }
 
     /// The column's value in an image, as JSON text. `None` if it is missing or null.
