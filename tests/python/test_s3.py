@@ -3,7 +3,7 @@
 import pytest
 
 from support.lake import hour
-from support.server import Server
+from support.server import Server, eventually
 
 AT_NINE = [(1, "sent"), (2, "sent"), (3, "draft")]
 
@@ -70,3 +70,25 @@ def test_a_hot_export_is_loaded_ahead_of_its_first_reader(s3, serve):
         assert "task-4" not in server.cli("hot", "unpin", "invoices", "2025-10-01").stdout
     with serve() as server:
         assert "the newest 1 days" in server.cli("hot").stdout
+
+
+def test_an_idle_poll_lists_only_the_newest_days_and_finds_a_new_one(lake, s3):
+    def listings_in_a_poll():
+        """Each poll lists the changes once, so this is what lies between two of those listings."""
+        s3.relay.requests = []
+        eventually(lambda: sum("prefix=changes" in path for _, path in s3.relay.requests) > 2)
+        listings = [path for _, path in s3.relay.requests if "prefix=" in path]
+        first, second, *_ = (index for index, path in enumerate(listings) if "prefix=changes" in path)
+        return [path for path in listings[first:second] if "prefix=exports" in path]
+
+    for day in range(30):
+        lake.export(24 * day + 4, items={"id": [day]})
+    lake.write([lake.tick(0)])
+    inputs = ["--exports", s3.upload(lake.exports), "--changes", s3.upload(lake.changes), "--state", lake.state]
+    with Server("serve", *inputs, "--no-verify", "--poll-interval", "50ms", env=s3.env) as server:
+        # The root, the cluster's folder, and the day's and the task's folder of the three newest exports.
+        assert len(listings_in_a_poll()) == 8
+        lake.export(24 * 30 + 4, items={"id": [30]})
+        s3.upload(lake.exports)
+        eventually(lambda: server.rows("items") == [(30,)])
+        assert server.rows("items", at=hour(5)) == [(0,)]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use object_store::ObjectStore;
 use snapflight_core::literal::{Literal, micros};
 use snapflight_core::render::Renderer;
 use snapflight_core::{Instant, Result};
-use snapflight_engine::read::{Answer, Lookup, LookupRows};
+use snapflight_engine::read::{Answer, Lookup, LookupRows, Session};
 use snapflight_engine::request::{Headers, LookupRequest, Operation, Request, SessionOptions};
 use snapflight_engine::settings::{Settings, SourceSettings};
 use snapflight_engine::{Batch, Clock, Delivery, Engine, Message, Progress};
@@ -61,13 +62,19 @@ pub struct Reply {
     pub rows: Vec<Record>,
     /// Whether the receipt calls the answer complete.
     pub is_complete: bool,
+    /// Whether any rows were looked for in a run of verified exports.
+    pub has_read_run: bool,
 }
 
 impl Reply {
     fn new(schema: &Schema, batches: &[RecordBatch], is_complete: bool) -> Self {
         let columns: Vec<String> = schema.fields().iter().map(|field| field.name().clone()).collect();
         let rows = batches.iter().flat_map(|batch| records(&columns, batch)).collect();
-        Self { columns, rows, is_complete }
+        Self { columns, rows, is_complete, has_read_run: false }
+    }
+
+    fn with_statistics_of(self, session: &Session) -> Self {
+        Self { has_read_run: session.statistics().runs_read.load(Ordering::Relaxed) > 0, ..self }
     }
 
     async fn collect(answer: Answer) -> Result<Self> {
@@ -123,6 +130,11 @@ impl Server {
         self.engine.maintain().await
     }
 
+    /// Does one round of comparing the exports with the changes between them.
+    pub async fn verify(&self) -> Result<()> {
+        self.engine.verify_new_exports().await
+    }
+
     /// Pushes events. Success is the acknowledgement that they are durable.
     pub async fn push(&self, events: &[String]) -> Result<()> {
         let session = self.engine.pushing_session(&Headers::default()).await?;
@@ -153,7 +165,7 @@ impl Server {
     pub async fn read(&self, request: &serde_json::Value) -> Result<Reply> {
         let request = parse(request)?;
         let session = self.engine.session(&request.options, &Headers::default()).await?;
-        Reply::collect(self.engine.answer(&session, &request.operation).await?).await
+        Ok(Reply::collect(self.engine.answer(&session, &request.operation).await?).await?.with_statistics_of(&session))
     }
 
     pub async fn lookup(&self, table: &str, probes: &[Probe]) -> Result<Reply> {
@@ -163,7 +175,7 @@ impl Server {
         let keys: Vec<Vec<Literal>> = probes.iter().map(literals).collect();
         let instants: Vec<Instant> = probes.iter().map(|probe| probe.at).collect();
         let LookupRows { batch, receipt } = lookup.answer_at(&lookup.key_columns(&keys)?, &instants).await?;
-        Ok(Reply::new(&batch.schema(), &[batch], receipt.complete))
+        Ok(Reply::new(&batch.schema(), &[batch], receipt.complete).with_statistics_of(&session))
     }
 
     /// Answers a request that has `sql`.

@@ -56,6 +56,11 @@ impl Maintenance {
         matches!(self, Self::Verification)
     }
 
+    /// Verification gives way to readers by itself, and may use all the time that they leave.
+    fn pause_after(self, work: Duration) -> Duration {
+        if matches!(self, Self::Verification) { Duration::ZERO } else { work * 3 }
+    }
+
     fn run(self, engine: &Engine) -> BoxFuture<'_, Result<()>> {
         match self {
             Self::Log => engine.maintain(),
@@ -71,7 +76,7 @@ struct LastRun {
     began: Instant,
 }
 
-/// Does some maintenance after a log has changed, for a quarter of the time at most.
+/// Does some maintenance after a log has changed. All but verification takes a quarter of the time at most.
 pub async fn maintain(engine: Arc<Engine>, interval: Duration, maintenance: Maintenance) {
     let mut failures = FailureLog::new(maintenance.into());
     let mut last_run: Option<LastRun> = None;
@@ -88,7 +93,7 @@ pub async fn maintain(engine: Arc<Engine>, interval: Duration, maintenance: Main
             failures.note(&outcome);
             last_run = outcome.is_ok().then_some(LastRun { log_versions, began });
         }
-        sleep(interval.min(LONGEST_MAINTENANCE_PAUSE).max(began.elapsed() * 3)).await;
+        sleep(interval.min(LONGEST_MAINTENANCE_PAUSE).max(maintenance.pause_after(began.elapsed()))).await;
     }
 }
 

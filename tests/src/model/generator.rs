@@ -1,4 +1,4 @@
-//! Makes up three days in the life of one table: row changes, DDL, snapshots and daily exports.
+//! Makes up some days in the life of one table: row changes, DDL, snapshots and daily exports.
 //!
 //! A column's name always has one type, widening aside. The key's columns and `shelf` are never dropped or renamed.
 
@@ -16,17 +16,34 @@ pub const NAMES: [&str; 2] = ["items", "goods"];
 const SHADOW_NAME: &str = "_items_new";
 const OLD_NAME: &str = "_items_old";
 
-const DAYS: i64 = 3;
 const INITIAL_ROWS: usize = 25;
 /// How long before its task started an export may have been cut. It is the product's default.
 const EXPORT_MARGIN: i64 = 3 * HOUR;
 const EXTRACTION_DELAY: i64 = 10 * MINUTE;
 
+/// How long a database lives, and how likely it is that something else happens before a row change.
+struct Pace {
+    days: i64,
+    discontinuity_rate: f64,
+    statement_rate: f64,
+}
+
+/// Three days with many statements.
 pub fn random_database(random: &mut StdRng) -> Database {
     // Without discontinuities every answer must be complete, so half of the databases have none.
     let discontinuity_rate = if random.random_bool(0.5) { 0.0 } else { 0.015 };
+    generate(&Pace { days: 3, discontinuity_rate, statement_rate: 0.035 }, random)
+}
+
+/// Eight days with a statement now and then, so that most exports follow from the one before by row changes alone.
+pub fn random_quiet_database(random: &mut StdRng) -> Database {
+    generate(&Pace { days: 8, discontinuity_rate: 0.0005, statement_rate: 0.001 }, random)
+}
+
+fn generate(pace: &Pace, random: &mut StdRng) -> Database {
     let mut generator = Generator {
         random,
+        days: pace.days,
         database: Database::default(),
         name: NAMES[0],
         clock: START,
@@ -34,10 +51,10 @@ pub fn random_database(random: &mut StdRng) -> Database {
         dropped_columns: Vec::new(),
     };
     generator.begin();
-    while generator.clock < START.plus(DAYS * DAY) {
-        if generator.random.random_bool(discontinuity_rate) {
+    while generator.clock < START.plus(pace.days * DAY) {
+        if generator.random.random_bool(pace.discontinuity_rate) {
             generator.make_discontinuity();
-        } else if generator.random.random_bool(0.035) {
+        } else if generator.random.random_bool(pace.statement_rate) {
             generator.run_statement();
         }
         generator.change_row();
@@ -91,6 +108,7 @@ fn emptied(table: &Table) -> Table {
 
 struct Generator<'a> {
     random: &'a mut StdRng,
+    days: i64,
     database: Database,
     /// The table's present name.
     name: &'static str,
@@ -135,7 +153,7 @@ impl Generator<'_> {
     }
 
     fn schedule_exports(&mut self) {
-        for day in 0..DAYS {
+        for day in 0..self.days {
             let started = START.plus(day * DAY + 4 * HOUR + self.random.random_range(0..7200) * SECOND);
             let shown = started.plus(self.random.random_range(-EXPORT_MARGIN..=EXTRACTION_DELAY));
             self.database.exports.push(Export { started, extracted: started.plus(EXTRACTION_DELAY), shown });

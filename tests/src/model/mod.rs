@@ -5,5 +5,5 @@ mod generator;
 mod table;
 
 pub use database::{Change, DATABASE, Database, Entry, Export, START, TruncateLogging};
-pub use generator::{NAMES, random_database, random_row};
+pub use generator::{NAMES, random_database, random_quiet_database, random_row};
 pub use table::{Column, ColumnType, Record, Row, Table, Value};

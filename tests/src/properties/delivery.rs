@@ -88,6 +88,17 @@ impl<'a> Pipeline<'a> {
         self.server = open_server(self.database, self.folder.path(), random).await;
     }
 
+    pub async fn restart_with_ample_memory(&mut self) {
+        self.server = Server::open(options(self.database, self.folder.path())).await.unwrap();
+    }
+
+    /// A round that follows reads is short, and may compare only one export.
+    pub async fn verify(&self) {
+        for _ in &self.database.exports {
+            self.server.verify().await.unwrap();
+        }
+    }
+
     /// Makes the server read all files that have arrived, and do its maintenance.
     pub async fn catch_up(&self) {
         self.server.sync().await.unwrap();
@@ -139,17 +150,20 @@ impl Drop for Pipeline<'_> {
     }
 }
 
-async fn open_server(database: &Database, folder: &Path, random: &mut StdRng) -> Server {
+fn options(database: &Database, folder: &Path) -> Options {
     let has_exports = !database.exports.is_empty();
-    let options = Options {
+    Options {
         state: folder.join("state"),
         exports: has_exports.then(|| folder.join("exports")),
         changes: Some(folder.join("changes")),
-        cache_bytes: CACHE_BYTES.choose(random).copied(),
-        index_bytes: INDEX_BYTES.choose(random).copied(),
         ..Options::default()
-    };
-    Server::open(options).await.unwrap()
+    }
+}
+
+async fn open_server(database: &Database, folder: &Path, random: &mut StdRng) -> Server {
+    let cache_bytes = CACHE_BYTES.choose(random).copied();
+    let index_bytes = INDEX_BYTES.choose(random).copied();
+    Server::open(Options { cache_bytes, index_bytes, ..options(database, folder) }).await.unwrap()
 }
 
 fn plan_parcels(database: &Database, order: Order, random: &mut StdRng) -> Vec<Parcel> {

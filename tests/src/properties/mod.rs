@@ -12,7 +12,7 @@ use rand::rngs::StdRng;
 use self::delivery::Pipeline;
 use self::reads::Reads;
 use self::streams::Streams;
-use crate::model::{Database, random_database};
+use crate::model::{Database, random_database, random_quiet_database};
 use crate::seeds::{Seeds, Tally};
 
 const DEFAULT_SEEDS: u64 = 20;
@@ -31,6 +31,44 @@ fn complete_answers_equal_the_model() {
         let compared = tally.get(&format!("{kind}: compared"));
         assert!(asked > 0 && compared * 100 >= asked * LEAST_COMPLETE_PERCENT, "{kind}: {compared} of {asked}");
     }
+}
+
+#[test]
+fn reads_through_runs_and_around_them_equal_the_model() {
+    let seeds = Seeds::new("properties::", DEFAULT_SEEDS);
+    let tally = seeds.run(check_runs);
+    if !seeds.is_full_run() {
+        return;
+    }
+    for kind in reads::SMALL_KINDS {
+        let from_runs = tally.get(&format!("{kind}: read from a run"));
+        let compared = tally.get(&format!("{kind}: compared"));
+        assert!(0 < from_runs && from_runs < compared, "{kind}: {from_runs} of {compared} were read from a run");
+    }
+}
+
+/// Verifies while events are still to come, so that some outcomes go stale, and reads before and after it is done.
+async fn check_runs(mut random: StdRng) -> Tally {
+    let random = &mut random;
+    let database = random_quiet_database(random);
+    let mut pipeline = Pipeline::new(&database, random).await;
+    let mut tally = Tally::default();
+    while pipeline.deliver_next(random).await {
+        if random.random_bool(0.2) {
+            pipeline.catch_up().await;
+            Reads::new(&database, pipeline.server(), random, &mut tally).warm_cache().await;
+            pipeline.verify().await;
+        }
+    }
+    pipeline.deliver_later_event().await;
+    pipeline.restart_with_ample_memory().await;
+    pipeline.catch_up().await;
+    for _ in 0..3 {
+        pipeline.verify().await;
+        Reads::new(&database, pipeline.server(), random, &mut tally).check_small_reads().await;
+    }
+    Reads::new(&database, pipeline.server(), random, &mut tally).check_all().await;
+    tally
 }
 
 /// Delivers a random database bit by bit, with reads and restarts on the way, and then asks for everything.

@@ -25,6 +25,7 @@ const HISTORY: &str = "history";
 const BEFORE_TRANSACTION: &str = "before a transaction";
 /// The kinds of read, as the tally names them.
 pub const KINDS: &[&str] = &[SNAPSHOT, SERIES, LOOKUP, NET_CHANGES, ALL_CHANGES, HISTORY, BEFORE_TRANSACTION];
+pub const SMALL_KINDS: &[&str] = &[SERIES, LOOKUP, HISTORY];
 
 const SERIES_LENGTH: usize = 12;
 const TIMESTAMP: &str = "snapshot_timestamp";
@@ -57,13 +58,24 @@ impl<'a> Reads<'a> {
         self.check_history().await;
         for filter in [Filter::None, Filter::Key, Filter::AnyColumn] {
             self.check_snapshot().await;
-            self.check_series(filter).await;
+            self.check_series(filter, SERIES_LENGTH).await;
+            self.check_series(filter, 1).await;
         }
         self.check_lookup().await;
         self.check_net_changes().await;
         self.check_all_changes().await;
         self.check_before_transaction().await;
         self.check_absent_tables().await;
+    }
+
+    /// Checks the reads of a few rows, which are those that a run of verified exports may answer.
+    pub async fn check_small_reads(&mut self) {
+        self.check_lookup().await;
+        self.check_history().await;
+        self.check_series(Filter::Key, SERIES_LENGTH).await;
+        for _ in 0..SERIES_LENGTH {
+            self.check_series(Filter::AnyColumn, 1).await;
+        }
     }
 
     /// Checks a snapshot on a server that has only the first entries, and any of the exports.
@@ -102,11 +114,11 @@ impl<'a> Reads<'a> {
         assert_same_rows(&reply.rows, &timestamped(table, at), request);
     }
 
-    /// Asks for several instants at once, and for the rows that equal a random one in some columns.
-    async fn check_series(&mut self, filter: Filter) {
+    /// Asks for `length` instants at once, and for the rows that equal a random one in some columns.
+    async fn check_series(&mut self, filter: Filter, length: usize) {
         let first = any_instant(self.database, self.random);
         let name = name_at(self.database, first);
-        let mut instants = instants_of(self.database, name, SERIES_LENGTH - 1, self.random);
+        let mut instants = instants_of(self.database, name, length - 1, self.random);
         instants.push(first);
         let table = self.table(name, first);
         let columns = match filter {
@@ -244,6 +256,9 @@ impl<'a> Reads<'a> {
         match complete_reply(outcome, request) {
             Ok(reply) => {
                 self.tally.count(format!("{kind}: compared"));
+                if reply.has_read_run {
+                    self.tally.count(format!("{kind}: read from a run"));
+                }
                 Some(reply)
             }
             Err(reason) => {

@@ -3,6 +3,7 @@
 
 pub mod access;
 pub mod cell;
+pub mod column_index;
 pub mod column_type;
 pub mod conversion;
 pub mod ddl;

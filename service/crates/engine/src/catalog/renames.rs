@@ -113,6 +113,7 @@ impl RenameSource {
             was_read: Vec::new(),
             manifests: vec![OnceLock::new(); bases.len()],
             timeline: Timeline::new(bases, Vec::new()),
+            runs: Vec::new(),
             spliced: Vec::new(),
         }
     }

@@ -1,7 +1,7 @@
 //! Answers questions about one table at one version of the log: its bases, its key, its columns and its watermark.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -19,6 +19,7 @@ use super::lost_input::{self, BlockingReject};
 use super::manifest::{ManifestInputs, SliceManifest};
 use super::positioned::{PositionedDdl, PositionedSegment};
 use super::premises::IncompletenessReason;
+use super::runs::{BASES_PER_BLOCK, RunManifest, RunSize, divide_into_runs};
 use super::snapshots::{TableSnapshots, WholeSnapshot};
 use super::summaries::TableSummaries;
 use super::verified::StoredBases;
@@ -58,6 +59,8 @@ pub struct Table {
     pub(super) was_read: Vec<AtomicBool>,
     /// The manifest of each base, made on first use.
     pub(super) manifests: Vec<OnceLock<Arc<SliceManifest>>>,
+    /// The runs in each block of bases, found on first use.
+    pub(super) runs: Vec<OnceLock<Vec<RunManifest>>>,
     /// [`Provenance::Renamed`] is an index into these.
     pub(super) spliced: Vec<Option<Arc<Table>>>,
 }
@@ -143,6 +146,54 @@ impl Table {
         self.verification(base).is_some_and(|verification| verification.differences == 0)
     }
 
+    /// Whether a base is confirmed, and no event has come since among those that it was compared with.
+    pub(crate) fn is_confirmed_with_all_events(&self, base: usize) -> bool {
+        self.is_confirmed(base)
+            && self
+                .verification(base)
+                .is_some_and(|verification| verification.events == self.manifest(base - 1).events())
+    }
+
+    /// The run that has `base`, if there is one. `limit` is the same in every call.
+    pub(crate) fn run_with(&self, base: usize, limit: RunSize) -> Option<&RunManifest> {
+        if !self.is_confirmed(base + 1) {
+            return None;
+        }
+        let block = base / BASES_PER_BLOCK;
+        let runs = self.runs.get(block)?.get_or_init(|| self.runs_in_block(block, limit));
+        runs.iter().find(|run| run.bases.contains(&base))
+    }
+
+    pub(crate) fn bases_of_block(&self, block: usize) -> Range<usize> {
+        block * BASES_PER_BLOCK..self.timeline.bases().len().min((block + 1) * BASES_PER_BLOCK)
+    }
+
+    fn runs_in_block(&self, block: usize, limit: RunSize) -> Vec<RunManifest> {
+        let bases = self.bases_of_block(block);
+        let first = bases.start;
+        let members = bases.map(|base| self.leads_to_next_base(base).then(|| &**self.manifest(base)));
+        let with_manifest = |bases: Range<usize>| {
+            let last = self.timeline.last_instant(bases.end - 1);
+            RunManifest { manifest: Arc::new(self.manifest_until(bases.start, last)), bases }
+        };
+        divide_into_runs(first, members, limit).into_iter().map(with_manifest).collect()
+    }
+
+    /// Whether a stored base is served until the next one, and its logged events alone are known to lead to that.
+    fn leads_to_next_base(&self, base: usize) -> bool {
+        let is_served_to_its_end = self.timeline.base_at(self.timeline.last_instant(base)) == Some(base);
+        self.stored_base(base).is_some()
+            && is_served_to_its_end
+            && !self.follows_parents
+            && self.is_confirmed_with_all_events(base + 1)
+    }
+
+    /// How many of some bases callers have read since this server started.
+    pub(crate) fn bases_read_among(&self, bases: &Range<usize>) -> usize {
+        let all = self.timeline.bases();
+        self.source.usage.reads.count(&self.name, all[bases.start].usable_from..=all[bases.end - 1].usable_from)
+    }
+
     /// The stored bases whose verification bears on a read of `base`: itself, the next, and one of another cluster.
     pub(crate) fn bases_that_check(&self, base: usize) -> impl Iterator<Item = usize> {
         let stored = self.placed_stored_bases();
@@ -150,12 +201,12 @@ impl Table {
         bases.filter(move |base| *base > 0 && stored.get(*base).is_some())
     }
 
-    /// Tells background verification that a caller reads a base.
+    /// Notes that a caller reads a base, for the sake of runs and of background verification.
     pub(crate) fn note_read(&self, base: usize) {
         let reads = &self.source.usage.reads;
         reads.note_activity();
-        let is_verified_here = self.source.usage.verifies && !self.stored_bases.is_empty();
-        if is_verified_here && self.was_read.get(base).is_some_and(|read| !read.swap(true, Ordering::Relaxed)) {
+        let has_stored_bases = !self.stored_bases.is_empty();
+        if has_stored_bases && self.was_read.get(base).is_some_and(|read| !read.swap(true, Ordering::Relaxed)) {
             let usable_from = self.timeline.bases()[base].usable_from;
             reads.note_base(BaseRead { table: self.name.clone(), usable_from });
         }
@@ -163,16 +214,18 @@ impl Table {
 
     pub(crate) fn manifest(&self, base: usize) -> &Arc<SliceManifest> {
         let (table, base) = self.resolve(base);
-        table.manifests[base].get_or_init(|| {
-            Arc::new(SliceManifest::new(&ManifestInputs {
-                table: table.summaries(),
-                label: &table.label,
-                value_forms: &table.value_forms,
-                base: table.timeline.bases()[base],
-                last: table.timeline.last_instant(base),
-                stored_base: table.stored_base(base),
-                snapshot: table.whole_snapshot(base).map(|snapshot| snapshot.position),
-            }))
+        table.manifests[base].get_or_init(|| Arc::new(table.manifest_until(base, table.timeline.last_instant(base))))
+    }
+
+    fn manifest_until(&self, base: usize, last: Instant) -> SliceManifest {
+        SliceManifest::new(&ManifestInputs {
+            table: self.summaries(),
+            label: &self.label,
+            value_forms: &self.value_forms,
+            base: self.timeline.bases()[base],
+            last,
+            stored_base: self.stored_base(base),
+            snapshot: self.whole_snapshot(base).map(|snapshot| snapshot.position),
         })
     }
 

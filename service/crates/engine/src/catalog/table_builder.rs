@@ -17,6 +17,7 @@ use super::foreign_keys::foreign_keys;
 use super::lost_input::blocking_reject;
 use super::positioned::{PositionedDdl, PositionedSegment};
 use super::renames::{Cutoff, RenameSource};
+use super::runs::BASES_PER_BLOCK;
 use super::snapshots::TableSnapshots;
 use super::summaries::TableSummaries;
 use super::table::Table;
@@ -69,6 +70,7 @@ impl TableBuilder<'_> {
             follows_parents: periods.iter().any(|period| period.key.changes_children()),
             was_read: timeline.bases().iter().map(|_| AtomicBool::new(false)).collect(),
             manifests: vec![OnceLock::new(); timeline.bases().len()],
+            runs: vec![OnceLock::new(); timeline.bases().len().div_ceil(BASES_PER_BLOCK)],
             spliced: Vec::new(),
             segments,
             ddl,

@@ -11,6 +11,7 @@ use snapflight_core::ddl::Fill;
 use snapflight_core::key::Key;
 use snapflight_core::position::{Position, ReadBound};
 use snapflight_core::schema::{SchemaField, SchemaVersion, VersionColumn, VersionStart};
+use snapflight_core::version_map::KeyState;
 use snapflight_core::{Instant, Result};
 
 use super::change_index::ChangeIndex;
@@ -71,6 +72,21 @@ impl IndexLevels {
     /// A lookup goes in this order, as the newest level that has touched a key has the answer for it.
     pub(super) fn newest_first(&self) -> impl Iterator<Item = &Arc<ChangeIndex>> {
         self.0.iter().rev()
+    }
+
+    pub fn is_spilled(&self) -> bool {
+        self.0.iter().any(|level| level.is_spilled())
+    }
+
+    /// Says where the row of one key is at `bound`.
+    pub(super) async fn state_of(&self, context: &Context, key: Key<'_>, bound: ReadBound) -> Result<KeyState> {
+        for level in self.newest_first() {
+            let state = level.partition(context, level.partition_of(key)).await?.version_map.find(key, bound);
+            if state != KeyState::Untouched {
+                return Ok(state);
+            }
+        }
+        Ok(KeyState::Untouched)
     }
 
     /// The version of the file slice's schema that is in force at `bound`.

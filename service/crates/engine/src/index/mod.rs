@@ -31,9 +31,11 @@ mod partition;
 mod parts;
 mod quirks;
 mod replay;
+mod run;
 mod slice_schema;
 mod spill_records;
 mod spilled;
+mod value_search;
 mod values;
 
 pub use cascade::{has_acting_foreign_keys, open_file_slice};
@@ -49,4 +51,6 @@ pub use levels::{IndexLevels, KeyChange};
 pub use lookup::{Probe, find_rows};
 pub use partition::PartVisibility;
 pub use parts::{bytes_to_load, load_values, pin_row_group};
+pub use run::Run;
+pub use value_search::ValueSearch;
 pub use values::{CDC_LOADER, ReadField, Values, repeat};

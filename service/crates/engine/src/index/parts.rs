@@ -58,7 +58,7 @@ pub fn bytes_to_load(context: &Context, file_slice: &FileSlice, part: usize, fie
     uncached.map(|field_id| file_slice.decoded_column_bytes(part, field_id)).sum::<u64>() * 5 / 4
 }
 
-/// Waits for the memory to load some fields of a part. `None` if the cache has them all.
+/// Waits for the memory to load some fields of a part, to take a few rows of it. `None` if the cache has them all.
 pub async fn reserve_to_load(
     context: &Context,
     file_slice: &FileSlice,
@@ -67,7 +67,7 @@ pub async fn reserve_to_load(
 ) -> Option<Reservation> {
     match bytes_to_load(context, file_slice, part, fields) {
         0 => None,
-        bytes => Some(context.resources.loads.reserve(bytes).await),
+        bytes => Some(context.resources.reserve_for_small_read(bytes).await),
     }
 }
 

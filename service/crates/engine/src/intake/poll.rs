@@ -26,7 +26,7 @@ pub(super) async fn poll_folders(
         None => None,
     };
     let exports = match &source.exports {
-        Some(folder) => Some(aurora::list_exports(folder, &source_log.catalog().state).await),
+        Some(folder) => Some(source.usage.export_sweeps.list(folder, &source_log.catalog().state).await),
         None => None,
     };
 

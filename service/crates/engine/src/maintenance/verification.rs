@@ -11,7 +11,7 @@ use std::time::{self, Duration};
 use snapflight_core::position::Sequence;
 use snapflight_core::{Instant, Result, TableName};
 
-use crate::catalog::{Catalog, SourceLog, Table};
+use crate::catalog::{BASES_PER_BLOCK, Catalog, SHORTEST_RUN, SourceLog, Table};
 use crate::log::{Commit, TableLog, Verification};
 use crate::read::{Session, SessionOpener, verify_base};
 use crate::request::{Headers, SessionOptions};
@@ -22,6 +22,8 @@ const SMALL_BASE_BYTES: u64 = 1 << 20;
 const SMALL_RANGE_EVENTS: u64 = 50_000;
 /// This many of a small table's newest bases are compared even if nobody reads it.
 const UNREAD_BASES: usize = 3;
+/// Where one base in this many has been read, those between are compared too, so that they make a run.
+const BASES_PER_READ_OF_A_RUN: usize = 4;
 /// No comparison begins once a round has taken this long, while there are no reads and while there are.
 const QUIET_ROUND: Duration = Duration::from_secs(5);
 const BUSY_ROUND: Duration = Duration::from_millis(50);
@@ -170,8 +172,14 @@ impl Queue {
         if usage.reads.take_activity() {
             self.last_read = Some(time::Instant::now());
         }
+        let mut blocks_read = HashSet::new();
         for read in usage.reads.take_bases() {
-            self.add_read(catalog, read);
+            if let Some(base) = self.add_read(catalog, &read) {
+                blocks_read.insert((read.table, base / BASES_PER_BLOCK));
+            }
+        }
+        for (table, block) in blocks_read {
+            self.add_block_if_widely_read(catalog, &table, block);
         }
         let seen = Some(Seen { version: catalog.state.sequence, changes_of_files: usage.export_parts.changes() });
         if self.seen != seen {
@@ -184,14 +192,30 @@ impl Queue {
         self.has_work && !self.jobs.is_empty()
     }
 
-    fn add_read(&mut self, catalog: &Catalog, read: BaseRead) {
-        let Some(table) = catalog.table(&read.table) else { return };
-        let bases = table.timeline.bases();
-        let Some(read_base) = bases.iter().rposition(|base| base.usable_from == read.usable_from) else { return };
-        for base in table.bases_that_check(read_base).filter(|base| !table.is_confirmed(*base)) {
-            self.add(&read.table, bases[base].usable_from).is_needed = true;
+    /// Adds the bases that check a read, and says which base was read.
+    fn add_read(&mut self, catalog: &Catalog, read: &BaseRead) -> Option<usize> {
+        let table = catalog.table(&read.table)?;
+        let read_base = table.timeline.bases().iter().rposition(|base| base.usable_from == read.usable_from)?;
+        self.add_needed(&table, table.bases_that_check(read_base));
+        self.read_tables.insert(read.table.clone());
+        Some(read_base)
+    }
+
+    /// Adds the bases between the oldest and the newest that were read of a block, if a backtest seems to go over them.
+    fn add_block_if_widely_read(&mut self, catalog: &Catalog, name: &TableName, block: usize) {
+        let Some(table) = catalog.table(name) else { return };
+        let was_read = |base: &usize| table.bases_read_among(&(*base..*base + 1)) > 0;
+        let read: Vec<usize> = table.bases_of_block(block).filter(was_read).collect();
+        let [oldest, .., newest] = read[..] else { return };
+        if read.len() >= SHORTEST_RUN && read.len() * BASES_PER_READ_OF_A_RUN > newest - oldest {
+            self.add_needed(&table, (oldest + 1..=newest).filter(|base| table.stored_base(*base).is_some()));
         }
-        self.read_tables.insert(read.table);
+    }
+
+    fn add_needed(&mut self, table: &Table, bases: impl Iterator<Item = usize>) {
+        for base in bases.filter(|base| !table.is_confirmed_with_all_events(*base)) {
+            self.add(&table.name, table.timeline.bases()[base].usable_from).is_needed = true;
+        }
     }
 
     /// Adds a table's newest exports, and those that differed.
@@ -291,7 +315,7 @@ impl Queue {
 fn unconfirmed_base(session: &Session, table: &Table, takeover: Instant) -> Option<usize> {
     let base = table.timeline.bases().iter().rposition(|base| base.usable_from == takeover)?;
     let is_verifiable = base > 0 && table.stored_base(base).is_some() && takeover <= session.scope().ceiling;
-    (is_verifiable && !table.is_confirmed(base)).then_some(base)
+    (is_verifiable && !table.is_confirmed_with_all_events(base)).then_some(base)
 }
 
 async fn is_small(table: &Table, base: usize) -> Result<bool> {

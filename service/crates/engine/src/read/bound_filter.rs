@@ -146,6 +146,12 @@ impl BoundFilter {
         file_slice.key().iter().map(|field_id| self.listed_values(*field_id)).collect()
     }
 
+    /// Gives each stored field for which the filter lists values, none of them null, with those values.
+    pub fn listed_fields(&self) -> impl Iterator<Item = (usize, &Keys)> {
+        let sets = self.value_sets.iter().zip(&self.fields).filter(|(set, _)| !set.has_null);
+        sets.filter_map(|(set, field)| Some((field.field_id()?, &set.keys)))
+    }
+
     fn listed_values(&self, field_id: usize) -> Option<&ArrayRef> {
         let mut sets = self.value_sets.iter().zip(&self.fields);
         let (set, _) = sets.find(|(_, field)| **field == ReadField::Stored(field_id))?;

@@ -9,7 +9,7 @@ use snapflight_core::{Instant, Result};
 use super::access_policy::AccessPolicy;
 use super::session::Session;
 use crate::catalog::Table;
-use crate::index::FileSlice;
+use crate::index::{FileSlice, Run};
 
 #[derive(Clone)]
 pub(super) struct SchemaEpoch {
@@ -42,6 +42,19 @@ impl SchemaEpoch {
             members,
             policy: Arc::clone(&self.policy),
         }
+    }
+
+    /// The same columns and policy, for rows that are taken from a run which has the epoch's file slice.
+    pub fn on_run(self, run: &Run) -> Self {
+        Self { file_slice: Arc::clone(&run.file_slice), ..self }
+    }
+
+    /// Whether two epochs of one read take the same columns from the same file slice, and hide the same of them.
+    pub fn has_same_rows(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.file_slice, &other.file_slice)
+            && self.columns == other.columns
+            && self.columns.iter().all(|column| self.policy.field(column) == other.policy.field(column))
+            && self.policy.fields == other.policy.fields
     }
 
     pub fn column(&self, name: &str) -> Option<&VersionColumn> {

@@ -23,7 +23,7 @@ use super::resolve::{epochs, epochs_with_receipt, file_slice_edges, output_schem
 use super::rows::{Rows, rows_by_key};
 use super::session::Session;
 use crate::catalog::Table;
-use crate::index::{FileSlice, FoundRows, IndexLevels, KeyChange, SliceEvent, has_acting_foreign_keys};
+use crate::index::{FileSlice, FoundRows, IndexLevels, KeyChange, Run, SliceEvent, has_acting_foreign_keys};
 use crate::request::GivenKey;
 
 #[derive(Clone, Debug)]
@@ -47,13 +47,17 @@ pub async fn history(session: &Session, table: &Arc<Table>, query: HistoryQuery)
     let receipt = receipt_of_range(session, table, from, to).await?;
     let output_schema = output_schema_between(session, table, from, to).await?;
     let mut history = RowHistory::new(session, table, output_schema, &query.key)?;
-    for base in session.choose_base(table, from.into())?..=last_base {
+    let mut base = session.choose_base(table, from.into())?;
+    while base <= last_base {
+        let run = Run::open(session.context(), table, base).await?;
+        let next_base = run.as_ref().map_or(base + 1, |run| run.bases.end);
         let start = table.timeline.bases()[base].usable_from.max(from);
-        let end = table.timeline.last_instant(base).min(to);
+        let end = table.timeline.last_instant(next_base - 1).min(to);
         if start <= end {
             let opening = if start == from { Opening::StartOfRange } else { Opening::NewBase(base) };
-            history.add_file_slice(start..=end, opening).await?;
+            history.add_file_slice(start..=end, opening, run).await?;
         }
+        base = next_base;
     }
     Ok(Answer::of_batch(history.batch(query.columns.as_deref())?, receipt))
 }
@@ -113,11 +117,19 @@ impl<'a> RowHistory<'a> {
         self.versions.last()?.row.as_ref()
     }
 
-    /// Adds the versions at `instants`, all of which one file slice serves.
-    async fn add_file_slice(&mut self, instants: RangeInclusive<Instant>, opening: Opening) -> Result<()> {
+    /// Adds the versions at `instants`, all of which one file slice serves, or one run of them.
+    async fn add_file_slice(
+        &mut self,
+        instants: RangeInclusive<Instant>,
+        opening: Opening,
+        run: Option<Run>,
+    ) -> Result<()> {
         let (start, end) = instants.into_inner();
         let context = self.session.context();
-        let first_epoch = epochs(self.session, self.table, &[start.into()]).await?;
+        let mut first_epoch = epochs(self.session, self.table, &[start.into()]).await?;
+        if let Some(run) = &run {
+            first_epoch = first_epoch.into_iter().map(|epoch| epoch.on_run(run)).collect();
+        }
         let file_slice = &first_epoch[0].file_slice;
         let levels = IndexLevels::of(context, file_slice).await?;
         let keys = self.stored_key(file_slice)?;

@@ -13,7 +13,7 @@ use super::receipt::Receipt;
 use super::replica::lags_behind;
 use super::session::Session;
 use crate::catalog::{Completeness, IncompletenessReason, Table, completeness};
-use crate::index::{FileSlice, IndexLevels, open_file_slice};
+use crate::index::{FileSlice, IndexLevels, Run, open_file_slice};
 
 const FILE_SLICES_AT_ONCE: usize = 4;
 
@@ -133,7 +133,9 @@ impl Resolver<'_> {
 
     async fn assess(&self, base: usize, members: Vec<u32>) -> Result<AssessedSlice> {
         let file_slice = self.open(base).await?;
-        let levels = self.index(&file_slice).await?;
+        // A run has no schema change and no defective event, so its index tells all that the file slice's own would.
+        let run = Run::already_indexed(self.session.context(), self.table, base);
+        let levels = self.index(run.as_ref().unwrap_or(&file_slice)).await?;
         let instants = members.iter().map(|member| self.bounds[*member as usize].at);
         let earliest = instants.clone().min().unwrap_or(Instant::MAX);
         let latest = instants.max().unwrap_or(Instant::MIN);

@@ -24,6 +24,8 @@ pub enum CacheKey {
     /// The Parquet footers of one table in one export.
     ExportFiles(Digest),
     FileSlice(Digest),
+    /// Some verified file slices, opened as one.
+    Run(Digest),
     ChangeIndex(Digest),
     /// One partition of a change index that lies on disk, by the partition's number.
     IndexPartition(Digest, u32),
@@ -31,6 +33,8 @@ pub enum CacheKey {
     Column(Digest, u32),
     /// The index of the keys in a base's row group, by the number of the row group.
     KeyIndex(Digest, u32),
+    /// The index of one column's values in one part of a file slice.
+    ColumnIndex(Digest),
     /// The visibility ranges of the rows in one part of a file slice, by the number of the part.
     VisibilityRanges(Digest, u32),
     /// A segment's row images, decoded into columns.

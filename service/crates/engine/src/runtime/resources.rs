@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use snapflight_cache::{Cache, Pool};
+use snapflight_cache::{Cache, Pool, Reservation};
 use snapflight_core::{Error, Result};
 use tokio::sync::Semaphore;
 
@@ -12,6 +12,8 @@ use crate::storage::DiskCache;
 
 /// No quota for work is smaller than this, whatever the budget.
 const MIN_QUOTA_BYTES: u64 = 32 << 20;
+/// This fraction of the memory for loads is kept from scans, which hold theirs while they wait for their clients.
+const FRACTION_FOR_SMALL_READS: u64 = 8;
 
 /// The quotas into which the one memory budget is split, in bytes.
 #[derive(Clone, Copy, Debug)]
@@ -38,8 +40,9 @@ impl Memory {
 pub struct Resources {
     pub memory: Memory,
     pub cache: Cache<CacheKey, Error>,
-    /// Reservations within [`Memory::loads`].
+    /// Reservations within [`Memory::loads`], but for the part that only small reads may take.
     pub loads: Pool,
+    small_reads: Pool,
     /// Reservations within [`Memory::indexes`].
     pub indexes: Pool,
     pub disk: Option<DiskCache>,
@@ -54,10 +57,12 @@ pub struct Resources {
 impl Resources {
     pub fn new(memory: Memory, disk: Option<DiskCache>, scratch: PathBuf) -> Result<Self> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let for_small_reads = memory.loads / FRACTION_FOR_SMALL_READS;
         Ok(Self {
             memory,
             cache: Cache::new(memory.cache, Error::internal),
-            loads: Pool::new(memory.loads),
+            loads: Pool::new(memory.loads - for_small_reads),
+            small_reads: Pool::new(for_small_reads),
             indexes: Pool::new(memory.indexes),
             disk,
             scratch,
@@ -65,5 +70,13 @@ impl Resources {
             compute_pool: ComputePool::new(cores)?,
             background_cores: Semaphore::new(cores.div_ceil(2)),
         })
+    }
+
+    /// Reserves memory for a load that gives it back at once. It waits only for other such loads, and for no scan.
+    pub async fn reserve_for_small_read(&self, bytes: u64) -> Reservation {
+        match self.loads.try_reserve(bytes) {
+            Some(reservation) => reservation,
+            None => self.small_reads.reserve(bytes).await,
+        }
     }
 }

@@ -14,6 +14,8 @@ pub struct Statistics {
     pub bytes_fetched: AtomicU64,
     pub row_groups_read: AtomicU64,
     pub row_groups_skipped: AtomicU64,
+    /// How often rows were taken from a run of verified exports, in place of the instant's own export.
+    pub runs_read: AtomicU64,
     pub rows_masked: AtomicU64,
     pub rows_returned: AtomicU64,
 }

@@ -1,6 +1,8 @@
-//! Notes which bases are read, so that verification goes to those first, and gives way to readers.
+//! Notes which bases are read, so that verification goes to those first and gives way to readers, and so that runs
+//! are opened only where they pay.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
@@ -13,10 +15,13 @@ pub struct BaseRead {
     pub usable_from: Instant,
 }
 
-/// The reads of one source since they were last taken.
+/// The reads of one source.
 #[derive(Default)]
 pub struct BaseReads {
+    /// The bases that were read since they were last taken.
     bases: Mutex<HashSet<BaseRead>>,
+    /// When each base that was ever read became usable, by table.
+    all_bases: Mutex<HashMap<TableName, BTreeSet<Instant>>>,
     has_any: AtomicBool,
 }
 
@@ -29,7 +34,13 @@ impl BaseReads {
     }
 
     pub fn note_base(&self, base: BaseRead) {
+        self.all_bases.lock().entry(base.table.clone()).or_default().insert(base.usable_from);
         self.bases.lock().insert(base);
+    }
+
+    /// How many of a table's bases that became usable within `times` have ever been read.
+    pub fn count(&self, table: &TableName, times: RangeInclusive<Instant>) -> usize {
+        self.all_bases.lock().get(table).map_or(0, |bases| bases.range(times).count())
     }
 
     pub fn take_activity(&self) -> bool {

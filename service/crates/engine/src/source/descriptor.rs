@@ -5,7 +5,7 @@ use std::sync::Arc;
 use snapflight_core::TableName;
 use snapflight_core::name::same_name;
 
-use super::aurora::{self, ExportLake, PartsWatch};
+use super::aurora::{self, ExportLake, PartsWatch, SweepSchedule};
 use super::base::StoredBase;
 use super::base_reads::BaseReads;
 use super::debezium::SchemaDump;
@@ -37,6 +37,7 @@ pub struct SourceUsage {
     pub verifies: bool,
     pub reads: BaseReads,
     pub export_parts: Arc<PartsWatch>,
+    pub export_sweeps: SweepSchedule,
 }
 
 impl SourceUsage {
@@ -46,6 +47,7 @@ impl SourceUsage {
             verifies: source.verify && source.exports.is_some() && !server.is_reader,
             reads: BaseReads::default(),
             export_parts: Arc::new(export_parts),
+            export_sweeps: SweepSchedule::default(),
         }
     }
 }

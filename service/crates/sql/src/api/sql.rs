@@ -5,10 +5,10 @@ use std::sync::Arc;
 use arrow::datatypes::{Schema, SchemaRef};
 use futures::future::BoxFuture;
 use snapflight_core::{Error, ErrorKind, Result};
-use snapflight_engine::Engine;
 use snapflight_engine::managed::Transaction;
 use snapflight_engine::read::{Answer, Receipt, Session, TransactionBounds, When};
 use snapflight_engine::request::{Headers, SessionOptions, SqlRequest, StreamRequest, TransactionUse};
+use snapflight_engine::{Engine, Threads};
 
 use super::consumers::{Follower, Landings, StreamReader, commit_token};
 use super::open_transactions::OpenTransactions;
@@ -30,12 +30,16 @@ pub struct Sql {
     memory_bytes: usize,
     environment: Environment,
     open_transactions: OpenTransactions,
+    /// The threads that callers' large queries run on, one for each core.
+    query_threads: Arc<Threads>,
 }
 
 impl Sql {
     /// `memory` is the bytes for the sorts, joins and aggregates of all queries together.
     pub fn new(engine: Arc<Engine>, memory: u64, warehouses: Vec<Warehouse>) -> Result<Self> {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Ok(Self {
+            query_threads: Arc::new(Threads::new("query", cores)?),
             state: SharedState::new(new_state(memory as usize)?),
             memory_bytes: memory as usize,
             environment: Environment { engine, warehouses, write_locks: WriteLocks::default() },
@@ -170,7 +174,8 @@ impl Sql {
         };
         let default_time = excluded_transaction.map_or(When::Now, |transaction| When::One(transaction.before));
         let scope = QueryScope::new(session.clone(), self.state.get(), default_time);
-        Resolver::new(QueryScope { excluded_transaction, parameters: &parameters, purpose, ..scope })
+        let threads_if_large = Some(&self.query_threads);
+        Resolver::new(QueryScope { excluded_transaction, parameters: &parameters, purpose, threads_if_large, ..scope })
             .answer(*query)
             .await
     }

@@ -13,14 +13,20 @@ use datafusion::sql::parser::Statement as DataFusionStatement;
 use datafusion::sql::sqlparser::ast::Statement;
 use futures::{StreamExt, TryStreamExt, stream};
 use snapflight_core::Result;
-use snapflight_engine::read::{Answer, Receipt};
+use snapflight_engine::Threads;
+use snapflight_engine::read::{Answer, Batches, Receipt};
 
 use super::providers::NamedTable;
+use super::scope::QueryScope;
 use super::series_aggregate;
+use super::snapshot_exec::SnapshotExec;
 use super::state::with_tables;
 use crate::errors::from_datafusion;
 use crate::syntax::letter_case::Spellings;
 use crate::syntax::walk::copy_statement;
+
+/// A query over more rows than this would hold up the I/O threads, and with them every small read.
+const MOST_ROWS_OF_SMALL_QUERY: usize = 16_384;
 
 /// The names, in lower case, that DataFusion will look up as tables. It knows the scope of each WITH clause.
 pub fn table_names(state: &SessionState, statement: &Statement) -> Result<Vec<String>> {
@@ -41,19 +47,40 @@ pub async fn logical_plan(state: &SessionState, statement: Statement, tables: Ve
 
 /// The answer of a plan. Nothing runs until its batches are polled.
 pub async fn execute(
-    state: &SessionState,
+    scope: &QueryScope<'_>,
     plan: &LogicalPlan,
     spellings: &Spellings,
     receipt: Receipt,
 ) -> Result<Answer> {
+    let state = scope.state;
     let physical = physical_plan(state, plan).await.map_err(from_datafusion)?;
     let schema = Arc::new(output_schema(&physical.schema(), spellings));
+    let threads = scope.threads_if_large.filter(|_| rows_scanned(&*physical) > MOST_ROWS_OF_SMALL_QUERY).cloned();
     let context = state.task_ctx();
     let batch_schema = Arc::clone(&schema);
     let batches = stream::once(async move { execute_stream(physical, context) })
         .try_flatten()
         .map(move |batch| cast_batch(&batch.map_err(from_datafusion)?, &batch_schema));
-    Ok(Answer::new(&schema, receipt, batches.boxed()))
+    let batches = match threads {
+        Some(threads) => polled_on(threads, batches.boxed()),
+        None => batches.boxed(),
+    };
+    Ok(Answer::new(&schema, receipt, batches))
+}
+
+/// About how many rows a plan takes from its tables. A scan that a join hands its keys to counts only if the join's
+/// other side is large.
+fn rows_scanned(plan: &dyn ExecutionPlan) -> usize {
+    let own = plan.downcast_ref::<SnapshotExec>().map_or(0, SnapshotExec::rows_unless_joined);
+    plan.children().into_iter().map(|child| rows_scanned(&**child)).fold(own, usize::saturating_add)
+}
+
+/// Has each batch made on `threads`. The tasks that DataFusion spawns for it then run there too.
+fn polled_on(threads: Arc<Threads>, batches: Batches) -> Batches {
+    let next_batch = move |mut batches: Batches| {
+        threads.spawn(async move { Ok(batches.try_next().await?.map(|batch| (batch, batches))) })
+    };
+    stream::try_unfold(batches, next_batch).boxed()
 }
 
 async fn physical_plan(state: &SessionState, plan: &LogicalPlan) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {

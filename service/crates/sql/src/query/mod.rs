@@ -13,6 +13,7 @@ mod pushdown;
 pub mod resolver;
 pub mod scope;
 mod series_aggregate;
+mod snapshot_exec;
 pub mod state;
 mod stream_functions;
 pub mod task_condition;

@@ -21,6 +21,7 @@ use snapflight_engine::read::{Batches, EqualRows, Plan, SNAPSHOT_TIMESTAMP, Scan
 use snapflight_engine::request::Partition;
 
 use super::pushdown;
+use super::snapshot_exec::SnapshotExec;
 use crate::errors::to_datafusion;
 use crate::syntax::letter_case::{Spellings, lower_case_schema};
 
@@ -44,7 +45,7 @@ pub enum SnapshotKind {
 
 /// Snapshots of a table. Projections and filters go to the engine.
 pub struct SnapshotTable {
-    plan: Plan,
+    plan: Arc<Plan>,
     kind: SnapshotKind,
     schema: SchemaRef,
 }
@@ -55,12 +56,16 @@ impl SnapshotTable {
         if kind == SnapshotKind::Series {
             fields.insert(0, Arc::new(Field::new(SNAPSHOT_TIMESTAMP, timestamp_type(), false)));
         }
-        Self { plan, kind, schema: Arc::new(spellings.note_schema(&Schema::new(fields))) }
+        Self { plan: Arc::new(plan), kind, schema: Arc::new(spellings.note_schema(&Schema::new(fields))) }
     }
 
     /// A managed table with its row numbers, for a statement that changes it.
     pub fn with_row_numbers(plan: Plan) -> Self {
-        Self { schema: Arc::new(lower_case_schema(&plan.whole_schema())), plan, kind: SnapshotKind::Fixed }
+        Self {
+            schema: Arc::new(lower_case_schema(&plan.whole_schema())),
+            plan: Arc::new(plan),
+            kind: SnapshotKind::Fixed,
+        }
     }
 
     pub fn plan(&self) -> &Plan {
@@ -80,7 +85,7 @@ impl SnapshotTable {
         filters: &[Expr],
         equal_rows: EqualRows,
     ) -> Result<Option<StreamedTable>> {
-        let scan = self.engine_scan(state, columns, filters)?;
+        let scan = Scan::new(&self.plan, &self.selection(state, columns, filters)?).map_err(to_datafusion)?;
         if !scan.has_versions() {
             return Ok(None);
         }
@@ -93,16 +98,15 @@ impl SnapshotTable {
         }))
     }
 
-    /// Scans some columns, which are in the order of the schema if they include the series' `snapshot_timestamp`.
-    fn engine_scan(&self, state: &dyn Session, mut columns: Vec<String>, filters: &[Expr]) -> Result<Scan> {
+    /// Selects some columns, which are in the order of the schema if they include the series' `snapshot_timestamp`.
+    fn selection(&self, state: &dyn Session, mut columns: Vec<String>, filters: &[Expr]) -> Result<Selection> {
         let with_timestamp =
             self.kind == SnapshotKind::Series && columns.first().is_some_and(|name| name == SNAPSHOT_TIMESTAMP);
         if with_timestamp {
             columns.remove(0);
         }
         let filter = pushdown::to_engine_filter(state, &self.schema, filters)?;
-        let selection = Selection { columns: Some(columns), provenance: false, with_timestamp, filter };
-        Scan::new(&self.plan, &selection).map_err(to_datafusion)
+        Ok(Selection { columns: Some(columns), provenance: false, with_timestamp, filter })
     }
 
     /// The engine tests a row once for all instants, so it takes only filters that say the same at each.
@@ -140,7 +144,7 @@ impl TableProvider for SnapshotTable {
         state: &dyn Session,
         projection: Option<&[usize]>,
         filters: &[Expr],
-        limit: Option<usize>,
+        _: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let wanted = projection.map_or_else(|| (0..self.schema.fields().len()).collect(), <[usize]>::to_vec);
         // The engine gives each column once, in the order of the schema.
@@ -150,10 +154,9 @@ impl TableProvider for SnapshotTable {
         let positions: Vec<usize> = wanted.iter().map(|index| read.partition_point(|other| other < index)).collect();
 
         let schema = Arc::new(self.schema.project(&read)?);
-        let scan =
-            self.engine_scan(state, schema.fields().iter().map(|field| field.name().clone()).collect(), filters)?;
-        let table = StreamedTable { schema, partitions: 1, start: Arc::new(move |_| scan.batches()) };
-        table.execution_plan(Some(&positions), limit)
+        let columns = schema.fields().iter().map(|field| field.name().clone()).collect();
+        let selection = self.selection(state, columns, filters)?;
+        Ok(Arc::new(SnapshotExec::new(Arc::clone(&self.plan), selection, &schema, positions)?))
     }
 }
 

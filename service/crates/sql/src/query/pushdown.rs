@@ -6,13 +6,15 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Fields, Schema, SchemaRef};
 use datafusion::catalog::Session;
-use datafusion::common::DFSchema;
 use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
 use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
+use datafusion::physical_expr::expressions::{Column as PhysicalColumn, InListExpr, Literal as PhysicalLiteral};
+use datafusion::physical_expr::split_conjunction as physical_conjuncts;
 use datafusion::physical_plan::PhysicalExpr;
 use snapflight_core::Error;
 use snapflight_core::literal::Literal;
@@ -85,6 +87,24 @@ fn in_list(schema: &Schema, list: &InList) -> Option<Condition> {
     let values =
         list.list.iter().map(|value| comparable_literal(schema, &column.name, value)).collect::<Option<_>>()?;
     Some(Condition { column: column.name.clone(), test: Test::OneOf(values) })
+}
+
+/// The conditions that follow from the filter which a join has made of the keys of its other side.
+pub fn join_key_conditions(schema: &Schema, filter: &Arc<dyn PhysicalExpr>) -> Vec<Condition> {
+    let lists = physical_conjuncts(filter).into_iter().filter_map(|part| part.downcast_ref::<InListExpr>());
+    lists.filter(|list| !list.negated()).filter_map(|list| listed_keys(schema, list)).collect()
+}
+
+fn listed_keys(schema: &Schema, list: &InListExpr) -> Option<Condition> {
+    let field = schema.fields().get(list.expr().downcast_ref::<PhysicalColumn>()?.index())?;
+    if field.name() == SNAPSHOT_TIMESTAMP || field.data_type().is_floating() {
+        return None;
+    }
+    let constants = list.list().iter().map(|key| key.downcast_ref::<PhysicalLiteral>().map(PhysicalLiteral::value));
+    // A null in the list makes no row pass.
+    let keys = constants.collect::<Option<Vec<_>>>()?.into_iter().filter(|key| !key.is_null()).cloned();
+    let keys = ScalarValue::iter_to_array(keys).ok().filter(|keys| keys.data_type() == field.data_type())?;
+    Some(Condition { column: field.name().clone(), test: Test::OneOf(Literal::from_array(&keys).ok()?) })
 }
 
 /// Joins two conditions under OR, if both list values of the same column.

@@ -85,7 +85,7 @@ impl<'a> Resolver<'a> {
     pub fn answer(&mut self, statement: Statement) -> BoxFuture<'_, Result<Answer>> {
         Box::pin(async move {
             let plan = self.plan(statement).await?;
-            execution::execute(self.scope.state, &plan, &self.spellings, self.receipt.clone()).await
+            execution::execute(&self.scope, &plan, &self.spellings, self.receipt.clone()).await
         })
     }
 
@@ -94,7 +94,7 @@ impl<'a> Resolver<'a> {
         Box::pin(async move {
             self.lineage = supplied;
             let plan = self.plan(statement).await?;
-            let answer = execution::execute(self.scope.state, &plan, &self.spellings, self.receipt.clone()).await?;
+            let answer = execution::execute(&self.scope, &plan, &self.spellings, self.receipt.clone()).await?;
             Ok(TracedAnswer { answer, origins: self.lineage.of_plan(&plan) })
         })
     }

@@ -1,9 +1,12 @@
 //! What the names, the clock and the parameters of a query mean.
 
+use std::sync::Arc;
+
 use datafusion::execution::SessionState;
 use jiff::tz::TimeZone;
 use snapflight_core::position::ReadBound;
 use snapflight_core::{ErrorKind, Instant, Result};
+use snapflight_engine::Threads;
 use snapflight_engine::read::{Session, TransactionBounds, When};
 
 use crate::functions::rewriter::{IntWidth, Rewriter};
@@ -36,6 +39,8 @@ pub struct QueryScope<'a> {
     pub excluded_transaction: Option<TransactionBounds>,
     pub parameters: &'a Parameters,
     pub purpose: Purpose,
+    /// Where the query runs if it is large. With `None` it runs on the threads of whoever asks for its rows.
+    pub threads_if_large: Option<&'a Arc<Threads>>,
 }
 
 impl<'a> QueryScope<'a> {
@@ -50,6 +55,7 @@ impl<'a> QueryScope<'a> {
             excluded_transaction: None,
             parameters: Parameters::NONE,
             purpose: Purpose::Read,
+            threads_if_large: None,
         }
     }
 

@@ -18,6 +18,8 @@ use crate::functions::registry::build_with_functions;
 const CATALOG: &str = "snapflight";
 const SCHEMA: &str = "query";
 const BATCH_ROWS: usize = 16_384;
+/// A join hands up to this many keys of its smaller side to the scan of the other.
+const JOIN_KEYS_AS_FILTER: usize = 2048;
 
 /// A state that many can hold.
 ///
@@ -46,6 +48,11 @@ pub fn new_state(memory_bytes: usize) -> Result<SessionState> {
         .set_bool("datafusion.sql_parser.parse_float_as_decimal", true)
         .set_bool("datafusion.sql_parser.map_string_types_to_utf8view", false)
         .set_str("datafusion.sql_parser.default_null_ordering", "nulls_min")
+        .set_bool("datafusion.execution.use_row_number_estimates_to_optimize_partitioning", true)
+        // The scans take the filters of joins alone, and not those of sorts and aggregates.
+        .set_bool("datafusion.optimizer.enable_topk_dynamic_filter_pushdown", false)
+        .set_bool("datafusion.optimizer.enable_aggregate_dynamic_filter_pushdown", false)
+        .set_usize("datafusion.optimizer.hash_join_inlist_pushdown_max_distinct_values", JOIN_KEYS_AS_FILTER)
         .set_str("datafusion.execution.time_zone", "UTC");
     let runtime = RuntimeEnvBuilder::new().with_memory_limit(memory_bytes, 1.0).build_arc().map_err(Error::internal)?;
     build_with_functions(SessionStateBuilder::new().with_config(config).with_runtime_env(runtime))

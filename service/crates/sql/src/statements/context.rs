@@ -68,6 +68,7 @@ impl<'a> StatementContext<'a> {
             excluded_transaction: None,
             parameters: self.inputs.parameters,
             purpose: Purpose::Write,
+            threads_if_large: None,
         })
     }
 

@@ -10,7 +10,7 @@ use snapflight_core::position::ReadBound;
 use snapflight_core::{Instant, Result};
 
 use super::epoch_scan::EpochScan;
-use crate::index::{IndexLevels, Probe, find_rows};
+use crate::index::{FileSlice, IndexLevels, Probe, find_rows};
 use crate::read::batches::{Batches, Columns, timestamps};
 use crate::read::rows::Rows;
 use crate::source::CHUNK_ROWS;
@@ -38,10 +38,11 @@ impl KeyCombinations {
 pub(super) fn batches(scan: Arc<EpochScan>, key_count: usize) -> Batches {
     let batches = try_stream! {
         let keys = KeyCombinations::new(&scan, key_count)?;
-        let levels = IndexLevels::of(&scan.context, scan.file_slice()).await?;
+        let file_slice = scan.slice_for_few_rows().await?;
+        let levels = IndexLevels::of(&scan.context, &file_slice).await?;
         let bounds_per_batch = (CHUNK_ROWS / key_count.max(1)).max(1);
         for bounds in scan.bounds.chunks(bounds_per_batch) {
-            if let Some(batch) = look_up(&scan, &levels, &keys, bounds).await? {
+            if let Some(batch) = look_up(&scan, &file_slice, &levels, &keys, bounds).await? {
                 yield batch;
             }
         }
@@ -52,6 +53,7 @@ pub(super) fn batches(scan: Arc<EpochScan>, key_count: usize) -> Batches {
 /// Gives `None` if no key has a row at any of `bounds`.
 async fn look_up(
     scan: &EpochScan,
+    file_slice: &FileSlice,
     levels: &IndexLevels,
     keys: &KeyCombinations,
     bounds: &[ReadBound],
@@ -59,7 +61,7 @@ async fn look_up(
     let probes: Vec<Probe> =
         bounds.iter().flat_map(|bound| (0..keys.count as u32).map(|key| Probe { key, bound: *bound })).collect();
     let fields = [&scan.fields[..], &scan.filter.fields].concat();
-    let found = find_rows(&scan.context, scan.file_slice(), levels, &keys.columns, &probes, &fields).await?;
+    let found = find_rows(&scan.context, file_slice, levels, &keys.columns, &probes, &fields).await?;
     let Some(rows) = Rows::assemble(probes.len(), found)? else { return Ok(None) };
 
     let (selected, filtered_on) = rows.columns.split_at(scan.fields.len());

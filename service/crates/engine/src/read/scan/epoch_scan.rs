@@ -8,7 +8,8 @@ use snapflight_core::position::ReadBound;
 use snapflight_core::visibility::ReadPoint;
 use snapflight_core::{Instant, Result};
 
-use crate::index::{ChangeIndex, FileSlice, IndexHandle, ReadField, bytes_to_load};
+use crate::catalog::Table;
+use crate::index::{ChangeIndex, FileSlice, IndexHandle, ReadField, Run, bytes_to_load};
 use crate::read::batches::Columns;
 use crate::read::bound_filter::BoundFilter;
 use crate::read::epoch::SchemaEpoch;
@@ -18,6 +19,9 @@ use crate::runtime::{Context, count};
 
 /// A filter that names up to this many keys is answered by lookups.
 const MAX_KEYS_LOOKED_UP: usize = 50_000;
+/// Estimates take one row in this many to pass a filter that lists values, and to pass any other filter.
+const ROWS_PER_LISTED_MATCH: usize = 100;
+const ROWS_PER_TESTED_MATCH: usize = 5;
 
 /// A file slice's change index, and the point in it of each of the scan's bounds.
 pub(super) struct IndexedBounds {
@@ -27,6 +31,7 @@ pub(super) struct IndexedBounds {
 
 pub(super) struct EpochScan {
     pub context: Context,
+    pub table: Arc<Table>,
     pub epoch: SchemaEpoch,
     pub bounds: Vec<ReadBound>,
     pub schema: SchemaRef,
@@ -61,6 +66,39 @@ impl EpochScan {
         let key_values = self.filter.key_values(self.file_slice())?;
         let combinations = key_values.iter().try_fold(1_usize, |product, values| product.checked_mul(values.len()))?;
         (combinations <= MAX_KEYS_LOOKED_UP).then_some(combinations)
+    }
+
+    /// Gives the scan's one bound, if its filter lists values that an index of their column could find.
+    pub fn bound_to_search(&self) -> Option<ReadBound> {
+        let [bound] = self.bounds[..] else { return None };
+        let can_search = self.partition.count == 1 && !self.file_slice().key().is_empty();
+        (can_search && self.filter.listed_fields().next().is_some()).then_some(bound)
+    }
+
+    /// The file slice from which a few rows are best taken: that of a run if there is one, or else the epoch's own.
+    pub async fn slice_for_few_rows(&self) -> Result<Arc<FileSlice>> {
+        if Run::can_give(&self.fields)
+            && Run::can_give(&self.filter.fields)
+            && let Some(base) = self.table.timeline.base_at(self.bounds[0].base_instant())
+            && let Some(run) = Run::open(&self.context, &self.table, base).await?
+        {
+            return Ok(run.file_slice);
+        }
+        Ok(Arc::clone(self.file_slice()))
+    }
+
+    /// About how many rows the scan gives. It reads nothing.
+    pub fn estimated_rows(&self) -> usize {
+        let file_slice = self.file_slice();
+        let admitted = (0..file_slice.parts()).filter(|part| self.filter.admits(file_slice, *part));
+        let stored: usize = admitted.map(|part| file_slice.rows(part)).sum();
+        let at_each_bound = match self.keys_to_look_up() {
+            Some(keys) => keys.min(stored),
+            None if self.filter.listed_fields().next().is_some() => stored.div_ceil(ROWS_PER_LISTED_MATCH),
+            None if self.filter.has_row_test() => stored.div_ceil(ROWS_PER_TESTED_MATCH),
+            None => stored,
+        };
+        at_each_bound.saturating_mul(self.bounds.len())
     }
 
     pub async fn index_bounds(&self) -> Result<IndexedBounds> {

@@ -2,6 +2,7 @@
 
 mod by_key;
 mod by_parts;
+mod by_values;
 mod chunk;
 mod epoch_scan;
 mod loader;

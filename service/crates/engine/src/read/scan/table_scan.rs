@@ -8,7 +8,7 @@ use snapflight_core::Result;
 
 use super::epoch_scan::EpochScan;
 use super::versions::{self, COPIES, EqualRows, VISIBLE};
-use super::{by_key, by_parts};
+use super::{by_key, by_parts, by_values};
 use crate::read::batches::{Batches, join_small};
 use crate::read::bound_filter::BoundFilter;
 use crate::read::plan::Plan;
@@ -36,6 +36,7 @@ impl Scan {
         for epoch in &plan.epochs {
             epochs.push(Arc::new(EpochScan {
                 context: plan.session.context().clone(),
+                table: Arc::clone(&plan.table),
                 epoch: epoch.clone(),
                 bounds: epoch.members.iter().map(|member| plan.bounds[*member as usize]).collect(),
                 schema: Arc::clone(&schema),
@@ -55,9 +56,15 @@ impl Scan {
             // Lookups are not divided by part, so the first partition does them all.
             Some(_) if scan.partition.index > 0 => stream::empty().boxed(),
             Some(key_count) => by_key::batches(scan, key_count),
+            None if let Some(bound) = scan.bound_to_search() => by_values::batches(scan, bound),
             None => by_parts::batches(scan),
         });
         join_small(batches.boxed())
+    }
+
+    /// About how many rows [`Self::batches`] gives, from the sizes of the parts alone.
+    pub fn estimated_rows(&self) -> usize {
+        self.epochs.iter().map(|scan| scan.estimated_rows()).fold(0, usize::saturating_add)
     }
 
     /// Gives one line for each schema epoch, which says what is read and how.

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use snapflight_core::{Error, ErrorKind, Result};
 
 use super::copying::{TaskFiles, is_recent};
-use super::listing::{ExportListing, ListedTask, list_exports};
+use super::listing::{ExportListing, ListedTask, Reach, list_exports};
 use super::manifest::{self, TablesInfo, TaskInfo};
 use super::parts::forget_export;
 use crate::log::{Commit, CompleteTable, Export, Layout, Log, State};
@@ -57,7 +57,7 @@ impl DescribedTask {
 
 /// Says what the folder holds, or why the newest task in it cannot be used.
 pub async fn check_exports(exports: &Folder) -> Result<String> {
-    let tasks = list_exports(exports, &State::default()).await?.tasks;
+    let tasks = list_exports(exports, &State::default(), Reach::Sweep).await?.tasks;
     let task_count = tasks.len();
     let Some(newest) = tasks.into_iter().max_by_key(|task| task.task_manifest.last_modified) else {
         return Err(ErrorKind::NotFound.error("it holds no export_info_*.json; give a folder above the export tasks"));

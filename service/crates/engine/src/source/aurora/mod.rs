@@ -19,5 +19,5 @@ mod parts;
 pub(super) use base::export_bases;
 pub use discover::{check_exports, sync_exports};
 pub(super) use files::ExportLake;
-pub use listing::list_exports;
+pub use listing::SweepSchedule;
 pub use parts::PartsWatch;
