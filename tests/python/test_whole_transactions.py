@@ -1,9 +1,11 @@
 """What END markers, heartbeats and the names of a sink's files show about the events that have arrived."""
 
+import pyarrow as pa
 import pytest
 
 from support.binlog import create, doubt, heartbeat, row, transaction
 from support.lake import hour
+from support.server import eventually
 
 MINUTE = 1 / 60
 
@@ -146,3 +148,37 @@ def test_tombstones_that_a_sink_leaves_out_are_no_missing_file(lake):
 def test_sql_that_names_no_end_shows_all_that_has_arrived(lake, query):
     with lake.with_invoices().serve() as server:
         assert server.sql(query, require_complete=True)
+
+
+@pytest.mark.parametrize("in_own_file", [False, True])
+@pytest.mark.parametrize("table", ["t", "other"])
+@pytest.mark.parametrize(("overtaken_at", "is_served"), [(28.1, True), (28, False)])
+def test_a_read_before_a_transaction_that_outlasts_an_export_has_what_overtook_it(
+    lake, overtaken_at, is_served, table, in_own_file
+):
+    lake.export(4, t={"id": [1]})
+    lake.export(28, t={"id": [1, 2]})
+    earlier = [lake.tick(0), lake.event(5, "t", None, {"id": 2})]
+    overtaking = lake.event(overtaken_at, "t", None, {"id": 3})
+    slow = lake.event(27.9, table, None, {"id": 4})
+    lake.write(earlier if in_own_file else [*earlier, overtaking])
+    with lake.serve("--no-verify") as server:
+        lake.write([*([overtaking] if in_own_file else []), slow, lake.tick(29)])
+        eventually(lambda: not doubt(server, at=hour(28.5)))
+        request = {"before_transaction": slow["source"]["gtid"]}
+        if is_served:
+            assert server.rows("t", require_complete=True, **request) == [(1,), (2,), (3,)]
+        else:
+            assert "still open" in doubt(server, **request)
+
+
+def test_events_of_an_earlier_day_lack_a_column_that_their_file_brings_later(lake):
+    lake.export(4, t={"id": [1]})
+    lake.export(28, t={"id": [1, 2]})
+    lake.export(52, t={"id": [1, 2, 3], "size": pa.array([None, None, 7], pa.int32())}, types={"size": "int"})
+    first = [lake.tick(0), lake.event(5, "t", None, {"id": 2})]
+    added = lake.ddl(30, "ALTER TABLE t ADD COLUMN size int", "t", ["id BIGINT", "size INT"])
+    lake.write([*first, added, lake.event(31, "t", None, {"id": 3, "size": 7}), lake.tick(53)])
+    with lake.serve() as server:
+        events = server.get(changes="t", from_=hour(4), to=hour(52), mode="all")
+    assert events.select(["id", "size"]).to_pylist() == [{"id": 2, "size": None}, {"id": 3, "size": 7}]

@@ -127,6 +127,8 @@ pub enum IncompletenessReason {
     },
     /// A reader has not yet taken up what the writer did to a managed table.
     ReplicaLags,
+    /// The read stops at a transaction that was open when the next base took over, and neither base can serve it.
+    OpenAtTakeover,
     /// The window of a stored base opens before changes were captured.
     BaseBeforeChanges {
         base: String,
@@ -172,6 +174,7 @@ impl IncompletenessReason {
             Self::RejectedInput { .. } | Self::DefectiveEvent { .. } | Self::UndisclosedDefect => {
                 Premise::AppliedEvents
             }
+            Self::OpenAtTakeover => Premise::Base,
             Self::UnknownFill { .. } => Premise::ColumnValues,
             Self::Caveat { premise, .. } => *premise,
             Self::FailedVerification | Self::MissingParts { .. } => Premise::Verification,
@@ -207,6 +210,10 @@ impl fmt::Display for IncompletenessReason {
             Self::UnprovenTransaction => formatter.write_str(
                 "nothing shows yet that the transaction at that instant has arrived whole; \
                  wait for a later event, or set provide.transaction.metadata=true",
+            ),
+            Self::OpenAtTakeover => formatter.write_str(
+                "the transaction was still open when the next export or snapshot took over; \
+                 read at an instant, or turn GTIDs on",
             ),
             Self::ReplicaLags => formatter.write_str("this reader was behind the writer; ask again"),
             Self::MissingParts { base } => {

@@ -42,6 +42,32 @@ pub struct ReplayNotes {
     pub clock: Instant,
     pub schema_changes: Vec<EffectiveDdl>,
     pub first_defect: Option<DefectiveEvent>,
+    pub later_events: LaterEvents,
+}
+
+/// Where the streamed events begin that are too late for a file slice. A position is the greatest if there are none.
+#[derive(Clone, Copy)]
+pub struct LaterEvents {
+    /// The first that happened when the next base took over, or later.
+    pub from_takeover: Position,
+    /// The first that happened later than that, and so after the next base was read.
+    pub after_takeover: Position,
+}
+
+impl LaterEvents {
+    pub const NONE: Self = Self { from_takeover: Position::MAX, after_takeover: Position::MAX };
+
+    /// Takes account of one event. `last` is the last instant of the file slice.
+    #[inline]
+    pub fn note(&mut self, time: Instant, position: Position, last: Instant) {
+        if time <= last {
+            return;
+        }
+        self.from_takeover = self.from_takeover.min(position);
+        if time > last.plus(1) {
+            self.after_takeover = self.after_takeover.min(position);
+        }
+    }
 }
 
 /// When a schema change took effect. That is later than its source time if an event ahead of it was.
@@ -64,7 +90,12 @@ pub async fn index_events<T: Send + 'static>(
     let mut builder = IndexBuilder {
         file_slice: Arc::clone(file_slice),
         sink: Sink::for_events(context, events)?,
-        notes: ReplayNotes { clock: range.logged.clock, schema_changes: Vec::new(), first_defect: None },
+        notes: ReplayNotes {
+            clock: range.logged.clock,
+            schema_changes: Vec::new(),
+            first_defect: None,
+            later_events: LaterEvents::NONE,
+        },
     };
     let mut ordered = replayed_events(context, file_slice, range);
     while let Some(batch) = ordered.try_next().await? {
@@ -90,6 +121,7 @@ impl IndexBuilder {
             let event = &next.event;
             if !event.op.is_read() {
                 self.notes.clock = event.time;
+                self.notes.later_events.note(event.time, event.position, *replayed.end());
             }
             if event.stored_at().is_none() {
                 self.notes.schema_changes.push(EffectiveDdl { position: event.position, time: event.time });

@@ -18,7 +18,7 @@ use super::change_index::ChangeIndex;
 use super::derived::digest_of_range;
 use super::effect::SliceEvent;
 use super::file_slice::FileSlice;
-use super::index_builder::events_that_fit_in_memory;
+use super::index_builder::{LaterEvents, events_that_fit_in_memory};
 use super::ordered::LogRange;
 use super::replay::ReplayRange;
 use crate::catalog::{PositionedSegment, SliceFindings};
@@ -72,6 +72,11 @@ impl IndexLevels {
     /// A lookup goes in this order, as the newest level that has touched a key has the answer for it.
     pub(super) fn newest_first(&self) -> impl Iterator<Item = &Arc<ChangeIndex>> {
         self.0.iter().rev()
+    }
+
+    /// Only a file slice with no end is divided, and no event is too late for that.
+    pub fn later_events(&self) -> LaterEvents {
+        self.0.last().map_or(LaterEvents::NONE, |level| level.notes.later_events)
     }
 
     pub fn is_spilled(&self) -> bool {

@@ -47,6 +47,7 @@ pub use events::{EventBatch, EventKinds, EventRange, events_between, first_posit
 pub use file_slice::FileSlice;
 pub use gather::{FoundRows, load_event_images};
 pub use handle::IndexHandle;
+pub use index_builder::LaterEvents;
 pub use levels::{IndexLevels, KeyChange};
 pub use lookup::{Probe, find_rows};
 pub use partition::PartVisibility;

@@ -30,6 +30,8 @@ impl SchemaEpoch {
         schema_version: usize,
         instant: Instant,
     ) -> Result<Self> {
+        // A segment may reach past the file slice, and bring a column that none of the file slice's own events has.
+        let instant = instant.min(file_slice.manifest.last);
         let columns: Arc<[VersionColumn]> = file_slice.schema().columns_at(schema_version, instant).cloned().collect();
         let policy = Arc::new(AccessPolicy::new(session, table, file_slice, &columns).await?);
         Ok(Self { file_slice: Arc::clone(file_slice), columns, members: Vec::new(), policy })

@@ -12,6 +12,7 @@ mod epoch;
 mod erased;
 mod filter;
 mod history;
+mod late_commit;
 mod lineage;
 mod lookup;
 mod opener;

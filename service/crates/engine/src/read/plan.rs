@@ -8,6 +8,7 @@ use snapflight_core::position::ReadBound;
 use snapflight_core::{Error, Instant, Result};
 
 use super::epoch::SchemaEpoch;
+use super::late_commit::past_outlived_bases;
 use super::output_schema::OutputSchema;
 use super::projection::{Projection, is_added};
 use super::receipt::Receipt;
@@ -37,6 +38,9 @@ impl Plan {
         let mut receipt = Receipt::of_table(session, table);
         let bounds = match when {
             When::Now => vec![session.now(table).into()],
+            When::One(bound) if bound.before.is_some() => {
+                vec![Box::pin(past_outlived_bases(session, table, bound)).await?]
+            }
             When::One(bound) => vec![bound],
             When::Several(instants) => servable_bounds(session, table, instants, &mut receipt)?,
         };

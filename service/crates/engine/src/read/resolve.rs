@@ -8,6 +8,7 @@ use snapflight_core::position::ReadBound;
 use snapflight_core::{Error, Instant, Result};
 
 use super::epoch::SchemaEpoch;
+use super::late_commit::reaches_past_file_slice;
 use super::output_schema::OutputSchema;
 use super::receipt::Receipt;
 use super::replica::lags_behind;
@@ -133,8 +134,10 @@ impl Resolver<'_> {
 
     async fn assess(&self, base: usize, members: Vec<u32>) -> Result<AssessedSlice> {
         let file_slice = self.open(base).await?;
-        // A run has no schema change and no defective event, so its index tells all that the file slice's own would.
-        let run = Run::already_indexed(self.session.context(), self.table, base);
+        let bounds = members.iter().map(|member| self.bounds[*member as usize]);
+        let at_transactions: Vec<ReadBound> = bounds.filter(|bound| bound.before.is_some()).collect();
+        // A run has no schema change and no defective event. For instants, its index tells all that the own one would.
+        let run = Run::already_indexed(self.session.context(), self.table, base).filter(|_| at_transactions.is_empty());
         let levels = self.index(run.as_ref().unwrap_or(&file_slice)).await?;
         let instants = members.iter().map(|member| self.bounds[*member as usize].at);
         let earliest = instants.clone().min().unwrap_or(Instant::MAX);
@@ -153,6 +156,9 @@ impl Resolver<'_> {
         }
         if self.table.source.is_managed && Box::pin(lags_behind(self.session, self.table, latest)).await? {
             completeness.violate(IncompletenessReason::ReplicaLags);
+        }
+        if at_transactions.into_iter().any(|bound| reaches_past_file_slice(self.table, base, &levels, bound)) {
+            completeness.violate(IncompletenessReason::OpenAtTakeover);
         }
         if file_slice.row_groups() == 0
             && let Some(stored) = self.table.stored_base(base)
