@@ -20,20 +20,28 @@ pub struct Context {
     pub statistics: Arc<Statistics>,
     /// Whether this is background work, all of which together computes on half of the cores at most.
     pub is_background: bool,
+    /// Whether this is the work of a scan. All scans together leave one thread free for small reads.
+    pub is_scan: bool,
 }
 
 impl Context {
     pub fn new(resources: &Arc<Resources>) -> Self {
-        Self { resources: Arc::clone(resources), statistics: Arc::default(), is_background: false }
+        Self { resources: Arc::clone(resources), statistics: Arc::default(), is_background: false, is_scan: false }
     }
 
     pub fn background(resources: &Arc<Resources>) -> Self {
         Self { is_background: true, ..Self::new(resources) }
     }
 
-    /// Runs `work` off the I/O threads, on no more threads than there are cores.
+    /// The same request's context, for going through whole parts.
+    pub fn for_scan(&self) -> Self {
+        Self { is_scan: true, ..self.clone() }
+    }
+
+    /// Runs `work` off the I/O threads.
     pub async fn compute<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-        let _permit = if self.is_background { self.resources.background_cores.acquire().await.ok() } else { None };
+        let _background = if self.is_background { self.resources.background_cores.acquire().await.ok() } else { None };
+        let _scan = if self.is_scan { self.resources.scan_cores.acquire().await.ok() } else { None };
         self.resources.compute_pool.run(work).await
     }
 

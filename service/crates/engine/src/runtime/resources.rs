@@ -52,6 +52,8 @@ pub struct Resources {
     pub(super) compute_pool: ComputePool,
     /// One permit for each core that background work may use.
     pub(super) background_cores: Semaphore,
+    /// One permit for each core. Scans queue here, and not ahead of a small read in the pool.
+    pub(super) scan_cores: Semaphore,
 }
 
 impl Resources {
@@ -67,7 +69,8 @@ impl Resources {
             disk,
             scratch,
             cores,
-            compute_pool: ComputePool::new(cores)?,
+            compute_pool: ComputePool::new(cores + 1)?,
+            scan_cores: Semaphore::new(cores),
             background_cores: Semaphore::new(cores.div_ceil(2)),
         })
     }

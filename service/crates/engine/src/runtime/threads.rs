@@ -46,7 +46,7 @@ impl Drop for Threads {
     }
 }
 
-/// The threads that decode and index: one for each core, and always the same ones.
+/// The threads that decode and index: a fixed number, and always the same ones.
 ///
 /// The allocator keeps free pages for each thread. Work that went to whichever thread was idle would leave such pages
 /// on all of them, outside the memory budget.

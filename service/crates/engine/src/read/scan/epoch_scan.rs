@@ -102,9 +102,10 @@ impl EpochScan {
     }
 
     pub async fn index_bounds(&self) -> Result<IndexedBounds> {
-        let change_index = ChangeIndex::of(&self.context, self.file_slice()).await?;
+        let context = self.context.for_scan();
+        let change_index = ChangeIndex::of(&context, self.file_slice()).await?;
         let read_points = self.bounds.iter().map(|bound| change_index.read_point(*bound)).collect::<Result<_>>()?;
-        change_index.prepare_scan(&self.context, self.file_slice()).await?;
+        change_index.prepare_scan(&context, self.file_slice()).await?;
         Ok(IndexedBounds { index: IndexHandle::new(&self.context, self.file_slice(), change_index), read_points })
     }
 

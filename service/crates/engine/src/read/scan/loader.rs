@@ -16,7 +16,7 @@ use super::chunk::ScanChunk;
 use super::epoch_scan::EpochScan;
 use crate::index::{ChangeIndex, IndexHandle, PartVisibility, ReadField, Values, bytes_to_load, load_values};
 use crate::request::Partition;
-use crate::runtime::{Task, count};
+use crate::runtime::{Context, Task, count};
 use crate::source::CHUNK_ROWS;
 
 /// This many parts are loaded at once, which keeps the cores busy while requests to S3 are on their way.
@@ -97,6 +97,7 @@ impl PartQueue {
                 _ => break,
             };
             let load = PartLoad {
+                context: context.for_scan(),
                 scan: Arc::clone(&self.scan),
                 change_index,
                 read_points: Arc::clone(&self.read_points),
@@ -124,6 +125,7 @@ impl LoadedPart {
 }
 
 struct PartLoad {
+    context: Context,
     scan: Arc<EpochScan>,
     change_index: Arc<ChangeIndex>,
     read_points: Arc<[ReadPoint]>,
@@ -150,14 +152,14 @@ impl PartLoad {
     }
 
     async fn load(&self, fields: &[ReadField]) -> Result<Vec<Values>> {
-        load_values(&self.scan.context, self.scan.file_slice(), self.part, fields, self.admission).await
+        load_values(&self.context, self.scan.file_slice(), self.part, fields, self.admission).await
     }
 
     /// A row group's visibility needs its key column, which is fetched beside the others. A segment's visibility is
     /// in the index, so a segment that has no visible row is not fetched, and gives `None`.
     async fn load_with_visibility(&self, fields: &[ReadField]) -> Result<Option<LoadedPart>> {
         let file_slice = self.scan.file_slice();
-        let visibility = self.change_index.visibility(&self.scan.context, file_slice, self.part, self.admission);
+        let visibility = self.change_index.visibility(&self.context, file_slice, self.part, self.admission);
         let is_row_group = self.part < file_slice.row_groups();
         if is_row_group {
             let (visibility, values) = futures::try_join!(visibility, self.load(fields))?;
