@@ -56,9 +56,14 @@ impl Maintenance {
         matches!(self, Self::Verification)
     }
 
-    /// Verification gives way to readers by itself, and may use all the time that they leave.
-    fn pause_after(self, work: Duration) -> Duration {
-        if matches!(self, Self::Verification) { Duration::ZERO } else { work * 3 }
+    /// Verification gives way to readers by itself, and goes straight on with a backlog in the time that they leave.
+    fn pause_after(self, work: Duration, interval: Duration) -> Duration {
+        let pause = interval.min(LONGEST_MAINTENANCE_PAUSE);
+        match self {
+            Self::Verification if work > LONGEST_MAINTENANCE_PAUSE => Duration::ZERO,
+            Self::Verification => pause,
+            Self::Log | Self::HotTier => pause.max(work * 3),
+        }
     }
 
     fn run(self, engine: &Engine) -> BoxFuture<'_, Result<()>> {
@@ -93,7 +98,7 @@ pub async fn maintain(engine: Arc<Engine>, interval: Duration, maintenance: Main
             failures.note(&outcome);
             last_run = outcome.is_ok().then_some(LastRun { log_versions, began });
         }
-        sleep(interval.min(LONGEST_MAINTENANCE_PAUSE).max(maintenance.pause_after(began.elapsed()))).await;
+        sleep(maintenance.pause_after(began.elapsed(), interval)).await;
     }
 }
 

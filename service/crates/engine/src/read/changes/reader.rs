@@ -70,9 +70,19 @@ impl PairReader {
     }
 
     async fn rows_at(&self, epoch: &SchemaEpoch, bound: ReadBound, key: &[ArrayRef]) -> Result<Rows> {
+        self.projected_rows_at(epoch, bound, key, &self.projection).await
+    }
+
+    async fn projected_rows_at(
+        &self,
+        epoch: &SchemaEpoch,
+        bound: ReadBound,
+        key: &[ArrayRef],
+        projection: &Projection,
+    ) -> Result<Rows> {
         let count = key.first().map_or(0, |column| column.len());
         let epoch = epoch.with_members((0..count as u32).collect());
-        rows_by_key(&self.session, &[epoch], key, &vec![bound; count], &self.projection).await
+        rows_by_key(&self.session, &[epoch], key, &vec![bound; count], projection).await
     }
 
     /// Rows can be paired only if the key has the same columns at both ends.
@@ -101,11 +111,16 @@ impl PairReader {
                 let after = self.rows_at(&ends.new, self.to, &before.columns_at(&self.key_positions)).await?;
                 yield Pairs::net(before, after);
             }
+            let no_columns = Projection::new(&self.table, &self.output_schema, Some(&[]))?;
             let mut new_rows = self.snapshot(&self.table, self.to).await?;
             while let Some(after) = new_rows.try_next().await? {
-                let before = self.rows_at(&ends.old, self.from, &after.columns_at(&self.key_positions)).await?;
+                let key = after.columns_at(&self.key_positions);
+                let before = self.projected_rows_at(&ends.old, self.from, &key, &no_columns).await?;
                 // The rows that existed before have been paired already.
-                yield self.inserted(Rows { exists: !&before.exists, ..after });
+                let exists = !&before.exists;
+                if exists.count_set_bits() > 0 {
+                    yield self.inserted(Rows { exists, ..after });
+                }
             }
         };
         pairs.boxed()
