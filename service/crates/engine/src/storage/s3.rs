@@ -4,12 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey, AwsCredentialProvider};
-use object_store::{ClientConfigKey, RetryConfig};
+use object_store::{BackoffConfig, ClientConfigKey, RetryConfig};
 use snapflight_core::{Error, Result};
 
 use super::credentials::with_credentials;
 
-const MAX_RETRIES: usize = 6;
+/// A request that fails alone is repeated almost at once, since a small read may be waiting for it. The pauses then
+/// grow, so that the retries together outlast about a second of failures.
+const FIRST_BACKOFF: Duration = Duration::from_millis(10);
+const BACKOFF_GROWTH: f64 = 3.0;
+const MAX_RETRIES: usize = 8;
 const RETRY_TIMEOUT: Duration = Duration::from_secs(60);
 /// The client's timeout covers the body too, and its default is too short for a large column chunk.
 const REQUEST_TIMEOUT: &str = "300s";
@@ -21,7 +25,8 @@ pub fn aws_credentials() -> Result<AwsCredentialProvider> {
 
 /// Makes a client for one bucket. It sends no request, so the bucket may not exist.
 pub(super) fn open_bucket(bucket: &str) -> Result<AmazonS3> {
-    let retry = RetryConfig { max_retries: MAX_RETRIES, retry_timeout: RETRY_TIMEOUT, ..RetryConfig::default() };
+    let backoff = BackoffConfig { init_backoff: FIRST_BACKOFF, base: BACKOFF_GROWTH, ..BackoffConfig::default() };
+    let retry = RetryConfig { backoff, max_retries: MAX_RETRIES, retry_timeout: RETRY_TIMEOUT };
     let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
     if std::env::var_os("AWS_TIMEOUT").is_none() {
         builder = builder.with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), REQUEST_TIMEOUT);
