@@ -16,6 +16,8 @@ pub struct Statistics {
     pub row_groups_skipped: AtomicU64,
     /// How often rows were taken from a run of verified exports, in place of the instant's own export.
     pub runs_read: AtomicU64,
+    /// Whether a query ran on the operators that were planned for an earlier one.
+    pub plans_reused: AtomicU64,
     pub rows_masked: AtomicU64,
     pub rows_returned: AtomicU64,
 }

@@ -1,6 +1,7 @@
 //! Hands a query whose tables are resolved to DataFusion, and turns its batches into an answer.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::compute::cast;
@@ -16,11 +17,12 @@ use snapflight_core::Result;
 use snapflight_engine::Threads;
 use snapflight_engine::read::{Answer, Batches, Receipt};
 
+use super::plan_cache::PlanCache;
 use super::providers::NamedTable;
-use super::scope::QueryScope;
+use super::scope::{Purpose, QueryScope};
 use super::series_aggregate;
 use super::snapshot_exec::SnapshotExec;
-use super::state::with_tables;
+use super::state::{task_context, with_tables};
 use crate::errors::from_datafusion;
 use crate::syntax::letter_case::Spellings;
 use crate::syntax::walk::copy_statement;
@@ -37,9 +39,8 @@ pub fn table_names(state: &SessionState, statement: &Statement) -> Result<Vec<St
 
 /// Plans a statement over some tables. It is an error if the plan would do anything but read.
 pub async fn logical_plan(state: &SessionState, statement: Statement, tables: Vec<NamedTable>) -> Result<LogicalPlan> {
-    let state = with_tables(state, tables).map_err(from_datafusion)?;
     let statement = DataFusionStatement::Statement(Box::new(statement));
-    let plan = state.statement_to_plan(statement).await.map_err(from_datafusion)?;
+    let plan = with_tables(tables, state.statement_to_plan(statement)).await.map_err(from_datafusion)?;
     let only_queries = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
     only_queries.verify_plan(&plan).map_err(from_datafusion)?;
     Ok(plan)
@@ -53,10 +54,13 @@ pub async fn execute(
     receipt: Receipt,
 ) -> Result<Answer> {
     let state = scope.state;
-    let physical = physical_plan(state, plan).await.map_err(from_datafusion)?;
+    let physical = match from_template(scope, plan).await {
+        Some(physical) => physical,
+        None => physical_plan(state, plan).await.map_err(from_datafusion)?,
+    };
     let schema = Arc::new(output_schema(&physical.schema(), spellings));
     let threads = scope.threads_if_large.filter(|_| rows_scanned(&*physical) > MOST_ROWS_OF_SMALL_QUERY).cloned();
-    let context = state.task_ctx();
+    let context = task_context(state);
     let batch_schema = Arc::clone(&schema);
     let batches = stream::once(async move { execute_stream(physical, context) })
         .try_flatten()
@@ -81,6 +85,16 @@ fn polled_on(threads: Arc<Threads>, batches: Batches) -> Batches {
         threads.spawn(async move { Ok(batches.try_next().await?.map(|batch| (batch, batches))) })
     };
     stream::try_unfold(batches, next_batch).boxed()
+}
+
+/// Only callers' queries share templates. Tasks run with other partitions and other memory.
+async fn from_template(scope: &QueryScope<'_>, plan: &LogicalPlan) -> Option<Arc<dyn ExecutionPlan>> {
+    if scope.purpose != Purpose::Read || scope.threads_if_large.is_none() {
+        return None;
+    }
+    let planned = scope.state.config().get_extension::<PlanCache>()?.plan(scope.state, plan).await?;
+    scope.session.statistics().plans_reused.fetch_add(u64::from(planned.was_reused), Ordering::Relaxed);
+    Some(planned.plan)
 }
 
 async fn physical_plan(state: &SessionState, plan: &LogicalPlan) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {

@@ -8,6 +8,7 @@ mod engine_reads;
 mod execution;
 mod information_schema;
 pub mod lineage;
+mod plan_cache;
 pub mod providers;
 mod pushdown;
 pub mod resolver;

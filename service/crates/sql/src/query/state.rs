@@ -1,17 +1,20 @@
 //! DataFusion's state: its options, functions and memory pool. It has no tables until a query is given its own.
 
 use std::borrow::Borrow;
+use std::collections::HashMap;
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use datafusion::catalog::{
-    CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList, MemorySchemaProvider,
-    SchemaProvider,
+    CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList, SchemaProvider,
+    TableProvider,
 };
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
 use datafusion::prelude::SessionConfig;
 use snapflight_core::{Error, Result};
 
+use super::plan_cache::PlanCache;
 use super::providers::NamedTable;
 use crate::functions::registry::build_with_functions;
 
@@ -44,6 +47,7 @@ pub fn new_state(memory_bytes: usize) -> Result<SessionState> {
         .with_default_catalog_and_schema(CATALOG, SCHEMA)
         .with_create_default_catalog_and_schema(false)
         .with_batch_size(BATCH_ROWS)
+        .with_extension(Arc::new(PlanCache::new()))
         .set_bool("datafusion.sql_parser.enable_ident_normalization", false)
         .set_bool("datafusion.sql_parser.parse_float_as_decimal", true)
         .set_bool("datafusion.sql_parser.map_string_types_to_utf8view", false)
@@ -55,20 +59,67 @@ pub fn new_state(memory_bytes: usize) -> Result<SessionState> {
         .set_usize("datafusion.optimizer.hash_join_inlist_pushdown_max_distinct_values", JOIN_KEYS_AS_FILTER)
         .set_str("datafusion.execution.time_zone", "UTC");
     let runtime = RuntimeEnvBuilder::new().with_memory_limit(memory_bytes, 1.0).build_arc().map_err(Error::internal)?;
-    build_with_functions(SessionStateBuilder::new().with_config(config).with_runtime_env(runtime))
+    let catalogs = catalogs().map_err(Error::internal)?;
+    build_with_functions(
+        SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_catalog_list(catalogs),
+    )
 }
 
-/// A copy of a state that knows some tables, and no others.
-pub fn with_tables(state: &SessionState, tables: Vec<NamedTable>) -> datafusion::error::Result<SessionState> {
-    let schema = MemorySchemaProvider::new();
-    for table in tables {
-        schema.register_table(table.name, table.provider)?;
-    }
+/// Runs `planning` with the state's catalog holding some tables, and no others.
+///
+/// The tables belong to the calling task, because a copy of the state for each query would copy its every function.
+pub async fn with_tables<T>(tables: Vec<NamedTable>, planning: impl Future<Output = T>) -> T {
+    QUERY_TABLES.scope(tables, planning).await
+}
+
+/// What a query's operators run with. It has no functions, since a plan holds those that it calls.
+pub fn task_context(state: &SessionState) -> Arc<TaskContext> {
+    Arc::new(TaskContext::new(
+        None,
+        String::new(),
+        state.config().clone(),
+        HashMap::new(),
+        HashMap::new(),
+        HashMap::new(),
+        HashMap::new(),
+        Arc::clone(state.runtime_env()),
+    ))
+}
+
+fn catalogs() -> datafusion::error::Result<Arc<dyn CatalogProviderList>> {
     let catalog = MemoryCatalogProvider::new();
-    catalog.register_schema(SCHEMA, Arc::new(schema))?;
+    catalog.register_schema(SCHEMA, Arc::new(QueryTables))?;
     let catalogs = MemoryCatalogProviderList::new();
     catalogs.register_catalog(CATALOG.to_owned(), Arc::new(catalog));
-    let mut state = state.clone();
-    state.register_catalog_list(Arc::new(catalogs));
-    Ok(state)
+    Ok(Arc::new(catalogs))
+}
+
+tokio::task_local! {
+    static QUERY_TABLES: Vec<NamedTable>;
+}
+
+/// The one schema of the catalog. It has the tables of the query that the calling task is planning.
+#[derive(Debug)]
+struct QueryTables;
+
+impl QueryTables {
+    fn find(name: &str) -> Option<Arc<dyn TableProvider>> {
+        let named = |tables: &Vec<NamedTable>| tables.iter().find(|table| table.name == name).cloned();
+        Some(QUERY_TABLES.try_with(named).ok()??.provider)
+    }
+}
+
+#[async_trait]
+impl SchemaProvider for QueryTables {
+    fn table_names(&self) -> Vec<String> {
+        QUERY_TABLES.try_with(|tables| tables.iter().map(|table| table.name.clone()).collect()).unwrap_or_default()
+    }
+
+    async fn table(&self, name: &str) -> datafusion::error::Result<Option<Arc<dyn TableProvider>>> {
+        Ok(Self::find(name))
+    }
+
+    fn table_exist(&self, name: &str) -> bool {
+        Self::find(name).is_some()
+    }
 }
