@@ -1,6 +1,7 @@
 """What every benchmark needs."""
 
 import dataclasses
+import os
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -9,6 +10,8 @@ from support.server import Server
 
 # What was measured, and its value.
 Figures = dict[str, float]
+# A server is idle if it uses less than this share of a core for so long.
+IDLE_SHARE, IDLE_SECONDS = 0.03, 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,3 +33,17 @@ def drain(server: Server, request: Mapping[str, object], expected: int | None = 
     if rows == 0 or expected not in (None, rows):
         raise SystemExit(f"{request} gave {rows} rows")
     return rows
+
+
+def wait_until_idle(server: Server) -> None:
+    """Waits for the background work to end: until the server has used next to no processor time for some seconds."""
+
+    def processor_seconds() -> float:
+        fields = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    while True:
+        before = processor_seconds()
+        time.sleep(IDLE_SECONDS)
+        if processor_seconds() - before < IDLE_SECONDS * IDLE_SHARE:
+            return

@@ -5,6 +5,8 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from backtest_reads import backtest, backtest_growth
+from busy import busy_source
 from history import long_history
 from live import live_ingest
 from load import growth, points_under_scan
@@ -14,6 +16,9 @@ from pipelines import merge_cost, reads_beside_tasks
 from storage import cold_s3
 
 BENCHMARKS: list[Callable[[Setup], Figures]] = [
+    backtest,
+    backtest_growth,
+    busy_source,
     cold_s3,
     long_history,
     growth,

@@ -5,6 +5,7 @@ It fails on a wrong answer, on any error but `unavailable`, on passing the cap, 
 
 import argparse
 import json
+import math
 import random
 import re
 import statistics
@@ -36,7 +37,11 @@ CLIENTS: list[tuple[Callable[[Reader], None], int, float]] = [
 BUDGET_MIB, CAP_MIB, MOST_GROWTH = 512, 854, 1.15
 EVENTS_PER_PUSH, PUSH_PAUSE = 250, 0.5
 # Of S3's requests. Every other minute also has an outage, which outlasts the client's retries.
-LOST_SHARE, OUTAGE_SECONDS = 0.03, 10
+LOST_SHARE, OUTAGE_SECONDS, CYCLE_SECONDS = 0.03, 10, 120
+
+
+def p99(times: list[float]) -> float:
+    return sorted(times)[len(times) * 99 // 100] if times else math.nan
 
 
 class Soak:
@@ -44,11 +49,16 @@ class Soak:
         self.lake, self.server, self.done, self.began = lake, server, threading.Event(), time.monotonic()
         self.last, self.faults = 0, 0
         self.times: dict[str, list[float]] = defaultdict(list)
+        self.times_outside_outages: dict[str, list[float]] = defaultdict(list)
         self.refused: Counter[str] = Counter()
         self.memory: list[float] = []
 
+    def meets_outage(self, began: float, ended: float) -> bool:
+        """Whether S3 was out at any time between two readings of the clock. Each cycle ends in an outage."""
+        return (began - self.began) % CYCLE_SECONDS + ended - began > CYCLE_SECONDS - OUTAGE_SECONDS
+
     def fault(self, _method: str, _path: str) -> str | None:
-        is_out = (time.monotonic() - self.began) % 120 > 120 - OUTAGE_SECONDS
+        is_out = self.meets_outage(time.monotonic(), time.monotonic())
         if is_out or random.random() < LOST_SHARE:
             self.faults += 1
             return "lost" if is_out else random.choice(["lost", "unclear"])
@@ -79,7 +89,10 @@ class Soak:
             began = time.monotonic()
             try:
                 read(reader)
-                self.times[read.__name__].append(time.monotonic() - began)
+                ended = time.monotonic()
+                self.times[read.__name__].append(ended - began)
+                if not self.meets_outage(began, ended):
+                    self.times_outside_outages[read.__name__].append(ended - began)
             except (pa.ArrowException, OSError) as error:
                 if "unavailable: " not in str(error):
                     raise
@@ -107,10 +120,12 @@ class Soak:
             own.result()
 
     def report(self) -> None:
-        print(f"{'':10}{'right':>8}{'refused':>9}{'median s':>10}{'p99 s':>8}")
+        print(f"{'':10}{'right':>8}{'refused':>9}{'median s':>10}{'p99 s':>8}{'outside outages':>17}")
         for name, times in sorted(self.times.items()):
-            slow = sorted(times)[len(times) * 99 // 100]
-            print(f"{name:10}{len(times):8}{self.refused[name]:9}{statistics.median(times):10.3f}{slow:8.2f}")
+            counts = f"{name:10}{len(times):8}{self.refused[name]:9}"
+            print(
+                f"{counts}{statistics.median(times):10.3f}{p99(times):8.2f}{p99(self.times_outside_outages[name]):17.3f}"
+            )
         size = len(self.memory) // 5
         fifths = [round(statistics.median(self.memory[index * size : (index + 1) * size])) for index in range(5)]
         print(f"{self.last} events, {self.faults} S3 faults, no wrong answer")
