@@ -198,6 +198,9 @@ pub struct ServeFlags {
     /// What a string such as 2024-01-02 03:04:05 is inside JSON: text, or typed for a DATETIME or a TIME
     #[arg(long, env = "SNAPFLIGHT_JSON_TIMES", value_name = "MEANING")]
     pub json_times: Option<String>,
+    /// The collation of text columns whose DDL gives none, or bytes to compare all text by its bytes in SQL
+    #[arg(long, env = "SNAPFLIGHT_COLLATION", value_name = "NAME")]
+    pub collation: Option<String>,
 }
 
 impl ServeFlags {

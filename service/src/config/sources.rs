@@ -61,6 +61,7 @@ impl Sources {
             changes_since: keys.instant("changes_since", zone)?,
             primary_keys: keys.map("primary_key")?,
             column_types: keys.map("column_type")?,
+            collation: keys.parsed("collation", |name| Ok(snapflight_sql::parse_collation(name)?))?,
             modes: Modes {
                 time_precision: keys.take("time_precision_mode")?,
                 decimal_handling: keys.take("decimal_handling_mode")?,

@@ -162,6 +162,9 @@ pub struct Definition {
     /// The character set of `CONVERT TO`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub converted_to: Option<String>,
+    /// The collation that the statement makes the table's default, spelled as in [`Declaration::collation`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub collation: Option<String>,
     /// Whether the engine that the statement names stores the rows that it logs, as `BLACKHOLE` does not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub engine_stores_rows: Option<bool>,

@@ -24,6 +24,9 @@ pub struct Declaration {
     /// The character set of a text type in lower case, where it is known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub charset: Option<String>,
+    /// The collation that the column's own clause gives it, in lower case. A character set's name stands for its default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub collation: Option<String>,
     /// The labels of an `ENUM` or a `SET`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub labels: Vec<String>,

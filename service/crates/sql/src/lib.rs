@@ -10,6 +10,7 @@
 //! |---|---|
 //! | `errors` | Errors on their way into DataFusion and back |
 //! | `syntax` | Text, tokens and syntax trees |
+//! | `types` | MySQL's types and collations |
 //! | `functions` | The functions, casts and operators of MySQL and Snowflake |
 //! | `catalog` | Stored definitions and records, and finding them by name |
 //! | `query` | One query, from its syntax tree to its rows |
@@ -25,9 +26,12 @@ mod query;
 mod scheduler;
 mod statements;
 mod syntax;
+#[allow(dead_code, unused_imports)]
+mod types;
 
 pub use api::{Landed, Landings, Sql, database_used, ends_transaction, is_repeatable};
 pub use scheduler::{Failure, Scheduler};
 pub use statements::environment::Warehouse;
 pub use syntax::parameters::{count_parameters, to_parameter};
 pub use syntax::split::split_statements;
+pub use types::parse_collation;

@@ -44,6 +44,8 @@ pub struct SourceSettings {
     pub column_types: BTreeMap<String, String>,
     /// The text of a `mysqldump --no-data`, for tables that have no schema-change events.
     pub schema_dump: Option<Arc<str>>,
+    /// The collation of the text columns for which no DDL gives one, or [`Self::BYTES`].
+    pub collation: Option<String>,
     pub modes: Modes,
     /// What Debezium was told, if the user has said. [`Self::set_connector`] sets it.
     pub connector: Option<Arc<Connector>>,
@@ -51,6 +53,8 @@ pub struct SourceSettings {
 
 impl SourceSettings {
     pub const DEFAULT_NAME: &str = "main";
+    /// As the collation, it has SQL compare all text by its bytes, whatever the DDL says.
+    pub const BYTES: &str = "bytes";
 
     pub fn new(exports: Option<String>, changes: Option<String>) -> Self {
         Self {
@@ -68,6 +72,7 @@ impl SourceSettings {
             primary_keys: BTreeMap::new(),
             column_types: BTreeMap::new(),
             schema_dump: None,
+            collation: None,
             modes: Modes::default(),
             connector: None,
         }

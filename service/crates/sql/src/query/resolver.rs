@@ -25,6 +25,7 @@ use crate::catalog::lookup::{find, key_of};
 use crate::catalog::stream::{after_consuming, delta_of, view_of};
 use crate::catalog::view::View;
 use crate::errors::from_datafusion;
+use crate::syntax::expansion::check_expansion;
 use crate::syntax::join_using::qualify_join_columns;
 use crate::syntax::letter_case::Spellings;
 use crate::syntax::snippet::Snippet;
@@ -165,6 +166,7 @@ impl<'a> Resolver<'a> {
 
     fn plan(&mut self, mut statement: Statement) -> BoxFuture<'_, Result<LogicalPlan>> {
         Box::pin(async move {
+            check_expansion(&mut statement)?;
             self.spellings.name_outputs(&mut statement);
             self.scope.parameters.bind(&mut statement)?;
             stream_functions::evaluate_calls(&self.scope, &mut statement).await?;
@@ -179,11 +181,14 @@ impl<'a> Resolver<'a> {
     /// Gives each table of a statement a name of its own, and returns the read for each name.
     async fn resolve_tables(&mut self, statement: &mut Statement) -> Result<Vec<NamedTable>> {
         let state = self.scope.state;
-        let references = take_table_references(statement, &|name| state.table_functions().contains_key(name))?;
+        let taken = take_table_references(statement, &|name| state.table_functions().contains_key(name))?;
         let mut tables = Vec::new();
-        for reference in references {
+        for reference in taken.references {
             let provider = self.resolve(&reference).await?;
             tables.push(NamedTable { name: reference.registered_name, provider });
+        }
+        if !taken.has_common_tables {
+            return Ok(tables);
         }
         // A name that a WITH clause also defines is a table only where that definition is out of scope.
         for name in execution::table_names(state, statement)? {

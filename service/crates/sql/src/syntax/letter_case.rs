@@ -27,6 +27,14 @@ impl Spellings {
         Schema::new(fields.collect::<Fields>())
     }
 
+    /// Another name with the same spelling, for a column whose own name an earlier column of the answer has taken.
+    #[allow(dead_code)]
+    pub fn note_repeat(&mut self, lower_case: &str, position: usize) -> String {
+        let name = format!("{lower_case}#{position}");
+        self.0.insert(name.clone(), self.spelling_of(lower_case).to_owned());
+        name
+    }
+
     pub fn spelling_of<'a>(&'a self, lower_case: &'a str) -> &'a str {
         self.0.get(lower_case).map_or(lower_case, String::as_str)
     }

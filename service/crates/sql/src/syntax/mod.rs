@@ -1,9 +1,12 @@
 //! SQL as text, tokens and syntax trees. Nothing here knows a session, or what a name refers to.
 
 mod dialect;
+pub mod expansion;
 pub mod expressions;
 pub mod join_using;
 pub mod letter_case;
+mod mysql_forms;
+mod mysql_phrases;
 pub mod name;
 pub mod options;
 pub mod parameters;

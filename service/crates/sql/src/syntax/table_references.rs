@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName, ObjectNamePart, Query, Statement,
-    TableAlias, TableFactor, TableVersion,
+    Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName, ObjectNamePart, Query, Select, Statement,
+    TableAlias, TableFactor, TableVersion, TableWithJoins,
 };
 use snapflight_core::{Error, Result};
 
@@ -100,15 +100,20 @@ pub fn exposed_name(table: &TableFactor) -> Option<&Ident> {
     }
 }
 
+pub struct TakenTables {
+    pub references: Vec<TableReference>,
+    pub has_common_tables: bool,
+}
+
 /// Replaces each table by a name of its own, and returns what stood there. Common table expressions stay, and so do
 /// the functions for whose name in lower case `is_builtin_function` holds.
 pub fn take_table_references(
     statement: &mut Statement,
     is_builtin_function: &dyn Fn(&str) -> bool,
-) -> Result<Vec<TableReference>> {
+) -> Result<TakenTables> {
     let mut collector = Collector { is_builtin_function, common_tables: HashSet::new(), references: Vec::new() };
     statement.walk(&mut collector)?;
-    Ok(collector.references)
+    Ok(TakenTables { references: collector.references, has_common_tables: !collector.common_tables.is_empty() })
 }
 
 struct Collector<'a> {
@@ -143,6 +148,17 @@ impl Visitor for Collector<'_> {
         self.common_tables.extend(common_tables.map(|table| table.alias.name.value.to_lowercase()));
         // A read sees one version of the log, so there is nothing to lock.
         query.locks.clear();
+    }
+
+    fn enter_select(&mut self, select: &mut Select) -> Result<()> {
+        if let [TableWithJoins { relation: TableFactor::Table { name, args: None, .. }, joins }] = &select.from[..]
+            && let [ObjectNamePart::Identifier(Ident { value, quote_style: None, .. })] = &name.0[..]
+            && value.eq_ignore_ascii_case("dual")
+            && joins.is_empty()
+        {
+            select.from.clear();
+        }
+        Ok(())
     }
 
     fn enter_table(&mut self, table: &mut TableFactor) -> Result<()> {

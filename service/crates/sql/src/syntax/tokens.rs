@@ -8,6 +8,7 @@ use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Toke
 use snapflight_core::{Error, ErrorKind, Result};
 
 use super::dialect::SnapflightDialect;
+use super::mysql_phrases::respell;
 
 /// Chains of operators parse to trees as deep as they are long, which are walked by recursion.
 const MAX_OPERATORS: usize = 2000;
@@ -32,6 +33,7 @@ pub fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
     }
     let mut tokens = Tokenizer::new(&SnapflightDialect, sql).tokenize_with_location().map_err(syntax_error)?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    let mut tokens = respell(tokens);
     for statement in tokens.split_mut(|token| token.token == Token::SemiColon) {
         check_operator_count(statement)?;
         if loads_files(statement) {
@@ -59,7 +61,8 @@ fn is_operator(previous: &Token, token: &Token) -> bool {
         }
         Token::Minus => !matches!(previous, Token::Comma | Token::LParen),
         Token::Comma | Token::Period | Token::LParen | Token::RParen => false,
-        Token::Number(..) | Token::SingleQuotedString(_) | Token::Placeholder(_) => false,
+        Token::Number(..) | Token::SingleQuotedString(_) | Token::HexStringLiteral(_) => false,
+        Token::Placeholder(_) => false,
         _ => true,
     }
 }

@@ -104,6 +104,7 @@ pub struct Clauses {
     pub constraints: ConstraintChanges,
     pub converted_to: Option<String>,
     pub default_charset: Option<String>,
+    default_collation: Option<String>,
     /// `None` unless the statement names an engine.
     pub engine_stores_rows: Option<bool>,
     pub new_name: Option<TableName>,
@@ -162,6 +163,11 @@ impl Clauses {
             }
         }
         clauses.finish()
+    }
+
+    /// The collation that the statement makes the table's default, or the character set whose default that is.
+    pub fn collation(&self) -> Option<String> {
+        self.default_collation.as_ref().or(self.default_charset.as_ref()).or(self.converted_to.as_ref()).cloned()
     }
 
     pub fn changes_columns(&self) -> bool {
@@ -256,6 +262,7 @@ impl Clauses {
     fn read_option(&mut self, tokens: &mut TokenCursor) -> Option<()> {
         tokens.take("default");
         let is_charset = tokens.is_at_any(&["character set", "char set", "charset"]);
+        let is_collation = tokens.is_at("collate");
         let is_engine = tokens.take("engine");
         if !is_engine && !tokens.take_any(&HARMLESS_OPTIONS) {
             return None;
@@ -270,6 +277,8 @@ impl Clauses {
         }
         if is_charset {
             self.default_charset = Some(value);
+        } else if is_collation {
+            self.default_collation = Some(value);
         }
         Some(())
     }

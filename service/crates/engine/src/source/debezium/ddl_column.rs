@@ -11,18 +11,8 @@ const ENDS: [&str; 3] = [",", "partition by", "remove partitioning"];
 /// These words continue the name of a type.
 const TYPE_WORDS: [&str; 6] = ["precision", "varying", "varchar", "varbinary", "char", "character varying"];
 /// These attributes do not bear on values. Those in the second list are followed by a value.
-const PLAIN_ATTRIBUTES: [&str; 10] = [
-    "first",
-    "signed",
-    "binary",
-    "visible",
-    "invisible",
-    "virtual",
-    "stored",
-    "persistent",
-    "enforced",
-    "not enforced",
-];
+const PLAIN_ATTRIBUTES: [&str; 9] =
+    ["first", "signed", "visible", "invisible", "virtual", "stored", "persistent", "enforced", "not enforced"];
 const VALUED_ATTRIBUTES: [&str; 7] =
     ["after", "comment", "column_format", "storage", "srid", "engine_attribute", "secondary_engine_attribute"];
 
@@ -35,6 +25,8 @@ pub struct ColumnClause {
     pub generated_from: Option<Vec<String>>,
     pub is_primary_key: bool,
     pub is_unique: bool,
+    /// Whether it says `BINARY`, which stands for the binary collation of whatever character set the column gets.
+    is_binary: bool,
 }
 
 impl ColumnClause {
@@ -47,7 +39,19 @@ impl ColumnClause {
                 column.read_attribute(tokens)?;
             }
         }
+        column.settle_collation();
         Some(column)
+    }
+
+    /// A character set with no collation brings its own default, and not the table's.
+    fn settle_collation(&mut self) {
+        let declared = &mut self.declared;
+        if self.is_binary && declared.collation.is_none() {
+            declared.collation = Some(format!("{}_bin", declared.charset.as_deref().unwrap_or("utf8mb4")));
+        }
+        if declared.collation.is_none() {
+            declared.collation.clone_from(&declared.charset);
+        }
     }
 
     /// Takes an attribute that bears on the declaration. Returns whether one was next.
@@ -61,7 +65,11 @@ impl ColumnClause {
         } else if tokens.take_any(&["character set", "char set", "charset"]) {
             declared.set_charset(&tokens.take_name()?);
         } else if tokens.take("collate") {
-            declared.set_charset(tokens.take_name()?.split('_').next()?);
+            let collation = tokens.take_name()?.to_ascii_lowercase();
+            declared.set_charset(collation.split('_').next()?);
+            declared.collation = Some(collation);
+        } else if tokens.take("binary") {
+            self.is_binary = true;
         } else if tokens.take("ascii") {
             declared.set_charset("latin1");
         } else if tokens.take("unicode") {

@@ -99,6 +99,7 @@ fn statements(text: &str) -> Vec<TokenCursor> {
 fn definition(clauses: Clauses) -> Definition {
     let default_charset = clauses.default_charset.as_deref();
     Definition {
+        collation: clauses.collation(),
         columns: clauses.added.into_iter().filter_map(|clause| column(clause, default_charset)).collect(),
         is_keyless: clauses.primary_key.is_empty(),
         key: clauses.primary_key,

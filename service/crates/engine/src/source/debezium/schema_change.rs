@@ -149,6 +149,7 @@ impl TableShape {
             added: if statement.is_creation { Vec::new() } else { names(&clauses.added) },
             modified: names(&clauses.modified),
             converted_to: clauses.converted_to.clone(),
+            collation: clauses.collation(),
             engine_stores_rows: clauses.engine_stores_rows,
             is_conditional: statement.is_conditional,
             is_keyless,

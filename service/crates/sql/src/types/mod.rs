@@ -1,0 +1,12 @@
+//! What MySQL knows of a value beyond its Arrow type, and how it compares text.
+
+mod collated;
+mod collation;
+mod labels;
+mod sql_type;
+mod weight_table;
+
+pub use collated::{Coercibility, Collated};
+pub use collation::{Collation, parse_collation};
+pub use labels::Labels;
+pub use sql_type::{Dialect, Kind, SqlType, Typed};
