@@ -1,5 +1,7 @@
 """An erased key leaves every answer at once, and then the log."""
 
+import re
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -14,10 +16,9 @@ from support.server import eventually
 def stored_text(lake):
     """All row images in every segment, whichever version of the log it belongs to."""
     texts = []
-    for path in lake.state.rglob("segments/*.parquet"):
-        content = path.read_bytes()
-        images = pq.read_table(pa.BufferReader(content[: content.rindex(b"PAR1") + 4]), columns=["before", "after"])
-        texts.append(str(images.to_pylist()))
+    for path in [*lake.state.rglob("segments/*.parquet"), *lake.state.rglob("segments/*.pack")]:
+        for file in re.findall(rb"PAR1.+?PAR1", path.read_bytes(), re.DOTALL):
+            texts.append(str(pq.read_table(pa.BufferReader(file), columns=["before", "after"]).to_pylist()))
     return "".join(texts)
 
 

@@ -9,6 +9,8 @@ use crate::model::{Change, Column, ColumnType, Entry, START, Table, Value};
 use crate::seeds::Tally;
 
 pub const TABLE: &str = "items";
+/// Some events are sent together with a copy for this table, so that their commits write packs.
+pub const ECHO_TABLE: &str = "echoes";
 
 /// Each event inserts one row, whose `id` this is. Ids count up from zero.
 pub type EventId = usize;
@@ -38,7 +40,13 @@ impl Ledger {
         for event in events {
             self.accounts[*event].sent += 1;
         }
-        events.iter().flat_map(|event| encode(1 + event, Change::Insert(vec![Value::Int(*event as i64)]))).collect()
+        let message = |event: &EventId| {
+            let tables = if has_echo(*event) { &[TABLE, ECHO_TABLE][..] } else { &[TABLE] };
+            let insert =
+                |table: &&'static str| encode(table, 1 + event, Change::Insert(vec![Value::Int(*event as i64)]));
+            Vec::from_iter(tables.iter().flat_map(insert)).join("\n")
+        };
+        events.iter().map(message).collect()
     }
 
     pub fn acknowledge(&mut self, events: &[EventId]) {
@@ -76,9 +84,13 @@ impl Ledger {
     }
 }
 
+pub fn has_echo(event: EventId) -> bool {
+    event.is_multiple_of(2)
+}
+
 /// The schema change that precedes all events.
 pub fn create_table() -> Vec<String> {
-    encode(0, Change::Create(empty_table()))
+    encode(TABLE, 0, Change::Create(empty_table()))
 }
 
 fn empty_table() -> Table {
@@ -86,8 +98,8 @@ fn empty_table() -> Table {
 }
 
 /// Entries are a second apart, so that all segments are of one day and compaction can join them.
-fn encode(index: usize, change: Change) -> Vec<String> {
+fn encode(table: &'static str, index: usize, change: Change) -> Vec<String> {
     let time = START.plus(index as i64 * SECOND);
-    let tables = BTreeMap::from([(TABLE, empty_table())]);
-    debezium::events(index, &Entry { table: TABLE, change, source_time: time, effective_time: time, tables })
+    let tables = BTreeMap::from([(table, empty_table())]);
+    debezium::events(index, &Entry { table, change, source_time: time, effective_time: time, tables })
 }

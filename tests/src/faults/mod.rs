@@ -30,6 +30,7 @@ const MUST_HAPPEN: &[&str] = &[
     "delete from checkpoints",
     "delete from segments",
     "seeds with a compaction",
+    "segments taken out of a pack",
     "events acknowledged",
     "events unacknowledged and stored",
     "events unacknowledged and not stored",

@@ -17,9 +17,9 @@ use serde_json::json;
 use snapflight_core::{ErrorKind, Result};
 use tempfile::TempDir;
 
-use super::ledger::{self, EventId, Ledger, TABLE};
+use super::ledger::{self, ECHO_TABLE, EventId, Ledger, TABLE};
 use super::store::{Bucket, FaultyStore};
-use super::stored_log::{StoredLog, add_empty_commits};
+use super::stored_log::{StoredLog, StoredSegment, add_empty_commits};
 use crate::harness::{Options, Server};
 use crate::model::START;
 use crate::seeds::Tally;
@@ -35,7 +35,7 @@ const CHECKPOINT_COMMITS: u64 = 128;
 pub struct Start {
     objects: Arc<InMemory>,
     ledger: Ledger,
-    first_segment: String,
+    first_segment: StoredSegment,
 }
 
 impl Start {
@@ -251,7 +251,7 @@ impl<'a> Simulation<'a> {
 
         let mut tally = std::mem::take(&mut self.bucket.lock().tally);
         let log = StoredLog::read(&self.objects).await;
-        let counts = log.count_events(&self.objects).await;
+        let counts = log.count_events(&self.objects, TABLE).await;
         self.ledger.borrow().check_stored(&counts, &mut tally);
         for events in &self.pushes {
             let is_whole = events.iter().all(|event| counts.get(event) == counts.get(&events[0]));
@@ -266,6 +266,15 @@ impl<'a> Simulation<'a> {
         }
         let shown = self.read(&server).await.unwrap();
         assert!(shown.iter().eq(counts.keys()), "a read shows {shown:?}, and the files hold {counts:?}");
+        let mut echoed = counts;
+        echoed.retain(|event, _| ledger::has_echo(*event));
+        assert_eq!(log.count_events(&self.objects, ECHO_TABLE).await, echoed);
+        assert_eq!(server.read(&json!({"table": ECHO_TABLE})).await.unwrap().rows.len(), echoed.len());
+        for segment in &log.segments {
+            if segment.has_outlived_its_pack(&self.objects).await {
+                tally.count("segments taken out of a pack");
+            }
+        }
         if !log.segments.contains(&self.start.first_segment) {
             tally.count("seeds with a compaction");
         }

@@ -3,6 +3,7 @@
 //! The engine's reads drop a duplicate by its position, so only the files show whether an event was stored twice.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use arrow::array::AsArray;
 use bytes::Bytes;
@@ -14,6 +15,7 @@ use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use serde_json::Value as Json;
+use snapflight_core::TableName;
 
 use super::ledger::EventId;
 
@@ -23,8 +25,43 @@ const EMPTY_COMMIT: &str = r#"{"format": 2, "content": {}}"#;
 /// What the newest checkpoint and the commits after it add up to.
 #[derive(Default)]
 pub struct StoredLog {
-    /// The ids of the segments that no compaction has replaced.
-    pub segments: Vec<String>,
+    /// The segments that no compaction has replaced.
+    pub segments: Vec<StoredSegment>,
+}
+
+#[derive(PartialEq)]
+pub struct StoredSegment {
+    id: String,
+    table: String,
+    /// The id of the pack that it was written into, and its bytes there.
+    pack: Option<(String, Range<usize>)>,
+}
+
+impl StoredSegment {
+    fn new(summary: &Json) -> Self {
+        let text = |value: &Json| value.as_str().unwrap().to_owned();
+        let pack = summary.get("pack").map(|place| {
+            let start = place["offset"].as_u64().unwrap() as usize;
+            (text(&place["id"]), start..start + summary["file_bytes"].as_u64().unwrap() as usize)
+        });
+        let table: TableName = serde_json::from_value(summary["table"].clone()).unwrap();
+        Self { id: text(&summary["id"]), table: table.table, pack }
+    }
+
+    /// Whether cleanup has deleted the segment's pack, and so has had to give it a file of its own.
+    pub async fn has_outlived_its_pack(&self, objects: &InMemory) -> bool {
+        let Some((pack, _)) = &self.pack else { return false };
+        objects.head(&path(&format!("segments/{pack}.pack"))).await.is_err()
+    }
+
+    async fn file(&self, objects: &InMemory) -> Bytes {
+        match &self.pack {
+            Some((pack, bytes)) if !self.has_outlived_its_pack(objects).await => {
+                get(objects, &format!("segments/{pack}.pack")).await.slice(bytes.clone())
+            }
+            _ => get(objects, &format!("segments/{}.parquet", self.id)).await,
+        }
+    }
 }
 
 impl StoredLog {
@@ -46,15 +83,15 @@ impl StoredLog {
     fn apply(&mut self, commit: &[u8]) {
         let commit: Json = serde_json::from_slice(commit).unwrap();
         let list = |name: &str| commit["content"][name].as_array().into_iter().flatten();
-        self.segments.retain(|id| !list("replaced").any(|replaced| replaced == id));
-        self.segments.extend(list("segments").map(|segment| segment["id"].as_str().unwrap().to_owned()));
+        self.segments.retain(|segment| !list("replaced").any(|replaced| *replaced == *segment.id));
+        self.segments.extend(list("segments").map(StoredSegment::new));
     }
 
-    /// How often each event is stored. It panics if a segment's file is missing.
-    pub async fn count_events(&self, objects: &InMemory) -> BTreeMap<EventId, u32> {
+    /// How often each event of a table is stored. It panics if a segment's file is missing.
+    pub async fn count_events(&self, objects: &InMemory, table: &str) -> BTreeMap<EventId, u32> {
         let mut counts = BTreeMap::new();
-        for id in &self.segments {
-            for event in events_in(get(objects, &format!("segments/{id}.parquet")).await) {
+        for segment in self.segments.iter().filter(|segment| segment.table == table) {
+            for event in events_in(segment.file(objects).await) {
                 *counts.entry(event).or_default() += 1;
             }
         }

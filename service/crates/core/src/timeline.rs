@@ -1,5 +1,7 @@
 //! Which base serves an instant, and why none does.
 
+use std::sync::Arc;
+
 use crate::error::{Error, ErrorKind, Result};
 use crate::instant::Instant;
 
@@ -35,7 +37,8 @@ pub enum Provenance {
     PresumedEmpty,
     /// Another table's rows, taken over by the rename with this index.
     Renamed(usize),
-    /// The rows of the connector's whole snapshot with this index, which lie in the log.
+    /// The rows of the whole snapshot with this index, which lie in the log. A connector took it, or the table is a
+    /// managed one and its rows were written down.
     Snapshot(usize),
 }
 
@@ -46,7 +49,7 @@ pub struct Discontinuity {
     /// The last instant that the discontinuity concerns. A base that replays from later on is clear of it.
     pub until: Instant,
     /// What happened, as a clause that a refusal continues with "at" and the instant.
-    pub reason: String,
+    pub reason: Arc<str>,
 }
 
 /// Consecutive instants that can be served. Both ends are included.
@@ -61,13 +64,21 @@ pub struct ServedRange {
 pub struct Timeline {
     bases: Vec<Base>,
     discontinuities: Vec<Discontinuity>,
+    /// For each discontinuity, the last instant that it or any before it concerns.
+    concerned_until: Vec<Instant>,
 }
 
 impl Timeline {
     pub fn new(mut bases: Vec<Base>, mut discontinuities: Vec<Discontinuity>) -> Self {
         bases.sort_by_key(|base| (base.usable_from, base.replay_from));
         discontinuities.sort_by_key(|discontinuity| discontinuity.at);
-        Self { bases, discontinuities }
+        let mut until = Instant::MIN;
+        let running_maximum = |discontinuity: &Discontinuity| {
+            until = until.max(discontinuity.until);
+            until
+        };
+        let concerned_until = discontinuities.iter().map(running_maximum).collect();
+        Self { bases, discontinuities, concerned_until }
     }
 
     /// The bases in the order in which they become usable. The other methods' indexes refer to this order.
@@ -121,7 +132,7 @@ impl Timeline {
     /// The first discontinuity that a replay on base `index` would meet.
     fn first_discontinuity(&self, index: usize) -> Option<&Discontinuity> {
         let exposed_from = self.bases[index].exposed_from();
-        self.discontinuities.iter().find(|discontinuity| discontinuity.until >= exposed_from)
+        self.discontinuities.get(self.concerned_until.partition_point(|until| *until < exposed_from))
     }
 
     fn refusal(&self, instant: Instant, ceiling: Instant) -> Error {

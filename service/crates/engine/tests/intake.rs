@@ -77,7 +77,11 @@ async fn segments_are_joined_on_either_side_of_a_reject_with_no_time() {
         engine.sync(&Progress::default()).await.unwrap();
     }
     engine.maintain().await.unwrap();
-    assert_eq!(file_count(&folder.path().join("state/sources/main/segments")), 20 + 2);
+    let compaction = std::fs::read(folder.path().join(format!("state/sources/main/commits/{:020}.json", 22))).unwrap();
+    assert_eq!(
+        serde_json::from_slice::<Value>(&compaction).unwrap()["content"]["segments"].as_array().unwrap().len(),
+        2
+    );
     assert!(is_complete_at(&engine, 10).await && !is_complete_at(&engine, 11).await);
 }
 

@@ -74,6 +74,11 @@ impl Span {
         self.streamed && self.last.pos >= OFFSET_RANGE / 2
     }
 
+    /// Whether the span is one of those by which a wrap of offsets is found.
+    pub fn bears_on_wraps(&self) -> bool {
+        self.is_high() || self.wrapped
+    }
+
     /// Whether the span has low offsets in the same file as `high`.
     pub(super) fn is_below(&self, high: &Self) -> bool {
         self.streamed && !self.is_high() && self.server == high.server && self.first.file == high.first.file

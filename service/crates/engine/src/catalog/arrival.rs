@@ -35,7 +35,7 @@ pub fn arrival(table: TableSummaries<'_>, instant: Instant) -> Arrival {
 /// events may still come.
 pub fn changes_reach(table: TableSummaries<'_>) -> Option<Instant> {
     let Some(watermark) = table.state.watermark else {
-        return table.segments.iter().map(|segment| segment.latest).max();
+        return table.segments.latest();
     };
     if table.state.arrival.shortfalls.is_empty() {
         return Some(watermark);
@@ -52,7 +52,7 @@ pub fn changes_reach(table: TableSummaries<'_>) -> Option<Instant> {
 
 /// Whether the missing events may still come. They are lost if later ones of their table have passed them.
 fn is_awaited(shortfall: &Shortfall, lacking: &TableLog) -> bool {
-    lacking.segments.iter().all(|segment| segment.latest() <= shortfall.times.last)
+    lacking.segments.latest() <= Some(shortfall.times.last)
 }
 
 /// The transactions within `times` that have events of this table, and whose events of any table are awaited.
@@ -75,7 +75,9 @@ fn shared_transactions(table: TableSummaries<'_>, times: TimeRange) -> impl Iter
 
 /// Whether the table may have events of a shortfall's transactions, going by the ranges of its segments' ids.
 fn has_events_of(table: TableSummaries<'_>, prefix: &str, shortfall: &Shortfall) -> bool {
-    let newest_first = table.segments.iter().rev();
-    let mut numbers = newest_first.filter_map(|positioned| positioned.segment.transactions.as_ref()?.numbers(prefix));
-    numbers.any(|numbers| *numbers.start() <= shortfall.last && shortfall.first <= *numbers.end())
+    let reaching = table.log.segments.reaching_transaction(prefix, shortfall.first);
+    reaching
+        .iter()
+        .filter_map(|segment| segment.transaction_numbers(prefix))
+        .any(|numbers| *numbers.start() <= shortfall.last)
 }

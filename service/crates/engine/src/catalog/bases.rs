@@ -124,7 +124,7 @@ fn log_opens_with_creation(table: TableSummaries<'_>) -> bool {
     let Some(first) = table.ddl.first() else { return false };
     match first.ddl.action {
         Action::Create(_) => true,
-        Action::RenamedFrom(..) => table.segments.iter().all(|segment| segment.first > first.position),
+        Action::RenamedFrom(..) => table.segments.first().is_none_or(|segment| segment.first > first.position),
         _ => false,
     }
 }

@@ -118,7 +118,11 @@ impl Assessment<'_> {
 
     fn check_caveats(&mut self, instant: Instant) {
         let window = self.window();
-        for caveat in self.replayed.caveats.iter().filter(|caveat| caveat.concerns(&window, instant)) {
+        let mut caveats: Vec<_> =
+            self.replayed.caveats.iter().filter(|caveat| caveat.concerns(&window, instant)).collect();
+        // Each missing file and each outage is a caveat, and all of a kind give the same reason.
+        caveats.dedup_by_key(|caveat| &caveat.reason);
+        for caveat in caveats {
             self.result
                 .violate(IncompletenessReason::Caveat { premise: caveat.premise, reason: caveat.reason.clone() });
         }
@@ -163,7 +167,7 @@ impl Assessment<'_> {
             self.result.assume(Assumption::CHANGES_BEGIN_AT_FIRST_EVENT);
         }
         let replay_from = self.window().replay_from;
-        for gap in self.replayed.gaps().filter(|gap| gap.from.is_none() && replay_from <= gap.to) {
+        for gap in self.replayed.gaps.unread_starts.iter().filter(|gap| replay_from <= gap.until) {
             self.result.violate(IncompletenessReason::UnreadStart { origin: gap.origin.clone() });
         }
     }

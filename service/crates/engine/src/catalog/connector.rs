@@ -76,7 +76,7 @@ fn unread_first_rows(table: TableSummaries<'_>, connector: &Connector) -> Option
     let setting = connector.snapshot_limited_by(table.name)?;
     let has_own_start =
         table.ddl.iter().any(|change| matches!(change.ddl.action, Action::Create(_) | Action::RenamedFrom(..)));
-    let has_snapshot = table.segments.iter().any(|positioned| positioned.segment.has_snapshot);
+    let has_snapshot = table.segments.has_snapshot();
     let is_snapshot_whole = has_snapshot && setting != "snapshot.select.statement.overrides";
     if has_own_start || is_snapshot_whole || table.source.has_stored_bases() {
         return None;

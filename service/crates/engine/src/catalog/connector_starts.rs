@@ -76,14 +76,14 @@ impl ConnectorStart<'_> {
     /// binlog has restarted, until an event of the new binlog shows that.
     pub fn last_misplaced_event(&self, state: &State, generations: &Generations) -> Option<Instant> {
         let before_start = self.snapshot.began.plus(-CLOCK_SKEW);
-        let older = state.spans.iter().filter(|span| span.streamed && span.latest < before_start);
+        let older = state.spans.streamed_before(before_start);
         older.filter(|span| *generations.bounds(span).end() > self.position).map(|span| span.latest).max()
     }
 
     /// Whether the connector went on to read the binlog before `next`, which it does only after a whole snapshot.
     pub fn led_to_streaming(&self, next: Option<&Self>, state: &State, generations: &Generations) -> bool {
         let Some(next) = next else {
-            let mut streamed = state.spans.iter().filter(|span| span.streamed && !span.first.is_blank());
+            let mut streamed = state.spans.iter().rev().filter(|span| span.streamed && !span.first.is_blank());
             return streamed.any(|span| *generations.bounds(span).end() >= self.position);
         };
         let Some(last) = next.snapshot.last_streamed else { return false };
@@ -92,7 +92,8 @@ impl ConnectorStart<'_> {
 
     /// What was missed ahead of this start. `None` if nothing shows that a connector ran before it.
     pub fn outage(&self, previous: Option<&Self>, state: &State, generations: &Generations) -> Option<Outage> {
-        let streamed = state.spans.iter().filter(|span| span.streamed && !span.first.is_blank());
+        let streamed =
+            state.spans.that_may_precede(self.position).filter(|span| span.streamed && !span.first.is_blank());
         let of_spans = streamed.filter_map(|span| {
             let positions = generations.bounds(span);
             // A span that reaches beyond the start says only that the connector ran when the span began.

@@ -1,16 +1,16 @@
-//! Decides which rejected inputs, Kafka gaps and missing files may have cost a table some events, and from when.
+//! Decides which rejected inputs and missing files may have cost a table some events, and from when.
 
 use std::sync::Arc;
 
+use snapflight_core::Instant;
 use snapflight_core::generation::mixed_servers;
 use snapflight_core::name::natural_key;
-use snapflight_core::timeline::Discontinuity;
-use snapflight_core::{Instant, TableName};
 
 use super::caveats::Caveat;
+use super::input_owner::{Owner, owner_of};
 use super::premises::Premise;
 use super::summaries::TableSummaries;
-use crate::log::{Gap, Reject, TableLog, TimeRange};
+use crate::log::{Reject, TimeRange};
 
 const MISSING_EVENTS: &str =
     "a transaction's END marker counts more of its events than have arrived; its topic is late, or has lost some";
@@ -25,28 +25,6 @@ pub struct BlockingReject {
     pub reject: Arc<Reject>,
     /// The last instant that its loss cannot affect.
     pub safe_until: Instant,
-}
-
-/// Whose input a path or a topic is, going by the table names in it.
-#[derive(PartialEq, Eq)]
-enum Owner {
-    ThisTable,
-    AnotherTable,
-    Unknown,
-}
-
-/// The gaps in the table's own topic, and in any topic that is no table's, such as that of schema changes.
-pub fn gaps(table: TableSummaries<'_>) -> impl Iterator<Item = &Gap> {
-    table.state.gaps.iter().filter(move |gap| owner_of(&gap.origin, table) != Owner::AnotherTable)
-}
-
-/// The gaps past which the log does not give the table's rows. A gap with no start lies before everything that was
-/// read, so it makes answers incomplete and refuses none.
-pub fn discontinuities(table: TableSummaries<'_>) -> impl Iterator<Item = Discontinuity> {
-    gaps(table).filter_map(|gap| {
-        let reason = format!("{} lost events that began", gap.origin);
-        Some(Discontinuity { at: gap.from?, until: gap.to, reason })
-    })
 }
 
 /// The signs that some of the table's events are missing or are not its own.
@@ -65,18 +43,21 @@ pub fn caveats(table: TableSummaries<'_>) -> Vec<Caveat> {
     }
     for (origin, missing) in &table.state.arrival.missing_files {
         let is_read_from_kafka = table.state.offsets.contains_key(origin);
-        if !is_read_from_kafka && owner_of(origin, table) != Owner::AnotherTable {
+        if !is_read_from_kafka && owner_of(origin, table.name, table.state) != Owner::AnotherTable {
             let reason = format!("a change file of {origin} is missing, going by the offsets in the files' names");
             missing.iter().for_each(|times| add(*times, &reason));
         }
     }
-    let spans = table.segments.iter().flat_map(|positioned| &positioned.segment.spans);
-    for times in mixed_servers(spans, &table.state.spans) {
-        add(times.into_inner().into(), MIXED_SERVERS);
+    // Servers whose lifetimes do not overlap have no spans that do, which spares going through all of those.
+    let writers = table.log.segments.lifetimes();
+    if !mixed_servers(writers.iter(), table.state.spans.lifetimes()).is_empty() {
+        for times in mixed_servers(writers.iter(), &Vec::from_iter(table.state.spans.iter().copied())) {
+            add(times.into_inner().into(), MIXED_SERVERS);
+        }
     }
     for times in table.generations.unordered_times() {
         let times = TimeRange::from(times.clone().into_inner());
-        if table.segments.iter().any(|own| times.overlaps(TimeRange { first: own.earliest, last: own.latest })) {
+        if table.segments.reaching_time(times.first).any(|own| own.earliest <= times.last) {
             add(times, UNORDERED_EVENTS);
         }
     }
@@ -96,14 +77,14 @@ fn may_concern(reject: &Reject, table: TableSummaries<'_>) -> bool {
     if let Some(named) = &reject.table {
         return named == table.name;
     }
-    let owner = owner_of(&reject.file, table);
+    let owner = owner_of(&reject.file, table.name, table.state);
     if owner != Owner::Unknown {
         return owner == Owner::ThisTable;
     }
-    if has_input_beside(table.log, &reject.file) {
+    if table.log.segments.has_origin_beside(&reject.file) {
         return true;
     }
-    let lies_beside_another_table = table.state.tables.values().any(|log| has_input_beside(log, &reject.file));
+    let lies_beside_another_table = table.state.tables.values().any(|log| log.segments.has_origin_beside(&reject.file));
     !lies_beside_another_table
 }
 
@@ -124,36 +105,4 @@ fn safe_until(reject: &Reject, table: TableSummaries<'_>) -> Instant {
     }
     // With files of several topics or partitions, the order of names is not that of time.
     end_of_earlier_files.min(start_of_other_files)
-}
-
-fn owner_of(path: &str, table: TableSummaries<'_>) -> Owner {
-    if mentions(path, table.name) {
-        Owner::ThisTable
-    } else if table.state.tables.keys().any(|other| mentions(path, other)) {
-        Owner::AnotherTable
-    } else {
-        Owner::Unknown
-    }
-}
-
-/// Whether `db.table` is in a path or a topic, and not as part of a longer word.
-fn mentions(path: &str, table: &TableName) -> bool {
-    let name = table.to_string();
-    path.match_indices(&name).any(|(start, _)| {
-        !path[..start].ends_with(is_word_character) && !path[start + name.len()..].starts_with(is_word_character)
-    })
-}
-
-fn is_word_character(character: char) -> bool {
-    character.is_alphanumeric() || character == '_'
-}
-
-/// Whether any of a table's events came from the folder that holds `file`.
-fn has_input_beside(log: &TableLog, file: &str) -> bool {
-    let Some(folder) = folder_of(file) else { return false };
-    log.segments.iter().flat_map(|segment| &segment.origins).any(|origin| folder_of(origin) == Some(folder))
-}
-
-fn folder_of(path: &str) -> Option<&str> {
-    path.rsplit_once('/').map(|(folder, _)| folder)
 }

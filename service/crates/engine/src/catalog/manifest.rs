@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use snapflight_core::Instant;
 use snapflight_core::ddl::Action;
@@ -12,6 +12,7 @@ use snapflight_core::wire::ValueForms;
 
 use super::positioned::{PositionedDdl, PositionedSegment};
 use super::summaries::TableSummaries;
+use crate::log::Segment;
 use crate::runtime::Digest;
 use crate::source::StoredBase;
 use crate::source::aurora::PartsWatch;
@@ -34,7 +35,15 @@ pub struct SliceManifest {
     pub streamed_ddl: Vec<PositionedDdl>,
     /// Which of the table's schema changes neither precede all of the segments nor follow them.
     pub ddl_range: Range<usize>,
+    later_changes: OnceLock<Vec<LaterChange>>,
     export_parts: Arc<PartsWatch>,
+}
+
+/// A schema change, or the start of a segment of streamed events, that is too late for a file slice.
+#[derive(Clone, Copy)]
+pub struct LaterChange {
+    pub time: Instant,
+    pub position: Position,
 }
 
 /// What a manifest is worked out from.
@@ -47,22 +56,28 @@ pub(super) struct ManifestInputs<'a> {
     pub stored_base: Option<&'a Arc<dyn StoredBase>>,
     /// Where the base's rows stand in the log, if they are a snapshot's.
     pub snapshot: Option<Position>,
+    /// The base's rows, if they were written down from a managed table's events. They all lie ahead of `snapshot`.
+    pub written_rows: &'a [Arc<Segment>],
 }
 
 impl SliceManifest {
     pub(super) fn new(inputs: &ManifestInputs<'_>) -> Self {
-        let ManifestInputs { table, label, value_forms, mut base, last, stored_base, snapshot } = *inputs;
+        let ManifestInputs { table, label, value_forms, mut base, last, stored_base, snapshot, written_rows } = *inputs;
 
         // Effective time is a running maximum, so the file slice starts at the first event that is late enough and ends
         // at the last that is early enough. All between those positions counts, whatever its own time.
         let start = snapshot.or_else(|| first_position_from(table, base.replay_from)).unwrap_or(Position::MAX);
         let end = last_position_until(table, last);
         let is_within_end = |position: Position| end.is_some_and(|end| position <= end);
-        let overlapping = table.segments.iter().filter(|segment| segment.last >= start && is_within_end(segment.first));
+        let overlapping = end.into_iter().flat_map(|end| table.segments.overlapping(start, end));
         let segments: Vec<PositionedSegment> = if snapshot.is_some() {
             // The events after a snapshot may be dated before it, so only its position tells what it replaces.
             base.replay_from = Instant::MIN;
-            overlapping.filter_map(|segment| segment.starting_at(start)).collect()
+            let written = written_rows.iter().filter_map(|segment| PositionedSegment::new(segment, table.generations));
+            let mut segments: Vec<PositionedSegment> = written.collect();
+            segments.sort_by_key(|segment| segment.first);
+            segments.extend(overlapping.filter_map(|segment| segment.starting_at(start)));
+            segments
         } else {
             overlapping.cloned().collect()
         };
@@ -96,6 +111,7 @@ impl SliceManifest {
             segments,
             streamed_ddl: streamed_ddl.cloned().collect(),
             ddl_range,
+            later_changes: OnceLock::new(),
             export_parts: Arc::clone(&table.source.usage.export_parts),
         }
     }
@@ -113,6 +129,14 @@ impl SliceManifest {
         self.base.replay_from..=self.last
     }
 
+    /// The first change in the log that is later than the file slice, and the first that is later than the instant at
+    /// which the next base takes over. `table` is the one that the manifest was made from.
+    pub(super) fn later_changes(&self, table: TableSummaries<'_>) -> &[LaterChange] {
+        let find =
+            || [self.last, self.last.plus(1)].into_iter().filter_map(|time| first_change_after(table, time)).collect();
+        self.later_changes.get_or_init(find)
+    }
+
     /// How many events the segments hold.
     pub fn events(&self) -> u64 {
         self.events_in(0..self.segments.len())
@@ -123,16 +147,25 @@ impl SliceManifest {
     }
 }
 
+fn first_change_after(table: TableSummaries<'_>, instant: Instant) -> Option<LaterChange> {
+    let segment = table.segments.reaching_time(instant).find(|own| own.earliest > instant && !own.segment.has_snapshot);
+    let of_events = segment.map(|segment| LaterChange { time: segment.earliest, position: segment.first });
+    let statement =
+        table.ddl.iter().find(|change| change.ddl.time > instant && !matches!(change.ddl.action, Action::Found(_)));
+    let of_statement = statement.map(|change| LaterChange { time: change.ddl.time, position: change.position });
+    of_events.into_iter().chain(of_statement).min_by_key(|change| change.position)
+}
+
 /// The first position that may hold an event or a schema change whose source time is `instant` or later.
 fn first_position_from(table: TableSummaries<'_>, instant: Instant) -> Option<Position> {
-    let segments = table.segments.iter().filter(|segment| segment.latest >= instant).map(|segment| segment.first);
+    let segments = table.segments.reaching_time(instant).next().map(|segment| segment.first);
     let changes = table.ddl.iter().filter(|change| change.ddl.time >= instant).map(|change| change.position);
-    segments.chain(changes).min()
+    changes.chain(segments).min()
 }
 
 /// The last position that may hold an event or a schema change whose source time is `instant` or earlier.
 fn last_position_until(table: TableSummaries<'_>, instant: Instant) -> Option<Position> {
-    let segments = table.segments.iter().filter(|segment| segment.earliest <= instant).map(|segment| segment.last);
+    let segments = table.segments.last_position_until(instant);
     let changes = table.ddl.iter().filter(|change| change.ddl.time <= instant).map(|change| change.position);
-    segments.chain(changes).max()
+    changes.chain(segments).max()
 }

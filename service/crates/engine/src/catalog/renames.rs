@@ -105,7 +105,8 @@ impl RenameSource {
             ddl: predecessor.ddl.iter().chain(later_ddl).cloned().collect(),
             changes_since: successor.changes_since,
             value_forms,
-            stored_bases: predecessor.stored_bases.clone(),
+            stored_bases: Arc::clone(&predecessor.stored_bases),
+            gaps: Arc::clone(&successor.gaps),
             blocking_reject: rejects.min_by_key(|blocking| blocking.safe_until).cloned(),
             caveats: earlier_caveats.chain(later_caveats).cloned().collect(),
             snapshots: predecessor.snapshots.clone(),
@@ -125,7 +126,7 @@ fn has_known_rows(table: &Table, base: usize) -> bool {
     let (table, base) = table.resolve(base);
     let base = table.timeline.bases()[base];
     // Earlier events are those of another table that had the name.
-    let has_events = table.segments.iter().any(|segment| segment.latest >= base.replay_from);
+    let has_events = table.segments.latest() >= Some(base.replay_from);
     match base.provenance {
         Provenance::Empty => has_events,
         Provenance::PresumedEmpty => has_events && !table.source.has_stored_bases(),

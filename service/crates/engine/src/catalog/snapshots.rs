@@ -10,7 +10,7 @@ use super::connector_starts::{ConnectorStart, Outage, connector_starts, is_start
 use super::positioned::PositionedSegment;
 use super::premises::Premise;
 use super::summaries::TableSummaries;
-use crate::log::{Snapshot, SnapshotSignal};
+use crate::log::{Snapshot, SnapshotSignal, WrittenBase};
 
 const SELECT_OVERRIDES: &str = "snapshot.select.statement.overrides";
 const OUTAGE: &str = "the connector lost its place in the binlog and began anew, so changes may be missing \
@@ -43,6 +43,12 @@ pub struct TableSnapshots {
 
 impl TableSnapshots {
     pub fn of(table: TableSummaries<'_>) -> Self {
+        if table.source.is_managed {
+            return Self {
+                whole: table.log.written_bases.iter().map(|base| whole_of_written(base)).collect(),
+                ..Self::default()
+            };
+        }
         if table.state.snapshots.is_empty() {
             return Self::default();
         }
@@ -78,6 +84,17 @@ impl TableSnapshots {
     pub fn time_of_schema_change(&self, stated: Instant) -> Instant {
         let finder = self.whole.iter().find(|snapshot| snapshot.found_at == Some(stated));
         finder.map_or(stated, |snapshot| snapshot.began.plus(-1))
+    }
+}
+
+/// A managed table's written bases count as whole snapshots, under the same indexes.
+fn whole_of_written(base: &WrittenBase) -> WholeSnapshot {
+    WholeSnapshot {
+        position: Position { generation: 0, coordinate: base.end },
+        began: base.usable_from,
+        usable_from: base.usable_from,
+        found_at: None,
+        is_empty: false,
     }
 }
 
@@ -213,7 +230,7 @@ fn is_older_than_log(table: TableSummaries<'_>, starts: &[ConnectorStart<'_>]) -
 fn is_followed_by_another_connector(table: TableSummaries<'_>, start: &ConnectorStart<'_>) -> bool {
     let databases = &start.snapshot.databases;
     let leaves_database_out = start.snapshot.has_definitions && !databases.contains(&table.name.database);
-    leaves_database_out && table.segments.iter().any(|segment| segment.last > start.position)
+    leaves_database_out && table.segments.last_position() > Some(start.position)
 }
 
 #[cfg(test)]

@@ -25,6 +25,7 @@ pub struct SourceLog {
     published: watch::Sender<Arc<Catalog>>,
     /// The states that were published before it, newest first.
     recent: RwLock<VecDeque<Arc<State>>>,
+    maintained: Mutex<Arc<State>>,
     problems: Mutex<Vec<String>>,
 }
 
@@ -37,6 +38,7 @@ impl SourceLog {
             log: log.into(),
             published: watch::Sender::new(Arc::new(catalog)),
             recent: RwLock::default(),
+            maintained: Mutex::default(),
             problems: Mutex::default(),
         }
     }
@@ -69,7 +71,7 @@ impl SourceLog {
         let mut recent = self.recent.write();
         recent.push_front(Arc::clone(&previous.state));
         recent.truncate(RECENT_VERSIONS);
-        self.published.send_replace(Arc::new(Catalog::new(Arc::clone(&self.source), Arc::clone(&log.state))));
+        self.published.send_replace(Arc::new(previous.at_state(Arc::clone(&log.state))));
     }
 
     /// Reads and publishes the commits that other servers have made.
@@ -113,15 +115,24 @@ impl SourceLog {
     }
 
     fn rebuild(&self, version: Sequence) -> impl Future<Output = Result<Catalog>> + use<> {
-        let source = Arc::clone(&self.source);
+        let latest = self.catalog();
         let recent = self.recent.read().iter().find(|state| state.sequence == version).cloned();
         async move {
             let state = match recent {
                 Some(state) => state,
-                None => Arc::new(LogStore::new(source.log.clone()).state_at(version).await?),
+                None => Arc::new(LogStore::new(latest.source.log.clone()).state_at(version).await?),
             };
-            Ok(Catalog::new(source, state))
+            Ok(latest.at_state(state))
         }
+    }
+
+    /// The last version for which all compaction that was due has been done. At the start it is the empty log.
+    pub fn maintained_state(&self) -> Arc<State> {
+        Arc::clone(&self.maintained.lock())
+    }
+
+    pub fn set_maintained_state(&self, state: Arc<State>) {
+        *self.maintained.lock() = state;
     }
 
     /// What is wrong with the source's inputs that cannot be used yet.

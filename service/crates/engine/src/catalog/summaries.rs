@@ -6,7 +6,9 @@ use snapflight_core::ddl::{Action, same_columns};
 use snapflight_core::generation::Generations;
 use snapflight_core::{Instant, TableName};
 
-use super::positioned::{PositionedDdl, PositionedSegment};
+use super::gaps::TableGaps;
+use super::ordered_segments::OrderedSegments;
+use super::positioned::PositionedDdl;
 use crate::log::{State, TableLog};
 use crate::source::{Source, StoredBase};
 
@@ -19,9 +21,10 @@ pub struct TableSummaries<'a> {
     pub log: &'a TableLog,
     pub generations: &'a Generations,
     /// The segments and the schema changes are each in log order.
-    pub segments: &'a [PositionedSegment],
+    pub segments: &'a OrderedSegments,
     pub ddl: &'a [PositionedDdl],
     pub stored_bases: &'a [Arc<dyn StoredBase>],
+    pub gaps: &'a TableGaps,
 }
 
 impl<'a> TableSummaries<'a> {
@@ -37,7 +40,7 @@ impl<'a> TableSummaries<'a> {
         {
             return Some(&definition.key);
         }
-        let recorded = self.log.segments.iter().map(|segment| &segment.key[..]).find(|key| !key.is_empty())?;
+        let recorded = self.log.segments.record_key()?;
         // Debezium also keys its records by a unique key that allows nulls, or that was dropped.
         if self.is_keyless(instant) && self.has_had_key(recorded) {
             return None;
@@ -85,14 +88,13 @@ impl<'a> TableSummaries<'a> {
         if !adds_no_rows(change) || !matches!(start.ddl.action, Action::Create(_)) {
             return false;
         }
-        let mut earlier_segments = self.segments.iter().take_while(|segment| segment.first <= change.position);
-        let has_events = earlier_segments.any(|segment| segment.last >= start.position);
+        let has_events = self.segments.overlapping(start.position, change.position).next().is_some();
         !has_events
             && !self.stored_bases.iter().any(|base| (start.ddl.time..=change.ddl.time).contains(&base.usable_from()))
     }
 
     /// The earliest source time of any of the table's events.
     pub fn first_event(self) -> Option<Instant> {
-        self.segments.iter().map(|segment| segment.earliest).min()
+        self.segments.earliest()
     }
 }

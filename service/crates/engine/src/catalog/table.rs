@@ -15,15 +15,17 @@ use snapflight_core::{Instant, Result, TableName};
 
 use super::arrival::changes_reach;
 use super::caveats::Caveat;
-use super::lost_input::{self, BlockingReject};
-use super::manifest::{ManifestInputs, SliceManifest};
-use super::positioned::{PositionedDdl, PositionedSegment};
+use super::gaps::TableGaps;
+use super::lost_input::BlockingReject;
+use super::manifest::{LaterChange, ManifestInputs, SliceManifest};
+use super::ordered_segments::OrderedSegments;
+use super::positioned::PositionedDdl;
 use super::premises::IncompletenessReason;
 use super::runs::{BASES_PER_BLOCK, RunManifest, RunSize, divide_into_runs};
 use super::snapshots::{TableSnapshots, WholeSnapshot};
 use super::summaries::TableSummaries;
 use super::verified::StoredBases;
-use crate::log::{Gap, State, TableLog, Verification};
+use crate::log::{State, TableLog, Verification, WrittenBase};
 use crate::runtime::Digest;
 use crate::source::{BaseRead, LayoutId, Source, StoredBase};
 
@@ -40,7 +42,7 @@ pub struct Table {
     pub(crate) log: Arc<TableLog>,
     pub(crate) generations: Arc<Generations>,
     /// The segments and the schema changes are each in log order.
-    pub(crate) segments: Vec<PositionedSegment>,
+    pub(crate) segments: OrderedSegments,
     pub(crate) ddl: Vec<PositionedDdl>,
     pub(crate) timeline: Timeline,
     /// From when the source's changes were captured. `None` if it has no events and no setting says.
@@ -48,7 +50,8 @@ pub struct Table {
     /// The forms that the values of each field have ever taken, by the field's name in lower case.
     pub(super) value_forms: BTreeMap<String, ValueForms>,
     /// [`Provenance::Export`] is an index into these.
-    pub(super) stored_bases: Vec<Arc<dyn StoredBase>>,
+    pub(super) stored_bases: Arc<[Arc<dyn StoredBase>]>,
+    pub(super) gaps: Arc<TableGaps>,
     pub(super) blocking_reject: Option<BlockingReject>,
     pub(crate) caveats: Vec<Caveat>,
     /// [`Provenance::Snapshot`] is an index into the whole ones.
@@ -88,6 +91,7 @@ impl Table {
             segments: &self.segments,
             ddl: &self.ddl,
             stored_bases: &self.stored_bases,
+            gaps: &self.gaps,
         }
     }
 
@@ -129,6 +133,18 @@ impl Table {
     pub(super) fn whole_snapshot(&self, base: usize) -> Option<&WholeSnapshot> {
         let Provenance::Snapshot(index) = self.timeline.bases()[base].provenance else { return None };
         self.snapshots.whole.get(index)
+    }
+
+    /// The rows of a base that was written down from a managed table's events.
+    fn written_base(&self, base: usize) -> Option<&WrittenBase> {
+        let Provenance::Snapshot(index) = self.timeline.bases()[base].provenance else { return None };
+        self.log.written_bases.get(index).map(Arc::as_ref)
+    }
+
+    /// Whether a managed table is the one that it was at `instant`, and has not been dropped or replaced since.
+    pub(crate) fn has_lasted_since(&self, instant: Instant) -> bool {
+        let creation = |instant| (0..=self.timeline.base_at(instant)?).rfind(|base| self.written_base(*base).is_none());
+        creation(instant) == creation(Instant::MAX)
     }
 
     /// What a row's history calls a change that only a new base shows.
@@ -217,6 +233,11 @@ impl Table {
         table.manifests[base].get_or_init(|| Arc::new(table.manifest_until(base, table.timeline.last_instant(base))))
     }
 
+    /// Where the log goes on after the file slice on `base`, as far as the summaries tell.
+    pub(crate) fn changes_after_slice(&self, base: usize) -> &[LaterChange] {
+        self.manifest(base).later_changes(self.resolve(base).0.summaries())
+    }
+
     fn manifest_until(&self, base: usize, last: Instant) -> SliceManifest {
         SliceManifest::new(&ManifestInputs {
             table: self.summaries(),
@@ -226,6 +247,7 @@ impl Table {
             last,
             stored_base: self.stored_base(base),
             snapshot: self.whole_snapshot(base).map(|snapshot| snapshot.position),
+            written_rows: self.written_base(base).map_or(&[], |written| &written.segments),
         })
     }
 
@@ -263,14 +285,9 @@ impl Table {
         }
     }
 
-    /// The gaps in the source's topics that may have held events of the table.
-    pub(crate) fn gaps(&self) -> impl Iterator<Item = &Gap> {
-        lost_input::gaps(self.summaries())
-    }
-
     /// The ranges of time whose changes are known to be lost, or may be because the connector began anew.
     pub(crate) fn lost_times(&self) -> impl Iterator<Item = RangeInclusive<Instant>> {
-        let of_topics = self.gaps().filter_map(|gap| Some(gap.from?..=gap.to));
+        let of_topics = self.gaps.discontinuities.iter().map(|gap| gap.at..=gap.until);
         let first_usable = self.timeline.bases().first().map_or(Instant::MAX, |base| base.usable_from);
         let outages = self.snapshots.outages.iter().filter(move |outage| first_usable <= outage.until);
         of_topics.chain(outages.map(|outage| outage.from..=outage.until))

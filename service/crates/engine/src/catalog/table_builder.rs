@@ -1,9 +1,10 @@
 //! Builds a [`Table`] from the log's summaries, and from the tables whose rows it took over by renames.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
 use snapflight_core::ddl::Action;
 use snapflight_core::generation::Generations;
 use snapflight_core::position::Position;
@@ -15,12 +16,14 @@ use super::bases::{Disturbance, base_at, bases, prefer_clear_snapshots, recover_
 use super::caveats::Caveat;
 use super::foreign_keys::foreign_keys;
 use super::lost_input::blocking_reject;
-use super::positioned::{PositionedDdl, PositionedSegment};
+use super::positioned::PositionedDdl;
 use super::renames::{Cutoff, RenameSource};
+use super::resolution::Resolution;
 use super::runs::BASES_PER_BLOCK;
 use super::snapshots::TableSnapshots;
 use super::summaries::TableSummaries;
 use super::table::Table;
+use super::table_parts::TableParts;
 use super::{connector, lost_input, schema_changes, verified};
 use crate::log::{State, TableLog};
 use crate::source::Source;
@@ -28,17 +31,22 @@ use crate::source::Source;
 /// What all the tables of one catalog have in common.
 pub struct TableBuilder<'a> {
     pub source: &'a Arc<Source>,
+    pub resolution: &'a Arc<Resolution>,
+    /// The resolution's state.
     pub state: &'a Arc<State>,
     pub generations: &'a Arc<Generations>,
     pub changes_since: Option<Instant>,
+    /// The parts of each table at the newest version of the log at which it has been built.
+    pub newest_parts: &'a Mutex<HashMap<TableName, Arc<TableParts>>>,
 }
 
 impl TableBuilder<'_> {
     /// Builds the table as it was ahead of `cutoff`.
     pub fn build(&self, name: &TableName, log: &Arc<TableLog>, cutoff: Cutoff) -> Table {
-        let segments = self.segments_before(log, cutoff.position);
+        let parts = self.parts(name, log);
+        let segments = parts.segments.starting_before(cutoff.position);
         let ddl = self.ddl_before(log, cutoff.position);
-        let stored_bases = self.source.stored_bases(log);
+        let stored_bases = Arc::clone(&parts.stored_bases);
         let summaries = TableSummaries {
             name,
             source: self.source,
@@ -48,6 +56,7 @@ impl TableBuilder<'_> {
             segments: &segments,
             ddl: &ddl,
             stored_bases: &stored_bases,
+            gaps: &parts.gaps,
         };
         let rename_sources = self.rename_sources(&ddl, cutoff);
         let snapshots = TableSnapshots::of(summaries);
@@ -75,18 +84,20 @@ impl TableBuilder<'_> {
             segments,
             ddl,
             stored_bases,
+            gaps: Arc::clone(&parts.gaps),
             timeline,
         };
         table.spliced = spliced_tables(&table, &rename_sources);
         table
     }
 
-    /// The segments that begin ahead of `end`, in log order.
-    fn segments_before(&self, log: &TableLog, end: Position) -> Vec<PositionedSegment> {
-        let positioned = log.segments.iter().filter_map(|segment| PositionedSegment::new(segment, self.generations));
-        let mut segments: Vec<_> = positioned.filter(|segment| segment.first < end).collect();
-        segments.sort_by_key(|segment| segment.first);
-        segments
+    fn parts(&self, name: &TableName, log: &Arc<TableLog>) -> Arc<TableParts> {
+        let earlier = self.newest_parts.lock().get(name).cloned();
+        let parts = Arc::new(TableParts::new(self.source, self.resolution, name, log, earlier.as_deref()));
+        if earlier.is_none_or(|earlier| !parts.is_older_than(&earlier)) {
+            self.newest_parts.lock().insert(name.clone(), Arc::clone(&parts));
+        }
+        parts
     }
 
     /// The schema changes ahead of `end`, in log order and without redeliveries.
@@ -161,7 +172,7 @@ fn discontinuities(table: TableSummaries<'_>, snapshots: &TableSnapshots) -> Vec
         discontinuity.at = snapshots.time_of_schema_change(discontinuity.at);
         discontinuity.until = snapshots.time_of_schema_change(discontinuity.until);
     }
-    discontinuities.extend(lost_input::discontinuities(table));
+    discontinuities.extend(table.gaps.discontinuities.iter().cloned());
     discontinuities
 }
 
@@ -190,10 +201,5 @@ fn spliced_tables(table: &Table, rename_sources: &[RenameSource]) -> Vec<Option<
 
 /// The forms that the values of each field have taken, by the field's name in lower case.
 fn value_forms(log: &TableLog) -> BTreeMap<String, ValueForms> {
-    let mut by_name: BTreeMap<&str, ValueForms> = BTreeMap::new();
-    for field in log.segments.iter().flat_map(|segment| &segment.fields) {
-        let forms = by_name.entry(&field.name).or_default();
-        *forms = forms.with(field.seen);
-    }
-    by_name.into_iter().map(|(name, forms)| (name.to_lowercase(), forms)).collect()
+    log.segments.value_forms().iter().map(|(name, forms)| (name.to_lowercase(), *forms)).collect()
 }

@@ -5,14 +5,14 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use snapflight_cache::Weigh;
-use snapflight_core::generation::Generations;
 use snapflight_core::name::same_name;
 use snapflight_core::{Instant, TableName};
 
 use super::renames::Cutoff;
-use super::resolution::resolve_ddl;
+use super::resolution::Resolution;
 use super::table::Table;
 use super::table_builder::TableBuilder;
+use super::table_parts::TableParts;
 use crate::log::State;
 use crate::source::Source;
 
@@ -20,12 +20,16 @@ use crate::source::Source;
 pub struct Catalog {
     pub source: Arc<Source>,
     pub state: Arc<State>,
-    generations: OnceLock<Arc<Generations>>,
-    /// The state from which tables are built, in which each has the schema changes that bear on it.
-    resolved: OnceLock<Arc<State>>,
-    /// The tables' names by `db.table` and by bare table name, in lower case.
-    names: OnceLock<HashMap<String, Vec<TableName>>>,
+    resolution: OnceLock<Arc<Resolution>>,
     tables: Mutex<HashMap<TableName, Arc<Table>>>,
+    newest_work: Arc<NewestWork>,
+}
+
+/// The newest of what the catalogs of one log have worked out, which the next one builds on.
+#[derive(Default)]
+struct NewestWork {
+    resolution: Mutex<Option<Arc<Resolution>>>,
+    parts: Mutex<HashMap<TableName, Arc<TableParts>>>,
 }
 
 impl Weigh for Catalog {
@@ -72,26 +76,27 @@ pub struct Candidate<'a> {
 
 impl Catalog {
     pub fn new(source: Arc<Source>, state: Arc<State>) -> Self {
-        Self {
-            source,
-            state,
-            generations: OnceLock::new(),
-            resolved: OnceLock::new(),
-            names: OnceLock::new(),
-            tables: Mutex::default(),
-        }
+        Self { source, state, resolution: OnceLock::new(), tables: Mutex::default(), newest_work: Arc::default() }
+    }
+
+    /// The catalog of another version of the same log. Building a table in it costs only what the versions differ in.
+    pub fn at_state(&self, state: Arc<State>) -> Self {
+        Self { newest_work: Arc::clone(&self.newest_work), ..Self::new(Arc::clone(&self.source), state) }
     }
 
     pub fn table(&self, name: &TableName) -> Option<Arc<Table>> {
         if let Some(table) = self.tables.lock().get(name) {
             return Some(Arc::clone(table));
         }
-        let log = self.resolved().tables.get(name)?;
+        let resolution = self.resolution();
+        let log = resolution.state.tables.get(name)?;
         let builder = TableBuilder {
             source: &self.source,
-            state: self.resolved(),
-            generations: self.generations(),
+            resolution,
+            state: &resolution.state,
+            generations: self.state.spans.generations(),
             changes_since: self.changes_since(),
+            newest_parts: &self.newest_work.parts,
         };
         let table = Arc::new(builder.build(name, log, Cutoff::NONE));
         self.tables.lock().insert(name.clone(), Arc::clone(&table));
@@ -99,15 +104,14 @@ impl Catalog {
     }
 
     pub fn tables(&self) -> impl Iterator<Item = Arc<Table>> {
-        self.resolved().tables.keys().filter_map(|name| self.table(name))
+        self.resolution().state.tables.keys().filter_map(|name| self.table(name))
     }
 
     /// The tables that `typed` may mean, with or without the source's name or an alias in front.
     pub fn candidates(&self, typed: &str) -> Vec<Candidate<'_>> {
-        let names = self.names.get_or_init(|| names_by_spelling(self.resolved()));
         let mut candidates = Vec::new();
         for spelling in self.spellings(typed) {
-            let matching = names.get(&spelling.to_lowercase()).into_iter().flatten();
+            let matching = self.resolution().tables_spelled(&spelling).iter();
             candidates.extend(matching.map(|name| Candidate { fit: NameMatch::of(&spelling, name), name }));
         }
         candidates
@@ -127,31 +131,21 @@ impl Catalog {
         spellings
     }
 
-    fn resolved(&self) -> &Arc<State> {
-        if self.source.is_managed {
-            return &self.state;
-        }
-        self.resolved.get_or_init(|| resolve_ddl(&self.state, self.generations(), &self.source.schema_dump))
-    }
-
-    fn generations(&self) -> &Arc<Generations> {
-        self.generations.get_or_init(|| Arc::new(Generations::infer(self.state.spans.iter().copied())))
+    fn resolution(&self) -> &Arc<Resolution> {
+        self.resolution.get_or_init(|| {
+            let earlier = self.newest_work.resolution.lock().clone();
+            let resolution = Arc::new(Resolution::new(&self.source, &self.state, earlier.as_deref()));
+            if earlier.is_none_or(|earlier| earlier.state.sequence <= self.state.sequence) {
+                *self.newest_work.resolution.lock() = Some(Arc::clone(&resolution));
+            }
+            resolution
+        })
     }
 
     /// From when the source's changes were captured: as configured, or else from its first event.
     fn changes_since(&self) -> Option<Instant> {
-        self.source.settings.changes_since.or_else(|| self.state.spans.iter().map(|span| span.earliest).min())
+        self.source.settings.changes_since.or_else(|| self.state.spans.earliest())
     }
-}
-
-fn names_by_spelling(state: &State) -> HashMap<String, Vec<TableName>> {
-    let mut names: HashMap<String, Vec<TableName>> = HashMap::new();
-    for name in state.tables.keys() {
-        for spelling in [name.to_string().to_lowercase(), name.table.to_lowercase()] {
-            names.entry(spelling).or_default().push(name.clone());
-        }
-    }
-    names
 }
 
 /// What follows `qualifier` and a dot at the start of `name`, in any letter case.

@@ -61,7 +61,11 @@ impl Intake {
     pub fn consumer_position(&self, source: &str) -> Result<ConsumerPosition> {
         let catalog = self.logs.sources[self.source_index(Some(source))?].catalog();
         let state = &catalog.state;
-        Ok(ConsumerPosition { offsets: state.offsets.clone(), watermark: state.watermark, newest: state.newest })
+        Ok(ConsumerPosition {
+            offsets: state.offsets.clone().into_iter().collect(),
+            watermark: state.watermark,
+            newest: state.newest,
+        })
     }
 
     /// Returns when the batch is durable and can be read.

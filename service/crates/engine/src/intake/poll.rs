@@ -9,7 +9,7 @@ use crate::catalog::SourceLog;
 use crate::log::State;
 use crate::runtime::{Context, Progress};
 use crate::source::aurora;
-use crate::source::debezium::FileReading;
+use crate::source::debezium::{ChangeListing, FileReading, Sweep};
 
 /// `reread` names change files to read even if they have not changed. A failure in one folder does not hold up the
 /// other, and what has been committed is published either way.
@@ -20,9 +20,15 @@ pub(super) async fn poll_folders(
     reread: &[String],
 ) -> Result<()> {
     let source = source_log.source();
+    let change_sweeps = &source.usage.change_sweeps;
     // Listing takes long in a large lake, so it comes before the lock, which pushes need too.
     let change_files = match &source.changes {
-        Some(folder) => Some(folder.list("").await),
+        Some(folder) => {
+            if !reread.is_empty() {
+                change_sweeps.forget();
+            }
+            Some(change_sweeps.list(context, folder, &source_log.catalog().state).await)
+        }
         None => None,
     };
     let exports = match &source.exports {
@@ -38,9 +44,9 @@ pub(super) async fn poll_folders(
     // Events go first, so that a new export is not published ahead of the changes within its window.
     if let (Some(folder), Some(listed)) = (&source.changes, change_files) {
         outcomes.push(match listed {
-            Ok(files) => {
+            Ok(ChangeListing { files, sweep }) => {
                 let reading = FileReading::begin(context, folder, files, &*source_log.lock().await, progress, reread);
-                read_change_files(source_log, reading).await
+                read_change_files(source_log, reading, sweep).await
             }
             Err(error) => Err(error),
         });
@@ -62,14 +68,25 @@ pub(super) async fn poll_folders(
 }
 
 /// Holds the log's lock only for the commits. Returns what kept any files from being committed.
-async fn read_change_files(source_log: &SourceLog, mut reading: FileReading) -> Result<Vec<String>> {
+async fn read_change_files(
+    source_log: &SourceLog,
+    mut reading: FileReading,
+    sweep: Option<Sweep>,
+) -> Result<Vec<String>> {
+    let usage = &source_log.source().usage;
     while let Some(files) = reading.read_next().await? {
         let mut log = source_log.lock().await;
-        let is_committed = reading.commit(&mut log, files).await?;
+        let is_committed = reading.commit(&mut log, &usage.sink_partitions, files).await?;
         if !is_committed {
             let problem = format!("another server writes to {}; run one writer for each --state", log.folder().url());
             return Ok(vec![problem]);
         }
+    }
+    match sweep {
+        Some(sweep) => usage.change_sweeps.note_read(sweep),
+        // The missing file may lie where the poll did not look.
+        None if reading.has_found_hole => usage.change_sweeps.forget(),
+        None => {}
     }
     Ok(Vec::new())
 }
@@ -78,7 +95,7 @@ async fn read_change_files(source_log: &SourceLog, mut reading: FileReading) -> 
 fn tables_lost_to_rejects(state: &State) -> impl Iterator<Item = String> {
     let mut reasons = BTreeMap::new();
     for reject in &state.rejects {
-        if let Some(table) = reject.table.as_ref().filter(|table| !state.tables.contains_key(table)) {
+        if let Some(table) = reject.table.as_ref().filter(|table| !state.tables.contains_key(*table)) {
             reasons.entry(table).or_insert(&reject.reason);
         }
     }

@@ -6,11 +6,11 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use snapflight_core::generation::Span;
 use snapflight_core::position::Coordinate;
 use snapflight_core::{Instant, TableName};
 
 use super::segment::TimeRange;
+use super::spans::Spans;
 
 /// In a state these are all the notes. In a commit, each list replaces the one of its name, and may be empty for that.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -85,8 +85,8 @@ impl ArrivalNotes {
     }
 
     /// Whether every transaction that has events at `time` is known to have ended. `spans` are those of all tables.
-    pub(super) fn have_ended(&self, time: Instant, spans: &[Span]) -> bool {
-        let mut reaching = spans.iter().filter(|span| span.streamed && span.latest >= time);
+    pub(super) fn have_ended(&self, time: Instant, spans: &Spans) -> bool {
+        let mut reaching = spans.streamed_reaching(time);
         match self.boundary {
             Some(boundary) if boundary.time > time => true,
             Some(boundary) if boundary.time == time => reaching.all(|span| span.last < boundary.coordinate),

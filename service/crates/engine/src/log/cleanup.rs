@@ -1,11 +1,15 @@
 //! Deletes what only old versions of the log need, unless a pin holds them or a ticket still might.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use object_store::ObjectMeta;
 use snapflight_core::position::Sequence;
 use snapflight_core::{ErrorKind, Result};
 
+use super::packs::{PackFate, take_out_of_packs};
+use super::segment::Segment;
 use super::state::State;
 use super::store::{Checkpoint, LogStore, NumberedFile, checkpoint_path, commit_path};
 
@@ -37,7 +41,8 @@ pub async fn clean(
     lifetime: Duration,
 ) -> Result<()> {
     let checkpoints: Vec<Sequence> = store.list_checkpoints().await?.iter().map(|file| file.version).collect();
-    let mut needed_segments: HashSet<String> = segment_paths(present).collect();
+    let mut needed = NeededFiles::default();
+    needed.add(present);
     for &version in pinned.iter().chain([&floor.version]) {
         let loses_its_commits = version < floor.version;
         let state = match store.state_at(version).await {
@@ -46,7 +51,7 @@ pub async fn clean(
             Err(error) if error.kind == ErrorKind::NotFound && loses_its_commits => continue,
             Err(error) => return Err(error),
         };
-        needed_segments.extend(segment_paths(&state));
+        needed.add(&state);
         if loses_its_commits && !checkpoints.contains(&version) {
             store.write_checkpoint(&Checkpoint { version, summary: state.summary() }).await?;
         }
@@ -57,20 +62,49 @@ pub async fn clean(
     let mut obsolete: Vec<String> = old_commits.map(|file| commit_path(file.version)).collect();
     let old_checkpoints = checkpoints.into_iter().filter(|version| *version < floor.version);
     obsolete.extend(old_checkpoints.filter(|version| !pinned.contains(version)).map(checkpoint_path));
-    let old_segments = segments_older_than(store, floor, lifetime).await?;
-    obsolete.extend(old_segments.into_iter().filter(|path| !needed_segments.contains(path)));
+    let mut survivors = Vec::new();
+    for file in segments_older_than(store, floor, lifetime).await? {
+        let path = store.folder().relative(&file.location);
+        let members = needed.by_pack.remove(path).unwrap_or_default();
+        // What no version needs must not stay on in a pack, where an erasure would not look for it.
+        let is_wholly_needed_pack = !members.is_empty() && packed_bytes(&members) == file.size;
+        if !is_wholly_needed_pack && !needed.own_paths.contains(path) {
+            survivors.extend(members.into_values());
+            obsolete.push(path.to_owned());
+        }
+    }
+    take_out_of_packs(store.folder(), &survivors, PackFate::Abandoned).await?;
     store.folder().delete_all(obsolete).await
 }
 
-fn segment_paths(state: &State) -> impl Iterator<Item = String> {
-    state.tables.values().flat_map(|table| &table.segments).map(|segment| segment.path())
+/// The files of the segments of some versions.
+#[derive(Default)]
+struct NeededFiles {
+    own_paths: HashSet<String>,
+    /// The segments that were written into packs, by the pack's path and their offset in it.
+    by_pack: HashMap<String, BTreeMap<u64, Arc<Segment>>>,
 }
 
-/// The paths of the segment files that were written well before the floor's checkpoint. A later file may belong to a
+impl NeededFiles {
+    fn add(&mut self, state: &State) {
+        for segment in state.tables.values().flat_map(|table| table.stored_segments()) {
+            self.own_paths.insert(segment.path());
+            if let Some(place) = &segment.pack {
+                self.by_pack.entry(place.path()).or_default().insert(place.offset, Arc::clone(segment));
+            }
+        }
+    }
+}
+
+fn packed_bytes(members: &BTreeMap<u64, Arc<Segment>>) -> u64 {
+    members.values().map(|segment| segment.file_bytes).sum()
+}
+
+/// The segment files and packs that were written well before the floor's checkpoint. A later one may belong to a
 /// version between the floor and the present.
-async fn segments_older_than(store: &LogStore, floor: Floor, lifetime: Duration) -> Result<Vec<String>> {
+async fn segments_older_than(store: &LogStore, floor: Floor, lifetime: Duration) -> Result<Vec<ObjectMeta>> {
     let margin = LONGEST_COMMIT.min(lifetime);
-    let files = store.folder().list("segments").await?;
-    let old_files = files.iter().filter(|file| SystemTime::from(file.last_modified) + margin < floor.written);
-    Ok(old_files.map(|file| store.folder().relative(&file.location).to_owned()).collect())
+    let mut files = store.folder().list("segments").await?;
+    files.retain(|file| SystemTime::from(file.last_modified) + margin < floor.written);
+    Ok(files)
 }

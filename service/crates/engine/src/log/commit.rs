@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use snapflight_core::ddl::Ddl;
 use snapflight_core::generation::Span;
+use snapflight_core::position::Coordinate;
 use snapflight_core::{Instant, TableName};
 
 use super::arrival_notes::{ArrivalNotes, SinkRecords};
@@ -21,6 +22,8 @@ pub struct Commit {
     /// The change files that were read. Their earlier rejects no longer count.
     pub files: Vec<FileRecord>,
     pub segments: Vec<Arc<Segment>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub written_bases: Vec<Arc<WrittenBase>>,
     pub ddl: Vec<Arc<Ddl>>,
     /// Where and when the schema-change events were, those that concern no table included, and when the heartbeats.
     pub ddl_spans: Vec<Span>,
@@ -72,10 +75,14 @@ impl Commit {
         merged
     }
 
+    /// Where and when the commit's schema changes and events were.
+    pub(super) fn spans(&self) -> impl Iterator<Item = &Span> {
+        self.ddl_spans.iter().chain(self.segments.iter().flat_map(|segment| &segment.spans))
+    }
+
     /// The latest source time of the commit's streamed events and finished snapshots.
     pub fn newest(&self) -> Option<Instant> {
-        let spans = self.segments.iter().flat_map(|segment| &segment.spans).chain(&self.ddl_spans);
-        let streamed_times = spans.filter(|span| span.streamed).map(|span| span.latest);
+        let streamed_times = self.spans().filter(|span| span.streamed).map(|span| span.latest);
         let snapshot_times = self.segments.iter().filter_map(|segment| segment.snapshot_ended);
         streamed_times.chain(snapshot_times).max()
     }
@@ -85,10 +92,22 @@ impl Commit {
         !self.replaced.is_empty()
     }
 
-    /// Whether the rejects that earlier commits recorded for `file` no longer count.
-    pub(super) fn clears_rejects_of(&self, file: &str) -> bool {
-        self.files.iter().any(|read| read.path == file) || self.cleared.iter().any(|cleared| cleared == file)
+    /// The files of which the rejects that earlier commits recorded no longer count.
+    pub(super) fn cleared_files(&self) -> impl Iterator<Item = &String> {
+        self.files.iter().map(|read| &read.path).chain(&self.cleared)
     }
+}
+
+/// All rows of a managed table at one version of the log, from which later reads start. It changes no row.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct WrittenBase {
+    pub table: TableName,
+    /// An instant after every event that the rows show, and before every other row event.
+    pub usable_from: Instant,
+    /// The rows show the events ahead of this coordinate.
+    pub end: Coordinate,
+    /// One insert for each row, with the position, time and transaction of the event that wrote it.
+    pub segments: Vec<Arc<Segment>>,
 }
 
 /// Messages of a Kafka partition that were gone before they were read.

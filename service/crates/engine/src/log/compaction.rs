@@ -1,38 +1,40 @@
 //! Joins small segments. Every event stays as it is, so no answer changes.
+//!
+//! Only neighbours in time are joined. Segments that did not overlap then still do not, and a read can put their
+//! events in order, and index them, one segment after the other.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use snapflight_core::Result;
 use snapflight_core::generation::Span;
 use snapflight_core::instant::DAY;
 use snapflight_core::name::natural_key;
 use snapflight_core::wire::Hint;
+use snapflight_core::{Instant, Result};
 
 use super::events::Events;
 use super::segment::{FieldSummary, MAX_SEGMENT_IMAGE_BYTES, MAX_SEGMENT_ROWS, Segment, TimeRange};
-use super::segment_builder::EncodedSegment;
 use super::segment_reader::read_segment;
 use super::segment_writer::SegmentWriter;
-use super::state::{State, TableLog};
+use super::state::{ChangedTable, State};
 use super::transaction_ranges::TransactionRanges;
 use crate::runtime::Context;
 use crate::storage::Folder;
 
-/// At least this many segments of about one size become one, so that an event is rewritten only a few times.
+/// At least this many segments become one.
 const FAN_IN: usize = 8;
+/// A joined segment has at least this many times the rows of any of its parts, so an event is rewritten only a few times.
+const LEAST_GROWTH: usize = 4;
 const MAX_JOINED_SEGMENTS: usize = 256;
 const CONCURRENT_READS: usize = 8;
 
 /// What segments must have in common to be joined.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq)]
 struct JoinClass<'a> {
     /// The days of the first and the last event stay the same, so that a read still touches only the days it needs.
     first_day: i64,
     last_day: i64,
-    /// The logarithm of the number of rows, to the base [`FAN_IN`].
-    size_tier: u32,
     /// The fields in order, as (name, hint).
     fields: Vec<(&'a str, Option<Hint>)>,
     key: &'a [String],
@@ -48,7 +50,6 @@ impl<'a> JoinClass<'a> {
         Self {
             first_day: segment.earliest().0.div_euclid(DAY),
             last_day: segment.latest().0.div_euclid(DAY),
-            size_tier: segment.rows.max(1).ilog(FAN_IN as u32),
             fields: segment.fields.iter().map(|field| (field.name.as_str(), field.hint)).collect(),
             key: &segment.key,
             undated_rejects_reached: undated_rejects.partition_point(reaches),
@@ -56,25 +57,52 @@ impl<'a> JoinClass<'a> {
     }
 }
 
-/// Chooses the sets of segments to [`join`].
-pub fn choose(state: &State) -> Vec<Vec<Arc<Segment>>> {
+/// Chooses the sets of segments to [`join`]. It looks only at the days that have had events since `compacted`, an
+/// earlier version whose sets were all joined.
+pub fn choose(state: &State, compacted: &State) -> Vec<Vec<Arc<Segment>>> {
     let undated = state.rejects.iter().filter(|reject| reject.safe_until.is_none());
     let mut undated_rejects: Vec<&str> = undated.map(|reject| reject.file.as_str()).collect();
     undated_rejects.sort_by_cached_key(|file| natural_key(file));
-    state.tables.values().flat_map(|table| choose_in_table(table, &undated_rejects)).collect()
+    state.tables_changed_since(compacted).flat_map(|table| choose_in_table(&table, &undated_rejects)).collect()
 }
 
-fn choose_in_table(table: &TableLog, undated_rejects: &[&str]) -> Vec<Vec<Arc<Segment>>> {
-    if table.segments.len() < FAN_IN {
+fn choose_in_table(table: &ChangedTable<'_>, undated_rejects: &[&str]) -> Vec<Vec<Arc<Segment>>> {
+    let Some(earliest_new) = table.new_segments().map(|segment| segment.earliest()).min() else { return Vec::new() };
+    let start_of_day = Instant(earliest_new.0.saturating_sub(earliest_new.0.rem_euclid(DAY)));
+    let mut in_order: Vec<Arc<Segment>> = table.log.segments.reaching(start_of_day).cloned().collect();
+    if in_order.len() < FAN_IN {
         return Vec::new();
     }
-    let mut by_class: HashMap<JoinClass<'_>, Vec<Arc<Segment>>> = HashMap::new();
-    for segment in &table.segments {
-        if is_small(segment) && !segment.has_snapshot {
-            by_class.entry(JoinClass::of(segment, undated_rejects)).or_default().push(Arc::clone(segment));
+    in_order.sort_by_key(|segment| (segment.earliest(), segment.spans.iter().map(|span| span.first).min()));
+    let can_be_joined = |segment: &Segment| is_small(segment) && !segment.has_snapshot;
+    let go_together = |left: &Arc<Segment>, right: &Arc<Segment>| {
+        can_be_joined(left)
+            && can_be_joined(right)
+            && JoinClass::of(left, undated_rejects) == JoinClass::of(right, undated_rejects)
+    };
+    in_order.chunk_by(go_together).flat_map(sets_among).map(<[_]>::to_vec).collect()
+}
+
+/// Finds the sets among neighbours that may all be joined. A segment that is too large for those around it is left
+/// out, until they have grown.
+fn sets_among(neighbours: &[Arc<Segment>]) -> Vec<&[Arc<Segment>]> {
+    let mut sets = Vec::new();
+    let mut undecided = vec![neighbours];
+    while let Some(stretch) = undecided.pop() {
+        if stretch.len() < FAN_IN {
+            continue;
+        }
+        let (set, rest) = stretch.split_at(count_that_fit(stretch));
+        let rows: usize = set.iter().map(|segment| segment.rows as usize).sum();
+        match set.iter().position(|segment| segment.rows as usize * LEAST_GROWTH > rows) {
+            Some(too_large) => undecided.extend([&stretch[..too_large], &stretch[too_large + 1..]]),
+            None => {
+                sets.push(set);
+                undecided.push(rest);
+            }
         }
     }
-    by_class.into_values().filter(|set| set.len() >= FAN_IN).map(earliest_that_fit).collect()
+    sets
 }
 
 /// Whether [`FAN_IN`] segments of this size fit in one.
@@ -83,9 +111,8 @@ fn is_small(segment: &Segment) -> bool {
         && (segment.image_bytes as usize) < MAX_SEGMENT_IMAGE_BYTES / FAN_IN
 }
 
-/// Keeps as many of the earliest segments as fit in one.
-fn earliest_that_fit(mut set: Vec<Arc<Segment>>) -> Vec<Arc<Segment>> {
-    set.sort_by_key(|segment| segment.earliest());
+/// How many of the first segments fit in one.
+fn count_that_fit(set: &[Arc<Segment>]) -> usize {
     let mut fitting = 0;
     let mut rows = 0;
     let mut image_bytes = 0;
@@ -97,24 +124,21 @@ fn earliest_that_fit(mut set: Vec<Arc<Segment>>) -> Vec<Arc<Segment>> {
         }
         fitting += 1;
     }
-    set.truncate(fitting);
-    set
+    fitting
 }
 
-/// Writes the events of a set from [`choose`] as one segment, and returns its summary for the caller to commit.
+/// Makes one segment of the events of a set from [`choose`], for the caller to store and commit.
 pub async fn join(context: &Context, log: &Folder, set: Vec<Arc<Segment>>) -> Result<Segment> {
     let image_bytes: u64 = set.iter().map(|segment| segment.image_bytes).sum();
     // The images are in memory twice: as they were read, and in the new file.
     let _memory = context.resources.loads.reserve(2 * image_bytes).await;
     let reads = stream::iter(0..set.len()).map(|index| read_segment(context, log, &set[index], Ok));
     let events: Vec<Events> = reads.buffered(CONCURRENT_READS).boxed().try_collect().await?;
-    let EncodedSegment { segment, file } = context.compute(move || encode_joined(&set, &events)).await?;
-    log.write(&segment.path(), file).await?;
-    Ok(segment)
+    context.compute(move || encode_joined(&set, &events)).await
 }
 
 /// Encodes one segment from `set`, where `events` has the events of each of its segments.
-fn encode_joined(set: &[Arc<Segment>], events: &[Events]) -> Result<EncodedSegment> {
+fn encode_joined(set: &[Arc<Segment>], events: &[Events]) -> Result<Segment> {
     let mut writer = SegmentWriter::default();
     let mut origins = Vec::new();
     for (segment, events) in set.iter().zip(events) {
@@ -123,8 +147,7 @@ fn encode_joined(set: &[Arc<Segment>], events: &[Events]) -> Result<EncodedSegme
             writer.push(&events.event(row), renumbered.get(*origin as usize).copied().unwrap_or(0));
         }
     }
-    let file = writer.finish()?;
-    Ok(EncodedSegment { segment: joined_summary(set, origins, &file), file })
+    Ok(joined_summary(set, origins, writer.finish()?))
 }
 
 /// Returns the index of `origin` in `origins`, to which it is added if it is new.
@@ -136,7 +159,7 @@ fn find_or_add(origins: &mut Vec<String>, origin: &str) -> u32 {
     origins.len() as u32 - 1
 }
 
-fn joined_summary(set: &[Arc<Segment>], origins: Vec<String>, file: &[u8]) -> Segment {
+fn joined_summary(set: &[Arc<Segment>], origins: Vec<String>, file: Bytes) -> Segment {
     let first = &set[0];
     Segment {
         id: Segment::new_id(),
@@ -145,8 +168,11 @@ fn joined_summary(set: &[Arc<Segment>], origins: Vec<String>, file: &[u8]) -> Se
         table: first.table.clone(),
         rows: set.iter().map(|segment| segment.rows).sum(),
         file_bytes: file.len() as u64,
-        checksum: crc32fast::hash(file),
+        checksum: crc32fast::hash(&file),
+        pack: None,
+        unstored_file: Some(file),
         image_bytes: set.iter().map(|segment| segment.image_bytes).sum(),
+        outdates: set.iter().map(|segment| segment.outdates).sum(),
         spans: Span::merge(set.iter().flat_map(|segment| &segment.spans).copied().collect()),
         snapshot_ended: set.iter().filter_map(|segment| segment.snapshot_ended).max(),
         has_snapshot: false,

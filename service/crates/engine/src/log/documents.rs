@@ -55,7 +55,10 @@ impl<'a> Documents<'a> {
     /// Returns true only if both versions have the same documents of this kind. It compares no content, so it may
     /// return false although they do.
     pub fn is_same<T: Document>(self, other: Documents<'_>) -> bool {
-        self.state.documents.get(T::KIND).map(Arc::as_ptr) == other.state.documents.get(T::KIND).map(Arc::as_ptr)
+        match (self.state.documents.get(T::KIND), other.state.documents.get(T::KIND)) {
+            (Some(own), Some(others)) => own.ptr_eq(others),
+            (own, others) => own.is_none() && others.is_none(),
+        }
     }
 }
 
@@ -72,6 +75,6 @@ fn with_prefix<'a>(
     let from_prefix = (Bound::Included(prefix), Bound::Unbounded);
     let of_kind = state.documents.get(kind).into_iter();
     of_kind
-        .flat_map(move |documents| documents.range::<str, _>(from_prefix))
+        .flat_map(move |documents| documents.range::<_, str>(from_prefix))
         .take_while(move |(name, _)| name.starts_with(prefix))
 }

@@ -17,7 +17,8 @@ use crate::storage::Folder;
 
 /// A checkpoint follows at least this many commits.
 const MIN_COMMITS_PER_CHECKPOINT: usize = 128;
-/// A checkpoint waits one commit longer for every so many files and segments that it would list.
+/// A checkpoint waits one commit longer for every so many files, segments and documents that it would list. Each
+/// commit's part of the cost of checkpoints therefore stays the same as the log grows.
 const ITEMS_PER_FURTHER_COMMIT: usize = 200;
 
 /// A log at the newest version that this server has seen.
@@ -26,6 +27,8 @@ pub struct Log {
     pub state: Arc<State>,
     /// The change files that have been read, by their paths.
     pub files: HashMap<String, FileRecord>,
+    /// A version from which on `files` has not changed.
+    pub files_changed_at: Sequence,
     /// Held by the one task that reads change files, which does so outside the log's own lock.
     pub file_reading: Arc<Mutex<()>>,
     /// The version of the last checkpoint that this server has read or handed out for writing.
@@ -43,7 +46,14 @@ impl Log {
         let checkpoint = store.checkpoint_at(Sequence(u64::MAX)).await?;
         let state = Arc::new(store.restore(&checkpoint)?);
         let files = checkpoint.summary.files.into_iter().map(|file| (file.path.clone(), file)).collect();
-        Ok(Self { store, state, files, file_reading: Arc::default(), last_checkpoint: checkpoint.version })
+        Ok(Self {
+            store,
+            state,
+            files,
+            files_changed_at: checkpoint.version,
+            file_reading: Arc::default(),
+            last_checkpoint: checkpoint.version,
+        })
     }
 
     pub fn folder(&self) -> &Folder {
@@ -88,7 +98,9 @@ impl Log {
             return None;
         }
         let segments: usize = self.state.tables.values().map(|table| table.segments.len()).sum();
-        let interval = MIN_COMMITS_PER_CHECKPOINT + (self.files.len() + segments) / ITEMS_PER_FURTHER_COMMIT;
+        let documents: usize = self.state.documents.values().map(|of_kind| of_kind.len()).sum();
+        let items = self.files.len() + segments + documents;
+        let interval = MIN_COMMITS_PER_CHECKPOINT + items / ITEMS_PER_FURTHER_COMMIT;
         let version = self.state.sequence;
         if version.0 - self.last_checkpoint.0 < interval as u64 {
             return None;
@@ -105,6 +117,7 @@ impl Log {
         self.state = Arc::new(self.store.apply(&self.state, &commits)?);
         for file in commits.into_iter().flat_map(|commit| commit.files) {
             self.files.insert(file.path.clone(), file);
+            self.files_changed_at = self.state.sequence;
         }
         Ok(())
     }

@@ -2,6 +2,9 @@
 //!
 //! Commits store these summaries as JSON, so changing one changes the format (see `versioned`).
 
+use std::ops::RangeInclusive;
+
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use snapflight_core::generation::Span;
 use snapflight_core::position::Sequence;
@@ -29,10 +32,19 @@ pub struct Segment {
     pub table: TableName,
     pub rows: u32,
     pub file_bytes: u64,
+    /// Where the file was first written, if that was within a pack.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pack: Option<PackPlace>,
+    /// The file, until `store_segments` has written it. No segment is committed before that.
+    #[serde(skip)]
+    pub unstored_file: Option<Bytes>,
     /// The CRC-32 of the file as it was first written.
     pub checksum: u32,
     /// The length of all row images as text.
     pub image_bytes: u64,
+    /// By how many the events that set no current row grow with this segment: one for an update, and two for a delete.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub outdates: u32,
     pub spans: Vec<Span>,
     /// When the last snapshot that ends in this segment was taken.
     pub snapshot_ended: Option<Instant>,
@@ -47,6 +59,24 @@ pub struct Segment {
     pub origins: Vec<String>,
     /// The ranges of the transaction ids, or `None` if the ids have no such summary.
     pub transactions: Option<TransactionRanges>,
+}
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
+}
+
+/// Where a segment's file starts in a pack.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PackPlace {
+    pub id: String,
+    pub offset: u64,
+}
+
+impl PackPlace {
+    /// The pack's path, relative to the log's folder.
+    pub(super) fn path(&self) -> String {
+        format!("segments/{}.pack", self.id)
+    }
 }
 
 /// What names a segment's events in a cache key.
@@ -76,9 +106,14 @@ impl Segment {
         self.spans.iter().map(|span| span.latest).max().unwrap_or(Instant::MIN)
     }
 
-    /// The file's path, relative to the log's folder.
+    /// The file's own path, relative to the log's folder. Nothing lies there while the file is in a pack.
     pub fn path(&self) -> String {
         format!("segments/{}.parquet", self.id)
+    }
+
+    /// The range of the numbers that follow `prefix` in the transaction ids, if they have a summary and any has it.
+    pub fn transaction_numbers(&self, prefix: &str) -> Option<RangeInclusive<u64>> {
+        self.transactions.as_ref()?.numbers(prefix)
     }
 
     /// Returns false only if the segment has no event of the transaction.

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use snapflight_core::generation::Span;
 use snapflight_core::instant::SECOND;
 use snapflight_core::order::Op;
@@ -18,12 +17,6 @@ use super::transaction_ranges::TransactionRanges;
 /// What the events' own schema says about the types of their fields, as (field name, hint).
 pub type Hints = Arc<[(String, Hint)]>;
 
-/// A segment's summary, and the file that must be stored at [`Segment::path`] before the summary is committed.
-pub struct EncodedSegment {
-    pub segment: Segment,
-    pub file: Bytes,
-}
-
 /// Collects events of one table. Its fields become those of the same names in the [`Segment`].
 pub struct SegmentBuilder {
     pub table: TableName,
@@ -34,6 +27,7 @@ pub struct SegmentBuilder {
     origins: Vec<String>,
     spans: Vec<Span>,
     fields: FieldTallies,
+    outdates: u32,
     has_snapshot: bool,
     has_fractions: bool,
     transactions: Option<TransactionRanges>,
@@ -50,6 +44,7 @@ impl SegmentBuilder {
             origins: Vec::new(),
             spans: Vec::new(),
             fields: FieldTallies::default(),
+            outdates: 0,
             has_snapshot: false,
             has_fractions: false,
             transactions: Some(TransactionRanges::default()),
@@ -67,6 +62,11 @@ impl SegmentBuilder {
         }
         self.writer.push(event, self.origins.len() as u32 - 1);
         self.spans.push(span);
+        self.outdates += match event.op {
+            Op::Update => 1,
+            Op::Delete => 2,
+            _ => 0,
+        };
         self.has_snapshot |= event.op == Op::Read;
         self.has_fractions |= span.streamed && event.time.0 % SECOND != 0;
         if let Some(image) = event.after.or(event.before) {
@@ -77,13 +77,14 @@ impl SegmentBuilder {
         }
     }
 
-    pub fn finish(self) -> Result<EncodedSegment> {
+    /// The segment holds its file, and has yet to be stored.
+    pub fn finish(self) -> Result<Segment> {
         let rows = self.writer.rows as u32;
         let image_bytes = self.writer.image_bytes as u64;
         let file = self.writer.finish()?;
         let mut spans = Span::merge(self.spans);
         spans.shrink_to_fit();
-        let segment = Segment {
+        Ok(Segment {
             id: Segment::new_id(),
             arrived: Sequence::default(),
             dated_by_span: false,
@@ -91,7 +92,10 @@ impl SegmentBuilder {
             rows,
             file_bytes: file.len() as u64,
             checksum: crc32fast::hash(&file),
+            pack: None,
+            unstored_file: Some(file),
             image_bytes,
+            outdates: self.outdates,
             spans,
             snapshot_ended: self.snapshot_ended,
             has_snapshot: self.has_snapshot,
@@ -100,8 +104,7 @@ impl SegmentBuilder {
             key: self.key,
             origins: self.origins,
             transactions: self.transactions,
-        };
-        Ok(EncodedSegment { segment, file })
+        })
     }
 }
 

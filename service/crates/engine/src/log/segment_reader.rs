@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
-use snapflight_core::Result;
+use snapflight_core::{ErrorKind, Result};
 
 use super::events::Events;
 use super::segment::Segment;
@@ -40,6 +40,28 @@ struct SegmentFile {
 
 impl SegmentFile {
     async fn fetch(context: &Context, log: &Folder, segment: &Segment) -> Result<Self> {
+        let rows = segment.rows as usize;
+        if let Some(file) = &segment.unstored_file {
+            return Ok(Self { parquet: file.clone(), rows, url: segment.path() });
+        }
+        let Some(place) = &segment.pack else { return Self::fetch_own(context, log, segment).await };
+        let path = log.path(&place.path())?;
+        let url = log.describe(&path);
+        let range = place.offset..place.offset + segment.file_bytes;
+        let not_in_pack = match context.read_range(log, &path, None, range).await {
+            Ok(parquet) if crc32fast::hash(&parquet) == segment.checksum => return Ok(Self { parquet, rows, url }),
+            Ok(_) => damaged_state(&url, "the checksum of a segment in it differs"),
+            Err(error) if error.kind == ErrorKind::NotFound => error,
+            Err(error) => return Err(error),
+        };
+        // A purge or a cleanup may have taken the segment out of its pack.
+        match Self::fetch_own(context, log, segment).await {
+            Err(error) if error.kind == ErrorKind::NotFound => Err(not_in_pack),
+            outcome => outcome,
+        }
+    }
+
+    async fn fetch_own(context: &Context, log: &Folder, segment: &Segment) -> Result<Self> {
         let path = log.path(&segment.path())?;
         let url = log.describe(&path);
         let mut parquet = context.read_range(log, &path, None, 0..segment.file_bytes).await?;

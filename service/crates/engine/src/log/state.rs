@@ -3,15 +3,18 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+use imbl::OrdMap;
 use snapflight_core::ddl::Ddl;
-use snapflight_core::generation::Span;
 use snapflight_core::position::Sequence;
 use snapflight_core::{Instant, TableName};
 
 use super::arrival_notes::ArrivalNotes;
-use super::commit::{Commit, Export, Gap, Layout, RawDocument, Reject, Verification};
+use super::commit::{Commit, Export, Gap, Layout, RawDocument, Reject, Verification, WrittenBase};
 use super::segment::Segment;
+use super::segment_list::SegmentList;
+use super::shared::{Shared, SharedList};
 use super::snapshots::Snapshots;
+use super::spans::Spans;
 
 /// One table as one export holds it.
 #[derive(Clone, Debug)]
@@ -27,34 +30,55 @@ pub struct ExportedTable {
 /// All that the log holds about one table, in the order of arrival.
 #[derive(Clone, Debug, Default)]
 pub struct TableLog {
-    pub segments: Vec<Arc<Segment>>,
-    pub ddl: Vec<Arc<Ddl>>,
-    pub exports: Vec<ExportedTable>,
+    pub segments: SegmentList,
+    pub written_bases: Shared<Vec<Arc<WrittenBase>>>,
+    pub ddl: Shared<Vec<Arc<Ddl>>>,
+    pub exports: Shared<Vec<ExportedTable>>,
     /// The exports that list the table and did not complete it.
-    pub unfinished: Vec<Arc<Export>>,
+    pub unfinished: Shared<Vec<Arc<Export>>>,
     /// The latest verification of each export, by the export's folder.
-    pub verifications: BTreeMap<String, Verification>,
+    pub verifications: OrdMap<String, Verification>,
 }
 
 impl TableLog {
     pub fn is_empty(&self) -> bool {
         self.segments.is_empty() && self.ddl.is_empty() && self.exports.is_empty() && self.unfinished.is_empty()
     }
+
+    /// Every segment whose file the table needs: those of its events, and those of its written bases.
+    pub(super) fn stored_segments(&self) -> impl Iterator<Item = &Arc<Segment>> {
+        self.segments.iter().chain(self.written_bases.iter().flat_map(|base| &base.segments))
+    }
 }
 
-/// One version of a log. Cloning shares the tables' logs, and a commit copies only those that it touches.
+/// A table's log at two versions.
+pub struct ChangedTable<'a> {
+    pub name: &'a TableName,
+    pub log: &'a TableLog,
+    pub earlier: Option<&'a TableLog>,
+}
+
+impl<'a> ChangedTable<'a> {
+    /// The segments that have come since the earlier version. After a compaction, some older ones are among them.
+    pub fn new_segments(&self) -> impl Iterator<Item = &'a Arc<Segment>> + Clone + use<'a> {
+        let none = SegmentList::default();
+        self.log.segments.beyond_shared_start(self.earlier.map_or(&none, |earlier| &earlier.segments))
+    }
+}
+
+/// One version of a log. Versions share all that they have in common, so a commit costs what it adds.
 #[derive(Clone, Debug, Default)]
 pub struct State {
     /// The number of the last commit, or zero before the first.
     pub sequence: Sequence,
-    pub tables: BTreeMap<TableName, Arc<TableLog>>,
+    pub tables: OrdMap<TableName, Arc<TableLog>>,
     /// The exports, by their folders.
-    pub exports: BTreeMap<String, Arc<Export>>,
+    pub exports: OrdMap<String, Arc<Export>>,
     /// All layouts ever committed, which exports refer to by index.
-    pub layouts: Vec<Arc<Layout>>,
-    pub rejects: Vec<Arc<Reject>>,
+    pub layouts: Shared<Vec<Arc<Layout>>>,
+    pub rejects: Shared<Vec<Arc<Reject>>>,
     /// Where and when the events of all tables were, schema changes included.
-    pub spans: Vec<Span>,
+    pub spans: Spans,
     pub snapshots: Arc<Snapshots>,
     /// The latest source time up to which events have arrived.
     pub watermark: Option<Instant>,
@@ -63,13 +87,13 @@ pub struct State {
     /// Whether the time of any streamed event has a fraction of a second.
     pub has_fractions: bool,
     /// The next offset to read of each Kafka partition.
-    pub offsets: BTreeMap<String, u64>,
-    pub gaps: Vec<Gap>,
+    pub offsets: OrdMap<String, u64>,
+    pub gaps: SharedList<Gap>,
     pub arrival: Arc<ArrivalNotes>,
     /// Whether every transaction that has events at the watermark itself is known to have ended.
     pub is_watermark_closed: bool,
     /// The documents of the managed log, by kind and name.
-    pub documents: BTreeMap<String, Arc<BTreeMap<Arc<str>, RawDocument>>>,
+    pub documents: OrdMap<String, OrdMap<Arc<str>, RawDocument>>,
 }
 
 impl State {
@@ -81,13 +105,13 @@ impl State {
             state.apply_progress(commit);
             state.apply_rejects(commit);
             state.apply_verifications(commit);
-            state.remove_replaced_segments(commit);
-            state.add_events(commit);
+            state.apply_segments(commit);
+            state.apply_statements(commit);
             state.remove_exports(&commit.removed_exports);
             state.add_exports(commit)?;
             state.apply_documents(commit);
         }
-        state.spans = Span::merge(state.spans);
+        state.spans.extend(commits.iter().flat_map(Commit::spans));
         state.is_watermark_closed = state.watermark.is_some_and(|time| state.arrival.have_ended(time, &state.spans));
         Some(state)
     }
@@ -103,22 +127,37 @@ impl State {
         names.find_map(|name| self.tables.get(&name)).map(Arc::as_ref)
     }
 
+    /// The tables whose logs may differ from those in `earlier`, each with its earlier log if it had one.
+    pub fn tables_changed_since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = ChangedTable<'a>> {
+        let mut earlier_tables = earlier.tables.iter().peekable();
+        self.tables.iter().filter_map(move |(name, log)| {
+            // Nearly every table is as it was, which shows with no comparing of names.
+            if earlier_tables.next_if(|(_, earlier_log)| Arc::ptr_eq(earlier_log, log)).is_some() {
+                return None;
+            }
+            while earlier_tables.next_if(|(earlier_name, _)| *earlier_name < name).is_some() {}
+            let earlier = earlier_tables.next_if(|(earlier_name, _)| *earlier_name == name).map(|(_, log)| &**log);
+            Some(ChangedTable { name, log, earlier })
+        })
+    }
+
     /// One commit that, on an empty log, gives this state.
     pub fn summary(&self) -> Commit {
         let mut summary = Commit {
-            ddl_spans: self.spans.clone(),
+            ddl_spans: self.spans.iter().copied().collect(),
             snapshots: Snapshots::clone(&self.snapshots),
-            rejects: self.rejects.clone(),
-            layouts: self.layouts.clone(),
+            rejects: self.rejects.to_vec(),
+            layouts: self.layouts.to_vec(),
             exports: self.exports.values().cloned().collect(),
             watermark: self.watermark,
-            offsets: self.offsets.clone(),
-            gaps: self.gaps.clone(),
+            offsets: self.offsets.clone().into_iter().collect(),
+            gaps: self.gaps.iter().cloned().collect(),
             arrival: ArrivalNotes::clone(&self.arrival),
             ..Commit::default()
         };
         for table in self.tables.values() {
-            summary.segments.extend_from_slice(&table.segments);
+            summary.segments.extend(table.segments.iter().cloned());
+            summary.written_bases.extend_from_slice(&table.written_bases);
             summary.ddl.extend_from_slice(&table.ddl);
             summary.verifications.extend(table.verifications.values().cloned());
         }
@@ -139,15 +178,19 @@ impl State {
         self.watermark = self.watermark.max(commit.watermark);
         self.newest = self.newest.max(commit.newest());
         self.offsets.extend(commit.offsets.clone());
-        self.gaps.extend_from_slice(&commit.gaps);
+        commit.gaps.iter().for_each(|gap| self.gaps.push(gap.clone()));
         if !commit.arrival.is_empty() {
             Arc::make_mut(&mut self.arrival).apply(&commit.arrival);
         }
     }
 
     fn apply_rejects(&mut self, commit: &Commit) {
-        self.rejects.retain(|reject| !commit.clears_rejects_of(&reject.file));
-        self.rejects.extend_from_slice(&commit.rejects);
+        let cleared: HashSet<&String> = commit.cleared_files().collect();
+        let clears_any = !cleared.is_empty() && self.rejects.iter().any(|reject| cleared.contains(&reject.file));
+        if clears_any || !commit.rejects.is_empty() {
+            self.rejects.retain(|reject| !cleared.contains(&reject.file));
+            self.rejects.extend_from_slice(&commit.rejects);
+        }
     }
 
     fn apply_verifications(&mut self, commit: &Commit) {
@@ -156,25 +199,30 @@ impl State {
         }
     }
 
-    fn remove_replaced_segments(&mut self, commit: &Commit) {
-        if !commit.is_compaction() {
-            return;
+    fn apply_segments(&mut self, commit: &Commit) {
+        let mut by_table: BTreeMap<&TableName, Vec<&Arc<Segment>>> = BTreeMap::new();
+        for segment in &commit.segments {
+            by_table.entry(&segment.table).or_default().push(segment);
+            self.has_fractions |= segment.has_fractions;
         }
         let replaced: HashSet<&String> = commit.replaced.iter().collect();
-        for joined in &commit.segments {
-            self.table_mut(&joined.table).segments.retain(|segment| !replaced.contains(&segment.id));
+        for (table, segments) in by_table {
+            let list = &mut self.table_mut(table).segments;
+            if commit.is_compaction() {
+                list.replace(&replaced, segments);
+            } else {
+                segments.into_iter().for_each(|segment| list.push(segment));
+            }
+        }
+        for base in &commit.written_bases {
+            self.table_mut(&base.table).written_bases.push(Arc::clone(base));
         }
     }
 
-    fn add_events(&mut self, commit: &Commit) {
-        self.spans.extend(&commit.ddl_spans);
+    /// Adds the schema changes, and what the commit shows of the connector's snapshots.
+    fn apply_statements(&mut self, commit: &Commit) {
         if !commit.snapshots.is_empty() {
             Arc::make_mut(&mut self.snapshots).join(&commit.snapshots);
-        }
-        for segment in &commit.segments {
-            self.table_mut(&segment.table).segments.push(Arc::clone(segment));
-            self.spans.extend(&segment.spans);
-            self.has_fractions |= segment.has_fractions;
         }
         for ddl in &commit.ddl {
             self.table_mut(&ddl.table).ddl.push(Arc::clone(ddl));
@@ -186,17 +234,24 @@ impl State {
         if folders.is_empty() {
             return;
         }
-        self.exports.retain(|_, export| !folders.contains(&export.folder));
-        for table in self.tables.values_mut().map(Arc::make_mut) {
+        for folder in folders {
+            self.exports.remove(folder);
+        }
+        for name in Vec::from_iter(self.tables.keys().cloned()) {
+            let table = self.table_mut(&name);
             table.exports.retain(|exported| !folders.contains(&exported.export.folder));
             table.unfinished.retain(|export| !folders.contains(&export.folder));
+            if table.is_empty() {
+                self.tables.remove(&name);
+            }
         }
-        self.tables.retain(|_, table| !table.is_empty());
     }
 
     /// Returns `None` if an export refers to a layout that does not exist.
     fn add_exports(&mut self, commit: &Commit) -> Option<()> {
-        self.layouts.extend_from_slice(&commit.layouts);
+        if !commit.layouts.is_empty() {
+            self.layouts.extend_from_slice(&commit.layouts);
+        }
         // Grouping by layout looks a table up once, and not once for each of its exports.
         let mut by_layout: BTreeMap<u32, Vec<ExportedTable>> = BTreeMap::new();
         for export in &commit.exports {
@@ -222,7 +277,7 @@ impl State {
 
     fn apply_documents(&mut self, commit: &Commit) {
         for (kind, changes) in &commit.documents {
-            let documents = Arc::make_mut(self.documents.entry(kind.clone()).or_default());
+            let documents = self.documents.entry(kind.clone()).or_default();
             for (name, change) in changes {
                 match change {
                     Some(document) => documents.insert(Arc::clone(name), Arc::clone(document)),

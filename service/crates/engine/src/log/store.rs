@@ -18,6 +18,7 @@ use snapflight_core::{Error, ErrorKind, Result, TableName};
 use tokio::task::spawn_blocking;
 
 use super::commit::Commit;
+use super::packs::{PackFate, take_out_of_packs};
 use super::segment::Segment;
 use super::state::State;
 use super::versioned::{damaged_state, decode, encode, read_versioned};
@@ -93,6 +94,8 @@ impl LogStore {
 
     /// The segments of some tables that came after `since`, up to `version`. With no `since`, or one that has been
     /// cleaned up, these are the segments of every version that can still be read.
+    ///
+    /// They are taken out of their packs first. Replacing the file at a segment's path then leaves no other copy of it.
     pub async fn segments_of(
         &self,
         tables: &[TableName],
@@ -110,7 +113,9 @@ impl LogStore {
         while let Some(commit) = commits.try_next().await? {
             collect_segments(commit, tables, &mut by_id);
         }
-        Ok(by_id.into_values().collect())
+        let segments: Vec<Arc<Segment>> = by_id.into_values().collect();
+        take_out_of_packs(&self.folder, &segments, PackFate::Blanked).await?;
+        Ok(segments)
     }
 
     /// The version up to which cleanup may have deleted commits. It has a checkpoint, and every later version can be
@@ -216,7 +221,8 @@ impl LogStore {
 }
 
 fn collect_segments(commit: Commit, tables: &[TableName], by_id: &mut BTreeMap<String, Arc<Segment>>) {
-    for segment in commit.segments {
+    let of_bases = commit.written_bases.iter().flat_map(|base| &base.segments).cloned();
+    for segment in commit.segments.into_iter().chain(of_bases) {
         if tables.contains(&segment.table) {
             by_id.insert(segment.id.clone(), segment);
         }

@@ -1,42 +1,59 @@
-//! Keeps a log quick to read and small: it joins segments, writes checkpoints, and deletes what no version needs.
+//! Keeps a log quick to read and small: it joins segments, writes bases and checkpoints, and deletes what no version
+//! needs.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use snapflight_core::{ErrorKind, Result};
 
+use super::written_bases::write_due_bases;
 use crate::catalog::{Logs, SourceLog};
-use crate::log::{Commit, LogStore, Pins, Segment, State, cleanup, compaction};
+use crate::log::{Commit, LogStore, Pins, Segment, State, cleanup, compaction, fits_in_pack, store_segments};
 use crate::managed::versions_held_by_streams;
 use crate::runtime::Context;
 use crate::settings::Settings;
 
 /// One commit replaces the segments of at most this many joins.
-const JOINS_PER_COMMIT: usize = 32;
+const JOINS_PER_COMMIT: usize = 128;
 
 /// Compacts, checkpoints and cleans every log. A step that fails holds up no other, and the first error is returned.
 pub(crate) async fn maintain_logs(context: &Context, settings: &Settings, logs: &Logs, pins: &Pins) -> Result<()> {
     let mut outcomes = Vec::new();
     for log in logs.all() {
-        outcomes.push(compact(context, log).await);
+        outcomes.push(keep_quick_to_read(context, log).await);
         outcomes.push(checkpoint_if_due(log).await);
         outcomes.push(clean(log, settings, logs, pins).await);
     }
     outcomes.into_iter().collect()
 }
 
+/// Looks only at what has changed since this last succeeded.
+async fn keep_quick_to_read(context: &Context, source_log: &SourceLog) -> Result<()> {
+    let catalog = source_log.catalog();
+    let maintained = source_log.maintained_state();
+    let based = write_due_bases(context, source_log, &catalog, &maintained).await;
+    compact(context, source_log, &catalog.state, &maintained).await.and(based)?;
+    source_log.set_maintained_state(Arc::clone(&catalog.state));
+    Ok(())
+}
+
 /// Joins small segments. A set with a damaged or missing segment stays as it is, and its error is returned once the
 /// other sets are joined.
-async fn compact(context: &Context, source_log: &SourceLog) -> Result<()> {
-    let catalog = source_log.catalog();
+async fn compact(context: &Context, source_log: &SourceLog, state: &State, maintained: &State) -> Result<()> {
+    let folder = &source_log.source().log;
     let mut outcome = Ok(());
-    for chosen in compaction::choose(&catalog.state).chunks(JOINS_PER_COMMIT) {
+    for chosen in compaction::choose(state, maintained).chunks(JOINS_PER_COMMIT) {
         let mut sets = Vec::new();
         let mut joined = Vec::new();
         for set in chosen {
-            match compaction::join(context, &catalog.source.log, set.clone()).await {
+            match compaction::join(context, folder, set.clone()).await {
                 Ok(segment) => {
+                    let mut segment = Arc::new(segment);
+                    if !fits_in_pack(&segment) {
+                        store_segments(folder, std::slice::from_mut(&mut segment)).await?;
+                    }
                     sets.push(set.clone());
-                    joined.push(Arc::new(segment));
+                    joined.push(segment);
                 }
                 Err(error) if matches!(error.kind, ErrorKind::Damaged | ErrorKind::NotFound) => outcome = Err(error),
                 Err(error) => return Err(error),
@@ -45,9 +62,10 @@ async fn compact(context: &Context, source_log: &SourceLog) -> Result<()> {
         if sets.is_empty() {
             continue;
         }
+        store_segments(folder, &mut joined).await?;
         let replace = |state: &State| {
             // Another writer may have joined them meanwhile.
-            if !sets.iter().flatten().all(|segment| has_segment(state, segment)) {
+            if !sets.iter().all(|set| has_segments(state, set)) {
                 return None;
             }
             let replaced = sets.iter().flatten().map(|segment| segment.id.clone()).collect();
@@ -58,8 +76,12 @@ async fn compact(context: &Context, source_log: &SourceLog) -> Result<()> {
     outcome
 }
 
-fn has_segment(state: &State, segment: &Segment) -> bool {
-    state.tables.get(&segment.table).is_some_and(|log| log.segments.iter().any(|own| own.id == segment.id))
+/// `set` is of one table, and in the order of time.
+fn has_segments(state: &State, set: &[Arc<Segment>]) -> bool {
+    let Some(first) = set.first() else { return true };
+    let Some(log) = state.tables.get(&first.table) else { return false };
+    let present: HashSet<&String> = log.segments.reaching(first.earliest()).map(|segment| &segment.id).collect();
+    set.iter().all(|segment| present.contains(&segment.id))
 }
 
 /// The checkpoint is written outside the log's lock, so that commits go on meanwhile.

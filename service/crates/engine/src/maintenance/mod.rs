@@ -7,6 +7,7 @@ mod outages;
 mod pins;
 mod purge;
 mod verification;
+mod written_bases;
 
 pub use erasure::erase;
 pub(crate) use erasure::list_erasures;

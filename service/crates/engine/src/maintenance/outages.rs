@@ -49,7 +49,7 @@ pub(crate) async fn date_outages(context: &Context, source_log: &SourceLog) -> R
 /// Whether a snapshot may be a start, and streamed events from before it have arrived since it was searched for.
 fn may_need_search(snapshot: &Snapshot, state: &State) -> bool {
     let may_be_start = snapshot.opened.is_some() || snapshot.lacks_server;
-    let follows_events = state.spans.iter().any(|span| span.streamed && span.earliest < snapshot.began);
+    let follows_events = state.spans.lifetimes().iter().any(|span| span.streamed && span.earliest < snapshot.began);
     if !may_be_start || !follows_events {
         return false;
     }

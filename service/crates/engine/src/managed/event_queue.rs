@@ -10,7 +10,7 @@ use snapflight_core::{Instant, Result, TableName};
 use super::images::images;
 use super::transaction::managed_span;
 use crate::catalog::MANAGED_SOURCE;
-use crate::log::{EncodedSegment, Event, Hints, Segment, SegmentBuilder};
+use crate::log::{Event, Hints, Segment, SegmentBuilder, fits_in_pack, store_segments};
 use crate::runtime::Context;
 use crate::storage::Folder;
 
@@ -23,6 +23,8 @@ pub(super) struct EventLayout {
     pub transaction: String,
     /// The folder of the managed log.
     pub folder: Folder,
+    /// Whether small segments stay in memory until the commit, which then stores those of all statements together.
+    pub defers_small_segments: bool,
 }
 
 /// Changed rows, each list with all of the table's columns.
@@ -32,17 +34,17 @@ pub(super) enum RowChanges {
     Deleted(Vec<ArrayRef>),
 }
 
-/// Events in order: those in segments that are stored, and those in the one that is not full yet.
+/// Events in order: those in finished segments, and those in the one that is not full yet.
 pub(super) struct EventQueue {
     context: Context,
     layout: Arc<EventLayout>,
-    stored: Vec<Segment>,
+    finished: Vec<Arc<Segment>>,
     open: Option<SegmentBuilder>,
 }
 
 impl EventQueue {
     pub fn new(context: Context, layout: Arc<EventLayout>) -> Self {
-        Self { context, layout, stored: Vec::new(), open: None }
+        Self { context, layout, finished: Vec::new(), open: None }
     }
 
     pub async fn push(&mut self, changes: RowChanges) -> Result<()> {
@@ -59,17 +61,21 @@ impl EventQueue {
     }
 
     async fn store(&mut self, builder: SegmentBuilder) -> Result<()> {
-        let EncodedSegment { segment, file } = self.context.compute(move || builder.finish()).await?;
-        self.layout.folder.write(&segment.path(), file).await?;
-        self.stored.push(segment);
+        let is_last = !builder.is_full();
+        let mut segment = Arc::new(self.context.compute(move || builder.finish()).await?);
+        let is_deferred = is_last && self.layout.defers_small_segments && fits_in_pack(&segment);
+        if !is_deferred {
+            store_segments(&self.layout.folder, std::slice::from_mut(&mut segment)).await?;
+        }
+        self.finished.push(segment);
         Ok(())
     }
 
-    pub async fn finish(mut self) -> Result<Vec<Segment>> {
+    pub async fn finish(mut self) -> Result<Vec<Arc<Segment>>> {
         if let Some(builder) = self.open.take() {
             self.store(builder).await?;
         }
-        Ok(self.stored)
+        Ok(self.finished)
     }
 }
 

@@ -70,6 +70,7 @@ impl Writer {
             hints: definition.columns.iter().map(|column| (column.name.clone(), hint(column.column_type))).collect(),
             transaction: format!("managed:{}", transaction.id()),
             folder: table.source.log.clone(),
+            defers_small_segments: transaction.has_room_for_unstored_segments(),
         });
         let names = &layout.column_names;
         Ok(Self {

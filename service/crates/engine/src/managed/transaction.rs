@@ -14,10 +14,12 @@ use snapflight_core::generation::Span;
 use snapflight_core::position::{Coordinate, Sequence};
 use snapflight_core::{Error, ErrorKind, Instant, Result, TableName};
 
-use crate::catalog::Catalog;
-use crate::log::{Commit, Document, Documents, Log, RawDocument, Segment, State, decode_document};
+use crate::log::{Commit, Document, Documents, Log, RawDocument, Segment, State, decode_document, store_segments};
 use crate::read::Session;
 use crate::request::to_json;
+
+/// A transaction keeps about this much of its small segments in memory. Later statements store theirs at once.
+const MAX_UNSTORED_BYTES: usize = 8 << 20;
 
 /// The id of the last transaction that created or dropped a table.
 #[derive(Serialize, Deserialize)]
@@ -111,7 +113,7 @@ impl Transaction {
         let managed = self.base.managed_catalog();
         let events = Commit { documents: Default::default(), ..self.commit_after(&managed.state, self.began)? };
         let state = managed.state.after(&[events]).ok_or_else(|| Error::internal("a write has an export"))?;
-        let catalog = Arc::new(Catalog::new(Arc::clone(&managed.source), Arc::new(state)));
+        let catalog = Arc::new(managed.at_state(Arc::new(state)));
         Ok(self.view.insert(self.base.with_managed_catalog(catalog)).clone())
     }
 
@@ -179,13 +181,23 @@ impl Transaction {
         self.put(&document_name(table), &LastDefined(self.id))
     }
 
-    pub(super) fn add_segments(&mut self, table: &TableName, segments: Vec<Segment>, kind: WriteKind) -> Result<()> {
+    pub(super) fn has_room_for_unstored_segments(&self) -> bool {
+        let unstored = self.pending.segments.iter().filter_map(|segment| segment.unstored_file.as_ref());
+        unstored.map(|file| file.len()).sum::<usize>() < MAX_UNSTORED_BYTES
+    }
+
+    pub(super) fn add_segments(
+        &mut self,
+        table: &TableName,
+        segments: Vec<Arc<Segment>>,
+        kind: WriteKind,
+    ) -> Result<()> {
         let name = document_name(table);
         self.rely_on::<LastDefined>(&name);
         if segments.is_empty() {
             return Ok(());
         }
-        self.pending.segments.extend(segments.into_iter().map(Arc::new));
+        self.pending.segments.extend(segments);
         self.view = None;
         if kind == WriteKind::Rewrite {
             self.put(&name, &LastRewritten(self.id))?;
@@ -236,12 +248,13 @@ impl Transaction {
     }
 
     /// Returns when the writes are durable and can be read. It goes on to its end even if the caller leaves.
-    pub async fn commit(self) -> Result<()> {
+    pub async fn commit(mut self) -> Result<()> {
         if self.is_empty() {
             return Ok(());
         }
         let commit = async move {
             let managed_log = &self.base.live_logs().managed;
+            store_segments(&managed_log.source().log, &mut self.pending.segments).await?;
             let mut log = managed_log.lock().await;
             let outcome = self.commit_to(&mut log).await;
             // Even a commit that fails may have caught up with another writer's.

@@ -6,7 +6,6 @@
 use std::sync::Arc;
 
 use snapflight_core::Result;
-use snapflight_core::ddl::Action;
 use snapflight_core::position::ReadBound;
 
 use super::session::Session;
@@ -45,13 +44,9 @@ pub(super) fn reaches_past_file_slice(table: &Table, base: usize, levels: &Index
 /// The index knows of the file slice's own segments, and the summaries tell of all the others.
 fn later_events(table: &Table, base: usize, levels: &IndexLevels) -> LaterEvents {
     let last = table.timeline.last_instant(base);
-    let (table, _) = table.resolve(base);
     let mut later = levels.later_events();
-    let streamed = table.segments.iter().filter(|positioned| !positioned.segment.has_snapshot);
-    let firsts = streamed.map(|positioned| (positioned.earliest, positioned.first));
-    let statements = table.ddl.iter().filter(|change| !matches!(change.ddl.action, Action::Found(_)));
-    for (time, position) in firsts.chain(statements.map(|change| (change.ddl.time, change.position))) {
-        later.note(time, position, last);
+    for change in table.changes_after_slice(base) {
+        later.note(change.time, change.position, last);
     }
     later
 }

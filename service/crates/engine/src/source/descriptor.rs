@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use snapflight_core::TableName;
 use snapflight_core::name::same_name;
 
 use super::aurora::{self, ExportLake, PartsWatch, SweepSchedule};
 use super::base::StoredBase;
 use super::base_reads::BaseReads;
-use super::debezium::SchemaDump;
+use super::debezium::{ChangeSweeps, SchemaDump, SinkPartitions};
 use crate::log::{Reject, TableLog};
 use crate::settings::{Settings, SourceSettings};
 use crate::storage::Folder;
@@ -31,13 +32,15 @@ pub struct Source {
     pub usage: SourceUsage,
 }
 
-/// What this server's reads of a source leave for its background work.
+/// What this server's reads and polls of a source leave for its later work.
 pub struct SourceUsage {
     /// Whether this server verifies the source.
     pub verifies: bool,
     pub reads: BaseReads,
     pub export_parts: Arc<PartsWatch>,
     pub export_sweeps: SweepSchedule,
+    pub change_sweeps: ChangeSweeps,
+    pub sink_partitions: Mutex<SinkPartitions>,
 }
 
 impl SourceUsage {
@@ -48,6 +51,8 @@ impl SourceUsage {
             reads: BaseReads::default(),
             export_parts: Arc::new(export_parts),
             export_sweeps: SweepSchedule::default(),
+            change_sweeps: ChangeSweeps::default(),
+            sink_partitions: Mutex::default(),
         }
     }
 }

@@ -6,16 +6,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use async_stream::try_stream;
 use bytes::Bytes;
+use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::aws::AmazonS3;
+use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{GetOptions, ListResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use snapflight_core::error::quoted;
 use snapflight_core::{Error, ErrorKind, Result};
 
-use super::odd_keys::{self, Depth};
+use super::odd_keys::{self, Depth, FULL_PAGE};
 use super::s3;
 use super::traffic::TRAFFIC;
 
@@ -145,6 +148,37 @@ impl Folder {
             Ok(listing) => Ok(listing),
             Err(error) => self.list_despite(error, &path, Depth::OneLevel).await,
         }
+    }
+
+    /// Whether [`Self::list_pages`] works. A directory bucket of S3 Express lists its keys in no order.
+    pub fn can_list_from_a_key(&self) -> bool {
+        self.bucket.is_some() && !self.authority.ends_with("--x-s3")
+    }
+
+    /// Lists the files at any depth whose relative paths sort after `after`, in order. Each page is one request, which
+    /// is made when the page is asked for. A page fails if it has a key that is no valid path.
+    pub fn list_pages<'a>(
+        &'a self,
+        after: Option<&'a str>,
+        first_page_keys: usize,
+    ) -> BoxStream<'a, Result<Vec<ObjectMeta>>> {
+        let pages = try_stream! {
+            let bucket = self.bucket.as_ref().ok_or_else(|| Error::internal("only a bucket is listed in pages"))?;
+            let prefix = if self.root.as_ref().is_empty() { String::new() } else { format!("{}/", self.root) };
+            let mut options = PaginatedListOptions {
+                offset: after.map(|after| format!("{prefix}{after}")),
+                max_keys: Some(first_page_keys.min(FULL_PAGE)),
+                ..PaginatedListOptions::default()
+            };
+            loop {
+                self.count_traffic(&TRAFFIC.operations, 1);
+                let page = bucket.list_paginated(Some(&prefix), options).await.map_err(|error| explain(&error))?;
+                yield page.result.objects;
+                let Some(token) = page.page_token else { break };
+                options = PaginatedListOptions { page_token: Some(token), ..PaginatedListOptions::default() };
+            }
+        };
+        pages.boxed()
     }
 
     /// Lists a folder once more if an odd key made the listing fail. Any other failure is returned.

@@ -10,7 +10,7 @@ use object_store::{ListResult, ObjectMeta, Result};
 
 /// This stands for each part of a key that a path cannot have.
 const STAND_IN: &str = "(unreadable)";
-const FULL_PAGE: usize = 1000;
+pub(super) const FULL_PAGE: usize = 1000;
 
 /// Whether a listing has the files at every depth, or only the files and folders directly under its prefix.
 #[derive(Clone, Copy, PartialEq, Eq)]

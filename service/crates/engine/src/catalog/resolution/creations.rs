@@ -17,7 +17,7 @@ pub fn settle_repeats(view: &mut View<'_>, generations: &Generations) {
         settled.extend(without_repeats(log, generations).map(|ddl| (name.clone(), ddl)));
     }
     for (name, ddl) in settled {
-        log_mut(view, &name).ddl = ddl;
+        log_mut(view, &name).ddl = ddl.into();
     }
 }
 
@@ -45,7 +45,7 @@ fn without_repeats(log: &TableLog, generations: &Generations) -> Option<Vec<Arc<
             {
                 has_repeat = true;
                 // The statement did nothing, but Debezium takes over the definition and labels later events by it.
-                let has_later_events = log.segments.iter().any(|segment| segment.latest() >= ddl.time);
+                let has_later_events = log.segments.latest() >= Some(ddl.time);
                 if has_later_events && in_force.is_some_and(|actual| !has_same_columns(actual, created)) {
                     let statement = "CREATE TABLE IF NOT EXISTS, whose other columns Debezium took for the table's";
                     settled.push(beside(ddl, &ddl.table, Action::NotUnderstood(statement.into())));

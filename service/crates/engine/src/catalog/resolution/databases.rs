@@ -27,12 +27,12 @@ pub fn drop_tables(view: &mut View<'_>, generations: &Generations) {
 
 /// A server that folds names accepts the database's in any letter case.
 fn tables_of(view: &View<'_>, database: &str) -> Vec<TableName> {
-    let tables = view.tables.keys().filter(|name| name.table != EVERY_TABLE);
-    let exact: Vec<TableName> = tables.clone().filter(|name| name.database == database).cloned().collect();
+    let tables = || view.tables.keys().filter(|name| name.table != EVERY_TABLE);
+    let exact: Vec<TableName> = tables().filter(|name| name.database == database).cloned().collect();
     if !exact.is_empty() {
         return exact;
     }
-    tables.filter(|name| same_name(&name.database, database)).cloned().collect()
+    tables().filter(|name| same_name(&name.database, database)).cloned().collect()
 }
 
 fn may_exist_at(log: &TableLog, drop: &Arc<Ddl>, generations: &Generations) -> bool {

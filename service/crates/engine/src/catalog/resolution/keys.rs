@@ -20,19 +20,18 @@ pub fn settle_unique_keys(view: &mut View<'_>, generations: &Generations) {
         settled.extend(with_settled_keys(&steps, name).map(|ddl| (name.clone(), ddl)));
     }
     for (name, ddl) in settled {
-        log_mut(view, &name).ddl = ddl;
+        log_mut(view, &name).ddl = ddl.into();
     }
 }
 
 /// The tables that may have had no primary key at some time, and those that were renamed or copied from them.
 fn tables_without_primary_key(state: &State) -> BTreeSet<&TableName> {
-    let all = state.tables.values().flat_map(|log| &log.ddl);
-    let mut found: BTreeSet<&TableName> =
-        all.clone().filter(|ddl| shows_no_primary_key(ddl)).map(|ddl| &ddl.table).collect();
+    let all = || state.tables.values().flat_map(|log| &log.ddl);
+    let mut found: BTreeSet<&TableName> = all().filter(|ddl| shows_no_primary_key(ddl)).map(|ddl| &ddl.table).collect();
     let mut known = 0;
     while known < found.len() {
         known = found.len();
-        for ddl in all.clone() {
+        for ddl in all() {
             if origin(ddl).is_some_and(|origin| found.contains(origin)) {
                 found.insert(&ddl.table);
             }

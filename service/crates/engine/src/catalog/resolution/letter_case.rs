@@ -51,7 +51,7 @@ pub fn fold_names(view: &mut View<'_>) {
         }
         view.to_mut().tables.remove(typed);
         let log = log_mut(view, name);
-        log.segments.extend_from_slice(&other.segments);
+        other.segments.iter().for_each(|segment| log.segments.push(segment));
         log.ddl.extend(other.ddl.iter().map(|ddl| Arc::new(Ddl { table: name.clone(), ..Ddl::clone(ddl) })));
     }
     if is_proven {
@@ -62,8 +62,9 @@ pub fn fold_names(view: &mut View<'_>) {
 fn fold_rename_sources(view: &mut View<'_>, stored: &BTreeMap<TableName, TableName>) {
     let has_typed_source =
         |ddl: &Arc<Ddl>| matches!(&ddl.action, Action::RenamedFrom(old, _) if stored.contains_key(old));
-    for log in view.to_mut().tables.values_mut().filter(|log| log.ddl.iter().any(has_typed_source)) {
-        for ddl in Arc::make_mut(log).ddl.iter_mut().filter(|ddl| has_typed_source(ddl)) {
+    let renamed = view.tables.iter().filter(|(_, log)| log.ddl.iter().any(has_typed_source));
+    for name in Vec::from_iter(renamed.map(|(name, _)| name.clone())) {
+        for ddl in log_mut(view, &name).ddl.iter_mut().filter(|ddl| has_typed_source(ddl)) {
             if let Action::RenamedFrom(old, _) = &mut Arc::make_mut(ddl).action {
                 *old = stored[&*old].clone();
             }

@@ -9,7 +9,8 @@ mod keys;
 mod letter_case;
 mod renames;
 mod resolve;
+mod reuse;
 mod view;
 
 pub(super) use letter_case::folded_names;
-pub(super) use resolve::resolve_ddl;
+pub(super) use reuse::Resolution;

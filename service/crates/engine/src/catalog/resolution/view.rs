@@ -30,6 +30,6 @@ pub fn gives_name(action: &Action) -> bool {
 
 /// Whether a row event or an export shows the table before `instant`.
 pub fn has_rows_before(log: &TableLog, instant: Instant) -> bool {
-    log.segments.iter().any(|segment| segment.earliest() < instant)
+    log.segments.earliest().is_some_and(|earliest| earliest < instant)
         || log.exports.iter().any(|exported| exported.usable_from < instant)
 }

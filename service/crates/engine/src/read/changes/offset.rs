@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use snapflight_core::position::{ReadBound, Sequence};
-use snapflight_core::{ErrorKind, Instant, Result, TableName};
+use snapflight_core::{ErrorKind, Result, TableName};
 
 use crate::catalog::{Catalog, PositionedSegment, Table};
 use crate::index::{FileSlice, has_acting_foreign_keys, open_file_slice};
@@ -50,8 +50,7 @@ impl Offset {
     /// Gives the offset that reading on from this one would reach in `session`. It never moves back in time.
     pub fn advanced(&self, session: &Session) -> Result<Self> {
         let table = self.table_in(session, session.catalog(&self.source))?;
-        let has_same_base = table.timeline.base_at(self.bound.base_instant()) == table.timeline.base_at(Instant::MAX);
-        if table.source.is_managed && !has_same_base {
+        if table.source.is_managed && !table.has_lasted_since(self.bound.base_instant()) {
             return Err(ErrorKind::OutOfRange.error(format!("it is stale, as {} was dropped or replaced", table.label)));
         }
         let mut reached = Self::latest(&table);

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectMeta;
+use parking_lot::Mutex;
 use snapflight_core::name::natural_key;
 use snapflight_core::position::Sequence;
 use snapflight_core::{ErrorKind, Instant, Result};
@@ -14,7 +15,7 @@ use super::collect::collect_files;
 use super::collected::{CommitPart, join_parts};
 use super::collector::FetchedFile;
 use super::reject_limits::shorten_file_rejects;
-use super::sink_files::note_missing_files;
+use super::sink_files::SinkPartitions;
 use crate::log::{Commit, Log, MAX_SEGMENT_IMAGE_BYTES, Prefix};
 use crate::runtime::{Context, Progress, Task};
 use crate::storage::{Folder, file_version};
@@ -41,6 +42,8 @@ pub struct FileReading {
     newest: Option<Instant>,
     /// The version of the log before any segment was written.
     begun_at: Sequence,
+    /// Whether the offsets of the files that were read show others to be missing, which they did not before.
+    pub has_found_hole: bool,
 }
 
 /// Files whose segments are stored, and that wait for their commit.
@@ -78,6 +81,7 @@ impl FileReading {
             unread_groups,
             newest: None,
             begun_at: log.state.sequence,
+            has_found_hole: false,
         }
     }
 
@@ -89,7 +93,12 @@ impl FileReading {
     }
 
     /// Returns false if another server has written to the log meanwhile. The pass must then end.
-    pub async fn commit(&mut self, log: &mut Log, ReadFiles(parts): ReadFiles) -> Result<bool> {
+    pub async fn commit(
+        &mut self,
+        log: &mut Log,
+        partitions: &Mutex<SinkPartitions>,
+        ReadFiles(parts): ReadFiles,
+    ) -> Result<bool> {
         let mut commit = join_parts(&self.context, log, parts).await?;
         for reject in &commit.rejects {
             tracing::warn!("{}/{}, line {}: {}", self.changes.url(), reject.file, reject.line, reject.reason);
@@ -104,9 +113,13 @@ impl FileReading {
             return Ok(false);
         }
         add_earlier_records(log, &mut commit);
-        note_missing_files(log, &mut commit);
+        self.has_found_hole |= partitions.lock().note_missing_files(log, &mut commit);
         shorten_file_rejects(log, &mut commit);
-        log.commit(commit).await
+        let has_won = log.commit(commit).await?;
+        if has_won {
+            partitions.lock().note_committed(log);
+        }
+        Ok(has_won)
     }
 
     /// Files are read topic by topic, so only the last commit of a pass moves the watermark. That one also stands for

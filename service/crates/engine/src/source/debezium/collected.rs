@@ -1,24 +1,18 @@
 //! What collectors have read, on its way into the log's folder and into a commit.
 
-use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt, stream};
 use snapflight_core::Result;
 
 use super::batch::Delivery;
 use super::end_markers::{EndCounts, add_counts};
 use super::reject_limits::RejectedFile;
 use super::shortfalls::note_shortfalls;
-use crate::log::{Commit, Log, write_versioned};
+use crate::log::{Commit, Log, store_segments, write_versioned};
 use crate::runtime::Context;
 use crate::storage::Folder;
-
-const CONCURRENT_SEGMENT_WRITES: usize = 16;
 
 /// All that a collector has read. None of it is stored yet.
 pub struct Collected {
     pub part: CommitPart,
-    /// The file of each of the commit's segments.
-    pub segment_files: Vec<Bytes>,
     pub rejected: Vec<RejectedMessages>,
 }
 
@@ -37,14 +31,11 @@ pub struct RejectedMessages {
 
 impl Collected {
     /// Writes the files that the commit refers to.
-    pub async fn store(self, log_folder: &Folder) -> Result<CommitPart> {
+    pub async fn store(mut self, log_folder: &Folder) -> Result<CommitPart> {
         for RejectedMessages { path, delivery } in self.rejected {
             write_versioned(log_folder, &path, &RejectedFile { delivery, earlier: Vec::new() }).await?;
         }
-        let paths: Vec<String> = self.part.commit.segments.iter().map(|segment| segment.path()).collect();
-        let writing = stream::iter(paths.into_iter().zip(self.segment_files))
-            .map(|(path, file)| async move { log_folder.write(&path, file).await });
-        writing.buffer_unordered(CONCURRENT_SEGMENT_WRITES).boxed().try_collect::<()>().await?;
+        store_segments(log_folder, &mut self.part.commit.segments).await?;
         Ok(self.part)
     }
 }

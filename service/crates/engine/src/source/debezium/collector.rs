@@ -26,9 +26,7 @@ use super::schema_change::SchemaChange;
 use super::snapshot_notes::SnapshotNotes;
 use super::text::Corrupt;
 use super::wrappers::{Wrapping, key_columns, visit_envelope};
-use crate::log::{
-    Commit, EncodedSegment, Event, FileRecord, Hints, Prefix, Reject, SegmentBuilder, TransactionBoundary,
-};
+use crate::log::{Commit, Event, FileRecord, Hints, Prefix, Reject, Segment, SegmentBuilder, TransactionBoundary};
 use crate::runtime::Clock;
 
 /// The line of a reject that concerns a whole file or message.
@@ -58,7 +56,7 @@ pub struct Collector {
     commit: Commit,
     /// The segments that still take events: one for each table and Connect schema.
     open_segments: Vec<SegmentBuilder>,
-    closed_segments: Vec<Result<EncodedSegment>>,
+    closed_segments: Vec<Result<Segment>>,
     rejected: Vec<RejectedMessages>,
     /// The summaries of the schemas met so far, by their text. Most records repeat the schema of the one before.
     schemas: HashMap<String, Arc<SchemaSummary>, foldhash::fast::RandomState>,
@@ -155,17 +153,10 @@ impl Collector {
         let mut commit = self.commit;
         commit.ddl_spans = Span::merge(commit.ddl_spans);
         commit.snapshots = self.snapshots.finish();
-        let mut segment_files = Vec::new();
         for closed in self.closed_segments {
-            let EncodedSegment { segment, file } = closed?;
-            commit.segments.push(Arc::new(segment));
-            segment_files.push(file);
+            commit.segments.push(Arc::new(closed?));
         }
-        Ok(Collected {
-            part: CommitPart { commit, ends: self.end_markers.counts },
-            segment_files,
-            rejected: self.rejected,
-        })
+        Ok(Collected { part: CommitPart { commit, ends: self.end_markers.counts }, rejected: self.rejected })
     }
 
     fn close_segments(&mut self) {

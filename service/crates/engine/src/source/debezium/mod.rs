@@ -7,7 +7,7 @@
 //! 2. `wrappers` finds the `envelope` in each value, and rebuilds one that was `flattened`.
 //! 3. The `collector` adds a row event to a segment, and passes a schema change to `schema_change`.
 //!
-//! Before a commit, `shortfalls` and `sink_files` note the events and the files that should be there and are not.
+//! `change_listing` finds the new files. Before a commit, `shortfalls` and `sink_files` note the events and the files that should be there and are not.
 
 mod append;
 mod arrow_json;
@@ -15,6 +15,7 @@ mod arrow_schema;
 mod avro;
 mod batch;
 mod change_files;
+mod change_listing;
 mod collect;
 mod collected;
 mod collector;
@@ -30,6 +31,7 @@ mod end_markers;
 mod envelope;
 mod flattened;
 mod input_state;
+mod key_ranges;
 mod records;
 mod reject_limits;
 mod schema_change;
@@ -45,5 +47,7 @@ pub use append::append_batch;
 pub use avro::AvroDecoder;
 pub use batch::{Batch, Delivery, Message, WatermarkClaim};
 pub use change_files::{FileReading, count_events, holds_events};
+pub use change_listing::{ChangeListing, ChangeSweeps, Sweep};
 pub use ddl_dump::SchemaDump;
 pub use reject_limits::RejectedFile;
+pub use sink_files::SinkPartitions;

@@ -7,11 +7,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use snapflight_core::{ErrorKind, Result, TableName};
+use snapflight_core::{ErrorKind, Result};
 
 use super::end_markers::EndCounts;
 use super::table_transactions::TableTransactions;
-use crate::log::{Commit, Log, Segment, Shortfall, State, TimeRange, TransactionBoundary};
+use crate::log::{Commit, Log, Segment, SegmentList, Shortfall, TimeRange, TransactionBoundary};
 use crate::runtime::Context;
 
 /// A list of shortfalls that grows beyond this keeps its first half, and has the rest joined into a few.
@@ -25,19 +25,24 @@ pub async fn note_shortfalls(context: &Context, log: &Log, mut ends: EndCounts, 
     if ends.is_empty() && stored.is_empty() {
         return Ok(());
     }
-    for table in commit.segments.iter().map(|segment| segment.table.to_string()) {
-        for prefix in stored.get(&table).into_iter().flat_map(|lists| lists.keys()) {
+    let mut brought_by_table: HashMap<String, Vec<&Arc<Segment>>> = HashMap::new();
+    for segment in &commit.segments {
+        brought_by_table.entry(segment.table.to_string()).or_default().push(segment);
+    }
+    for table in brought_by_table.keys() {
+        for prefix in stored.get(table).into_iter().flat_map(|lists| lists.keys()) {
             ends.entry(table.clone()).or_default().entry(prefix.clone()).or_default();
         }
     }
+    let no_segments = SegmentList::default();
     let mut checks = Vec::new();
     for (table, lists) in &mut ends {
+        let committed = log.state.table_named(table).map_or(&no_segments, |log| &log.segments);
+        let brought = brought_by_table.get(table).map_or(&[][..], Vec::as_slice);
         for (prefix, counts) in lists {
-            let segments = segments_of(table, &log.state, &commit.segments);
-            let events = TableTransactions { context, log_folder: log.folder(), prefix, segments };
+            let events = TableTransactions { context, log_folder: log.folder(), prefix, committed, brought };
             let known = stored.get(table).and_then(|lists| lists.get(prefix)).map_or(&[][..], Vec::as_slice);
-            let brought: Vec<_> = commit.segments.iter().filter(|segment| is_named(&segment.table, table)).collect();
-            checks.extend(Check::new(table, events, std::mem::take(counts), known, &brought));
+            checks.extend(Check::new(table, events, std::mem::take(counts), known));
         }
     }
     let counting: Vec<_> = checks.into_iter().map(|check| check.count().boxed()).collect();
@@ -57,16 +62,6 @@ pub async fn note_shortfalls(context: &Context, log: &Log, mut ends: EndCounts, 
     Ok(())
 }
 
-/// Whether `text` is `db.table`. Either part may have dots of its own.
-fn is_named(table: &TableName, text: &str) -> bool {
-    text.strip_prefix(&table.database).and_then(|rest| rest.strip_prefix('.')) == Some(&table.table)
-}
-
-fn segments_of<'a>(table: &str, state: &'a State, new: &'a [Arc<Segment>]) -> Vec<&'a Arc<Segment>> {
-    let stored = state.table_named(table).into_iter().flat_map(|log| &log.segments);
-    stored.chain(new.iter().filter(|segment| is_named(&segment.table, table))).collect()
-}
-
 /// The work on one list of shortfalls.
 struct Check<'a> {
     table: &'a str,
@@ -81,17 +76,16 @@ struct Check<'a> {
 }
 
 impl<'a> Check<'a> {
-    /// `ends` and `brought` are the commit's markers and segments. Returns `None` if there is nothing to count.
+    /// `ends` are the commit's markers. Returns `None` if there is nothing to count.
     fn new(
         table: &'a str,
         events: TableTransactions<'a>,
         mut ends: Vec<Shortfall>,
         known: &'a [Shortfall],
-        brought: &[&Arc<Segment>],
     ) -> Option<Self> {
         ends.retain(|end| !known.iter().any(|own| (own.first..=own.last).contains(&end.first)));
         let (mut counted, untouched): (Vec<Shortfall>, _) =
-            known.iter().partition(|own| brought.iter().any(|segment| events.may_hold(segment, &[**own])));
+            known.iter().partition(|own| events.brought.iter().any(|segment| events.may_hold(segment, &[**own])));
         if !events.can_be_counted() {
             // Shortfalls that were noted before the table's first events came are dropped.
             let is_dropping = !known.is_empty();

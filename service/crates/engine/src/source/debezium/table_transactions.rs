@@ -8,7 +8,9 @@ use snapflight_core::order::{ImageHashes, SequencedEvent, Sequencer, SourceOrder
 use snapflight_core::position::{Coordinate, Position};
 use snapflight_core::{Instant, Result};
 
-use crate::log::{Events, Segment, Shortfall, TimeRange, TransactionBoundary, read_segment, split_transaction_id};
+use crate::log::{
+    Events, Segment, SegmentList, Shortfall, TimeRange, TransactionBoundary, read_segment, split_transaction_id,
+};
 use crate::runtime::Context;
 use crate::storage::Folder;
 
@@ -39,8 +41,9 @@ pub struct TableTransactions<'a> {
     pub context: &'a Context,
     pub log_folder: &'a Folder,
     pub prefix: &'a str,
-    /// All segments of the table, those about to be committed included.
-    pub segments: Vec<&'a Arc<Segment>>,
+    pub committed: &'a SegmentList,
+    /// The table's segments in the commit that is being made.
+    pub brought: &'a [&'a Arc<Segment>],
 }
 
 /// An event of a transaction that is being counted.
@@ -52,17 +55,22 @@ struct CountedEvent {
 }
 
 impl TableTransactions<'_> {
+    fn segments(&self) -> impl Iterator<Item = &Arc<Segment>> {
+        self.brought.iter().copied().chain(self.committed.iter())
+    }
+
     /// Whether the events name their transactions as the markers do. Flattened events may name them otherwise.
     pub fn can_be_counted(&self) -> bool {
         let form = IdForm::of(self.prefix);
-        let summaries = self.segments.iter().filter_map(|segment| segment.transactions.as_ref());
-        let mut prefixes = summaries.flat_map(|ranges| ranges.prefixes()).peekable();
+        let summaries = self.brought.iter().filter_map(|segment| segment.transactions.as_ref());
+        let brought_prefixes = summaries.flat_map(|ranges| ranges.prefixes());
+        let mut prefixes = brought_prefixes.chain(self.committed.transaction_prefixes()).peekable();
         if prefixes.peek().is_none() {
             // Events that name no transaction at all are streamed, and yet leave the summary empty.
-            let names_none = |segment: &&Arc<Segment>| {
+            let names_none = |segment: &Arc<Segment>| {
                 segment.transactions.is_some() && segment.spans.iter().any(|span| span.streamed)
             };
-            return form != IdForm::Other && !self.segments.iter().any(names_none);
+            return form != IdForm::Other && !self.segments().any(names_none);
         }
         prefixes.any(|own| own == self.prefix || (form != IdForm::Other && IdForm::of(own) == form))
     }
@@ -81,7 +89,10 @@ impl TableTransactions<'_> {
     /// Sets how many events of each of `transactions` have arrived, without redeliveries, and widens their times to
     /// those of the events. Returns the boundary after the newest event, if no later transaction can share its time.
     pub async fn count(&self, transactions: &mut [Shortfall]) -> Result<Option<TransactionBoundary>> {
-        let mut segments: Vec<_> = self.segments.iter().filter(|own| self.may_hold(own, transactions)).collect();
+        let lowest = transactions.first().map_or(u64::MAX, |transaction| transaction.first);
+        let mut segments = self.committed.reaching_transaction(self.prefix, lowest);
+        segments.extend(self.brought);
+        segments.retain(|segment| self.may_hold(segment, transactions));
         segments.sort_by_key(|segment| start_of(segment));
         for transaction in transactions.iter_mut() {
             transaction.arrived = 0;
@@ -113,10 +124,8 @@ impl TableTransactions<'_> {
     /// The times between the table's events that are known to precede a transaction, and those known to follow it.
     pub fn times_around(&self, transaction: &Shortfall) -> TimeRange {
         let mut times = TimeRange { first: Instant::MIN, last: Instant::floor(jiff::Timestamp::now()) };
-        for segment in &self.segments {
-            let Some(numbers) = segment.transactions.as_ref().and_then(|ranges| ranges.numbers(self.prefix)) else {
-                continue;
-            };
+        for segment in self.segments() {
+            let Some(numbers) = segment.transaction_numbers(self.prefix) else { continue };
             if *numbers.end() < transaction.first {
                 times.first = times.first.max(segment.latest());
             } else if *numbers.start() > transaction.last {
