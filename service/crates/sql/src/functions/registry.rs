@@ -1,27 +1,47 @@
-//! Everything that a query can call: DataFusion's functions, and ours in the place of those of the same names.
+//! The functions and operators that are registered with DataFusion.
 
 use std::sync::Arc;
 
-use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder, SessionStateDefaults};
+use arrow::datatypes::DataType;
+use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
 use datafusion::logical_expr::planner::ExprPlanner;
-use snapflight_core::{Error, Result};
+use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
+use snapflight_core::Result;
+use strum::VariantArray;
 
+use super::aggregates::joining::{self, Joining};
+use super::late_binding::{self, Unwrapper};
 use super::operators::MySqlOperators;
-use super::{dates, json_path, md5};
+use super::{built_ins, json_path};
 
 /// Builds a state that has all functions and operators.
 pub fn build_with_functions(builder: SessionStateBuilder) -> Result<SessionState> {
-    let mut planners: Vec<Arc<dyn ExprPlanner>> = vec![Arc::new(MySqlOperators)];
+    let mut planners: Vec<Arc<dyn ExprPlanner>> = vec![Arc::new(Unwrapper), Arc::new(MySqlOperators)];
     planners.extend(SessionStateDefaults::default_expr_planners());
-    let mut state = builder
+    Ok(builder
         .with_expr_planners(planners)
-        .with_scalar_functions(SessionStateDefaults::default_scalar_functions())
-        .with_aggregate_functions(SessionStateDefaults::default_aggregate_functions())
+        .with_scalar_functions(scalar_functions())
+        .with_aggregate_functions(aggregate_functions())
         .with_window_functions(SessionStateDefaults::default_window_functions())
         .with_table_function_list(SessionStateDefaults::default_table_functions())
-        .build();
-    for function in dates::functions().chain([json_path::function(), md5::function()]) {
-        state.register_udf(Arc::new(function)).map_err(Error::internal)?;
+        .build())
+}
+
+fn scalar_functions() -> Vec<Arc<ScalarUDF>> {
+    let mut functions = vec![Arc::new(late_binding::wrapper()), Arc::new(json_path::function())];
+    for function in SessionStateDefaults::default_scalar_functions() {
+        if let Some(alias) = built_ins::SHADOWED.iter().find(|alias| alias[1..] == *function.name()) {
+            functions.push(Arc::new(function.as_ref().clone().with_aliases([*alias])));
+        } else if built_ins::has_scalar(function.name()) {
+            functions.push(function);
+        }
     }
-    Ok(state)
+    functions
+}
+
+fn aggregate_functions() -> Vec<Arc<AggregateUDF>> {
+    let mut functions = SessionStateDefaults::default_aggregate_functions();
+    functions.retain(|function| built_ins::has(function.name()));
+    functions.extend(Joining::VARIANTS.iter().map(|joining| joining::function(*joining, None, DataType::Utf8)));
+    functions
 }
