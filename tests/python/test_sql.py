@@ -70,7 +70,7 @@ def test_a_query_gives_its_rows(invoices, query, expected):
         ("curdate()", dt.date(2025, 10, 1)),
         ("now() - interval 2 hour", hour(7)),
         ("date_sub(curdate(), interval 1 month)", dt.date(2025, 9, 1)),
-        ("date_add('2025-01-31', interval 1 month)", dt.datetime(2025, 2, 28, tzinfo=dt.UTC)),
+        ("date_add('2025-01-31', interval 1 month)", dt.date(2025, 2, 28)),
         ("datediff(now(), '2025-09-29 23:59')", 2),
         ("timestampdiff(month, '2025-08-02', now())", 1),
         ("date_format(now(), '%Y/%c/%e %H:%i %W')", "2025/10/1 09:00 Wednesday"),

@@ -12,6 +12,8 @@
 //! | `syntax` | Text, tokens and syntax trees |
 //! | `types` | MySQL's types and collations |
 //! | `functions` | The functions, casts and operators of MySQL and Snowflake |
+//! | `operators` | MySQL's comparisons, arithmetic and conversions |
+//! | `planner` | From the syntax tree of a query on sources' tables to a plan with MySQL's meaning |
 //! | `catalog` | Stored definitions and records, and finding them by name |
 //! | `query` | One query, from its syntax tree to its rows |
 //! | `statements` | All other statements, and scripts |
@@ -22,11 +24,12 @@ mod api;
 mod catalog;
 mod errors;
 mod functions;
+mod operators;
+mod planner;
 mod query;
 mod scheduler;
 mod statements;
 mod syntax;
-#[allow(dead_code, unused_imports)]
 mod types;
 
 pub use api::{Landed, Landings, Sql, database_used, ends_transaction, is_repeatable};

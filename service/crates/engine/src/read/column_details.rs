@@ -9,6 +9,7 @@ use snapflight_core::declaration::Declaration;
 use super::definition_history::{ColumnCollation, DefinitionHistory};
 use super::plan::Plan;
 use crate::catalog::Table;
+use crate::settings::SourceSettings;
 
 #[derive(Clone, Debug)]
 pub struct ColumnDetails {
@@ -26,6 +27,8 @@ pub struct TableDetails {
     pub columns: Vec<ColumnDetails>,
     /// The names of the key's columns. It is empty if the table has no key.
     pub key: Vec<String>,
+    /// Whether the table's source is set to have SQL compare all text by its bytes.
+    pub compares_bytes: bool,
 }
 
 impl TableDetails {
@@ -44,7 +47,7 @@ impl TableDetails {
                 collation: (output.column_type == ColumnType::Text).then(|| history.collation_of(&output.name)),
             });
         }
-        Self { columns, key: plan.output_schema.key.clone() }
+        Self { columns, key: plan.output_schema.key.clone(), compares_bytes: Self::compares_bytes(&plan.table) }
     }
 
     /// The columns of a read of changes, in which a key may come many times. Only the DDL is asked about them.
@@ -69,7 +72,11 @@ impl TableDetails {
             declared: None,
             collation: Some(history.collation_of(name)),
         }));
-        Self { columns, key: Vec::new() }
+        Self { columns, key: Vec::new(), compares_bytes: Self::compares_bytes(table) }
+    }
+
+    pub fn compares_bytes(table: &Table) -> bool {
+        table.source.settings.collation.as_deref() == Some(SourceSettings::BYTES)
     }
 }
 

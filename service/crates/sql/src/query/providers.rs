@@ -22,6 +22,7 @@ use snapflight_engine::request::Partition;
 
 use super::pushdown;
 use super::snapshot_exec::SnapshotExec;
+use super::text_lookup::spelled_conditions;
 use crate::errors::to_datafusion;
 use crate::syntax::letter_case::{Spellings, lower_case_schema};
 
@@ -155,7 +156,9 @@ impl TableProvider for SnapshotTable {
 
         let schema = Arc::new(self.schema.project(&read)?);
         let columns = schema.fields().iter().map(|field| field.name().clone()).collect();
-        let selection = self.selection(state, columns, filters)?;
+        let mut selection = self.selection(state, columns, filters)?;
+        let spelled = spelled_conditions(&self.plan, filters, &selection.filter.conditions).await;
+        selection.filter.conditions.extend(spelled.map_err(to_datafusion)?);
         Ok(Arc::new(SnapshotExec::new(Arc::clone(&self.plan), selection, &schema, positions)?))
     }
 }

@@ -1,7 +1,9 @@
 //! Resolves each table of a query to a read, and plans the query over those reads.
 //!
 //! A table may be a view or a stream on a view, whose query is planned in the same way, within that of its reader.
+//! A query that only reads sources' tables has MySQL's meaning, and any other has Snowflake's.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
@@ -12,11 +14,13 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
 use snapflight_core::{Error, ErrorKind, Instant, Result};
 use snapflight_engine::managed::Stream;
-use snapflight_engine::read::{Answer, Delta, Offset, Origins, Plan, Receipt, Table, When};
+use snapflight_engine::read::{Answer, Delta, Offset, Origins, Plan, Receipt, Session, Table, TableDetails, When};
 
 use super::engine_reads::{self, ChangesClauses, EngineRead, HistoryRead};
+use super::fixed_order::in_fixed_order;
 use super::lineage::Lineage;
 use super::providers::{NamedTable, SnapshotKind, SnapshotTable, StreamedTable};
+use super::resolved_table::{ResolvedTable, SourceFacts};
 use super::scope::{Purpose, QueryScope};
 use super::time_travel::time_of;
 use super::view_changes::{self, TableChanges};
@@ -25,13 +29,21 @@ use crate::catalog::lookup::{find, key_of};
 use crate::catalog::stream::{after_consuming, delta_of, view_of};
 use crate::catalog::view::View;
 use crate::errors::from_datafusion;
-use crate::syntax::expansion::check_expansion;
+use crate::functions::calls::CallContext;
+use crate::functions::rewriter::Rewriter;
+use crate::planner::source_table::SourceTable;
+use crate::planner::{Inputs, plan_size, plan_statement};
+use crate::syntax::expansion::{check_expansion, plan_too_large};
 use crate::syntax::join_using::qualify_join_columns;
 use crate::syntax::letter_case::Spellings;
 use crate::syntax::snippet::Snippet;
 use crate::syntax::table_references::{TableReference, take_table_references};
+use crate::types::{Collation, Dialect};
 
 const MAX_VIEW_DEPTH: usize = 16;
+/// A view is planned anew wherever it is read, so a few that each read the last one twice come to very many.
+const MAX_VIEWS_PLANNED: usize = 256;
+const MAX_ASSUMED_COLLATIONS: usize = 20;
 
 /// What one read of a stream gives.
 pub struct StreamRows {
@@ -46,6 +58,14 @@ pub struct TracedAnswer {
     pub origins: Vec<Origins>,
 }
 
+/// Whether literals too are compared by their bytes. A query with no table goes by the first source that has one.
+fn compares_bytes(session: &Session, tables: &[SourceTable]) -> bool {
+    match tables.first() {
+        Some(first) => first.details.compares_bytes,
+        None => session.tables().first().is_some_and(|table| TableDetails::compares_bytes(table)),
+    }
+}
+
 /// Plans one query, and gathers what its answer needs from the tables that it reads.
 pub struct Resolver<'a> {
     scope: QueryScope<'a>,
@@ -53,6 +73,7 @@ pub struct Resolver<'a> {
     supplied: Vec<NamedTable>,
     /// How many views are being planned within each other.
     view_depth: usize,
+    views_planned: usize,
     spellings: Spellings,
     receipt: Receipt,
     consumed_streams: Vec<Stream>,
@@ -67,6 +88,7 @@ impl<'a> Resolver<'a> {
             scope,
             supplied: Vec::new(),
             view_depth: 0,
+            views_planned: 0,
             spellings: Spellings::default(),
             consumed_streams: Vec::new(),
             lineage: Lineage::default(),
@@ -115,6 +137,10 @@ impl<'a> Resolver<'a> {
                 return Err(Error::invalid(format!(
                     "view {name} is part of a cycle, or lies over {MAX_VIEW_DEPTH} deep"
                 )));
+            }
+            self.views_planned += 1;
+            if self.views_planned > MAX_VIEWS_PLANNED {
+                return Err(plan_too_large());
             }
             let statement = Snippet::stored(&view.query)?.to_query()?;
             let session = self.scope.session.in_database(view.database.as_deref());
@@ -172,20 +198,49 @@ impl<'a> Resolver<'a> {
             stream_functions::evaluate_calls(&self.scope, &mut statement).await?;
             let tables = self.resolve_tables(&mut statement).await?;
             self.spellings.lower_names(&mut statement)?;
-            qualify_join_columns(&mut statement)?;
-            self.scope.rewriter().rewrite(&mut statement)?;
-            execution::logical_plan(self.scope.state, statement, tables).await
+            let reads_only_sources = tables.iter().all(|table| table.source.is_some());
+            // A view has Snowflake's meaning whoever reads it, so that it agrees with a stream on it.
+            let plan = if reads_only_sources && self.scope.purpose != Purpose::Write && self.view_depth == 0 {
+                self.plan_as_mysql(statement, tables)?
+            } else {
+                self.plan_as_snowflake(statement, tables).await?
+            };
+            plan_size::check(&plan)?;
+            Ok(plan)
         })
     }
 
+    fn plan_as_mysql(&mut self, mut statement: Statement, tables: Vec<ResolvedTable>) -> Result<LogicalPlan> {
+        let scope = &self.scope;
+        Rewriter { dialect: Dialect::MySql, ..scope.rewriter() }.rewrite(&mut statement)?;
+        let tables: Vec<SourceTable> = tables.into_iter().filter_map(ResolvedTable::into_source_table).collect();
+        let collation = if compares_bytes(&scope.session, &tables) { Collation::BYTES } else { Collation::DEFAULT };
+        let calls = CallContext { dialect: Dialect::MySql, zone: scope.zone().clone(), now: scope.now, collation };
+        let inputs = Inputs { state: scope.state, tables: &tables, calls, is_repeatable: scope.is_repeatable() };
+        let planned = plan_statement(&inputs, &statement, &mut self.spellings)?;
+        self.receipt.assumes.extend(planned.assumptions.into_iter().take(MAX_ASSUMED_COLLATIONS).map(Cow::Owned));
+        Ok(planned.plan)
+    }
+
+    async fn plan_as_snowflake(&self, mut statement: Statement, tables: Vec<ResolvedTable>) -> Result<LogicalPlan> {
+        qualify_join_columns(&mut statement)?;
+        self.scope.rewriter().rewrite(&mut statement)?;
+        let tables = tables.into_iter().map(|table| NamedTable { name: table.name, provider: table.provider });
+        let plan = execution::logical_plan(self.scope.state, statement, tables.collect()).await?;
+        if !self.scope.is_repeatable() || self.view_depth > 0 {
+            return Ok(plan);
+        }
+        plan_size::check(&plan)?;
+        in_fixed_order(plan).map_err(from_datafusion)
+    }
+
     /// Gives each table of a statement a name of its own, and returns the read for each name.
-    async fn resolve_tables(&mut self, statement: &mut Statement) -> Result<Vec<NamedTable>> {
+    async fn resolve_tables(&mut self, statement: &mut Statement) -> Result<Vec<ResolvedTable>> {
         let state = self.scope.state;
         let taken = take_table_references(statement, &|name| state.table_functions().contains_key(name))?;
         let mut tables = Vec::new();
         for reference in taken.references {
-            let provider = self.resolve(&reference).await?;
-            tables.push(NamedTable { name: reference.registered_name, provider });
+            tables.push(self.resolve(&reference).await?);
         }
         if !taken.has_common_tables {
             return Ok(tables);
@@ -194,7 +249,7 @@ impl<'a> Resolver<'a> {
         for name in execution::table_names(state, statement)? {
             let reference = TableReference::bare(&name);
             if tables.iter().all(|table| table.name != name) && self.exists(&reference) {
-                tables.push(NamedTable { name, provider: self.resolve(&reference).await? });
+                tables.push(self.resolve(&reference).await?);
             }
         }
         Ok(tables)
@@ -207,21 +262,22 @@ impl<'a> Resolver<'a> {
             || self.scope.session.table(&reference.registered_name).is_ok()
     }
 
-    async fn resolve(&mut self, reference: &TableReference) -> Result<Arc<dyn TableProvider>> {
+    async fn resolve(&mut self, reference: &TableReference) -> Result<ResolvedTable> {
         let name = reference.name.to_string();
         let arguments = reference.arguments()?;
         if let Some(table) = self.supplied.iter().find(|table| table.name == name) {
-            return Ok(Arc::clone(&table.provider));
+            return Ok(ResolvedTable::new(reference, Arc::clone(&table.provider)));
         }
         if let Some(view_name) = information_schema::view_name(&reference.name) {
             let rows = information_schema::read(&self.scope, view_name, &arguments).await?;
-            return Ok(Arc::new(StreamedTable::in_memory(self.spellings.note_schema(&rows.schema()), vec![rows])));
+            let rows = StreamedTable::in_memory(self.spellings.note_schema(&rows.schema()), vec![rows]);
+            return Ok(ResolvedTable::new(reference, Arc::new(rows)));
         }
         if let Some(HistoryRead { table, read }) = engine_reads::history(&self.scope, reference, &arguments)? {
-            return self.table_of_read(read, &table, Instant::MIN).await;
+            return self.changes(reference, read, &table).await;
         }
         if let Some(rows) = self.resolve_view_or_stream(reference).await? {
-            return Ok(rows);
+            return Ok(ResolvedTable::new(reference, rows));
         }
         let table = self.scope.session.table(&name)?;
         if let Some(TableVersion::Changes { changes, at, end }) = &reference.version
@@ -229,12 +285,12 @@ impl<'a> Resolver<'a> {
         {
             let clauses = ChangesClauses { changes, at, end: end.as_ref() };
             let read = engine_reads::changes(&self.scope, Arc::clone(&table), clauses).await?;
-            return self.table_of_read(read, &table, Instant::MIN).await;
+            return self.changes(reference, read, &table).await;
         }
         self.snapshots(&table, reference).await
     }
 
-    async fn snapshots(&mut self, table: &Arc<Table>, reference: &TableReference) -> Result<Arc<dyn TableProvider>> {
+    async fn snapshots(&mut self, table: &Arc<Table>, reference: &TableReference) -> Result<ResolvedTable> {
         let time = time_of(&self.scope, reference).await?;
         let plan = Plan::new(&self.scope.session, table, time).await?;
         self.receipt.merge(&plan.receipt);
@@ -246,9 +302,20 @@ impl<'a> Resolver<'a> {
             SnapshotKind::Fixed
         };
         let since = plan.instants().min().unwrap_or(Instant::MAX);
+        let source = SourceFacts::of(table, kind == SnapshotKind::Series, || TableDetails::of_plan(&plan));
         let provider: Arc<dyn TableProvider> = Arc::new(SnapshotTable::new(plan, kind, &mut self.spellings));
         self.note_lineage(&provider, table, since)?;
-        Ok(provider)
+        Ok(ResolvedTable { source, ..ResolvedTable::new(reference, provider) })
+    }
+
+    /// The rows of `CHANGES` or of `history`.
+    async fn changes(&mut self, reference: &TableReference, read: EngineRead, table: &Table) -> Result<ResolvedTable> {
+        let provider = self.table_of_read(read, table, Instant::MIN).await?;
+        let schema = provider.schema();
+        let texts =
+            schema.fields().iter().filter(|field| field.data_type().is_string()).map(|field| field.name().as_str());
+        let source = SourceFacts::of(table, false, || TableDetails::of_changes(table, self.scope.now, texts));
+        Ok(ResolvedTable { source, ..ResolvedTable::new(reference, provider) })
     }
 
     /// The rows of the view or the stream of that name, if there is one. Under a ceiling, one that was created later

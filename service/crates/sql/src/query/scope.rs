@@ -11,6 +11,7 @@ use snapflight_engine::read::{Session, TransactionBounds, When};
 
 use crate::functions::rewriter::{IntWidth, Rewriter};
 use crate::syntax::parameters::Parameters;
+use crate::types::Dialect;
 
 /// What a query is planned for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -68,6 +69,11 @@ impl<'a> QueryScope<'a> {
         matches!(self.default_time, When::Now)
     }
 
+    /// Whether each run must give the same rows in the same order.
+    pub fn is_repeatable(&self) -> bool {
+        self.purpose == Purpose::Read && self.session.scope().pin.is_some()
+    }
+
     /// Refuses a bound that the query names, if it may take in the excluded transaction or anything after it.
     pub fn check_before_transaction(&self, bound: ReadBound) -> Result<()> {
         let Some(excluded) = &self.excluded_transaction else { return Ok(()) };
@@ -88,9 +94,10 @@ impl<'a> QueryScope<'a> {
         self.stream_session.in_database(self.session.scope().database.as_deref())
     }
 
+    /// Rewrites for Snowflake's meaning, which constants and whatever DataFusion plans have.
     pub fn rewriter(&self) -> Rewriter<'_> {
         let int_width = if self.purpose == Purpose::Write { IntWidth::Bits64 } else { IntWidth::Bits32 };
-        Rewriter { now: self.now, zone: self.zone(), int_width }
+        Rewriter { dialect: Dialect::Snowflake, now: self.now, zone: self.zone(), int_width }
     }
 }
 

@@ -28,7 +28,6 @@ impl Spellings {
     }
 
     /// Another name with the same spelling, for a column whose own name an earlier column of the answer has taken.
-    #[allow(dead_code)]
     pub fn note_repeat(&mut self, lower_case: &str, position: usize) -> String {
         let name = format!("{lower_case}#{position}");
         self.0.insert(name.clone(), self.spelling_of(lower_case).to_owned());

@@ -6,8 +6,8 @@ use std::ops::RangeInclusive;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
-use snapflight_core::name::unknown;
-use snapflight_core::{Error, ErrorKind, Instant, Result};
+use snapflight_core::error::quoted;
+use snapflight_core::{Error, Instant, Result};
 
 use super::parser::TokenParser;
 
@@ -165,7 +165,8 @@ impl OptionsChange {
 
 fn check_names<'a>(mut names: impl Iterator<Item = &'a String>, known: &[&str]) -> Result<()> {
     match names.find(|name| !known.contains(&name.as_str())) {
-        Some(name) => Err(unknown(ErrorKind::Invalid, "option", name, known.iter().copied())),
+        // The nearest name may be that of an option which does something else, so none is suggested.
+        Some(name) => Err(Error::invalid(format!("unknown option {}; use {}", quoted(name), known.join(", ")))),
         None => Ok(()),
     }
 }

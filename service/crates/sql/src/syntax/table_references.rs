@@ -10,7 +10,7 @@ use snapflight_core::{Error, Result};
 
 use super::expressions::arguments;
 use super::name::Name;
-use super::walk::{Tree, Visitor};
+use super::walk::{Tree, Visitor, copy_query};
 
 /// A table as a query refers to it.
 pub struct TableReference {
@@ -98,6 +98,27 @@ pub fn exposed_name(table: &TableFactor) -> Option<&Ident> {
         TableFactor::Table { name, .. } => name.0.last()?.as_ident(),
         _ => None,
     }
+}
+
+/// A name without its database or its table.
+pub fn last_part(name: &ObjectName) -> &str {
+    name.0.last().and_then(ObjectNamePart::as_ident).map_or("", |name| &name.value)
+}
+
+/// Whether a query, or one within it, has a table of this name in its `FROM`.
+pub fn reads_table(query: &Query, name: &str) -> bool {
+    struct Finder<'a> {
+        name: &'a str,
+        is_found: bool,
+    }
+    impl Visitor for Finder<'_> {
+        fn enter_table(&mut self, table: &mut TableFactor) -> Result<()> {
+            self.is_found |= matches!(table, TableFactor::Table { name, .. } if last_part(name) == self.name);
+            Ok(())
+        }
+    }
+    let mut finder = Finder { name, is_found: false };
+    Statement::Query(Box::new(copy_query(query))).walk(&mut finder).is_ok() && finder.is_found
 }
 
 pub struct TakenTables {

@@ -69,6 +69,12 @@ pub fn copy_statement(statement: &Statement) -> Statement {
     statement.clone()
 }
 
+/// Use this in place of `Query::clone`.
+#[inline(never)]
+pub fn copy_query(query: &Query) -> Query {
+    query.clone()
+}
+
 struct ExpressionEditor<'a>(&'a mut dyn FnMut(&mut Expr) -> Result<()>);
 
 impl Visitor for ExpressionEditor<'_> {
