@@ -1,71 +1,6 @@
-"""Reads of a few rows: through column indexes, through a join's keys, and through runs of verified exports."""
+"""Reads of a few rows: through column indexes, and through a join's keys."""
 
-import pyarrow as pa
-
-import snapflight
 from support.lake import hour
-from support.server import eventually
-
-DAYS = 8
-
-
-def stock(day):
-    """On each day, the item with that number is counted anew."""
-    return [{"id": item, "shelf": item % 2, "level": item if 0 < item <= day else 0} for item in range(DAYS + 1)]
-
-
-def with_stock(lake):
-    """Day `n` is exported at hour `24n + 4`, and the next day's count comes at hour `24n + 12`."""
-    lake.write([lake.tick(0)])
-    for day in range(DAYS):
-        lake.export(24 * day + 4, stock=pa.Table.from_pylist(stock(day)))
-        lake.write([lake.event(24 * day + 12, "stock", stock(day)[day + 1], stock(day + 1)[day + 1])])
-    lake.write([lake.tick(24 * DAYS + 4)])
-
-
-def shelf_at(day, **request):
-    return {"table": "stock", "at": hour(24 * day + 6), "where": {"shelf": 1}} | request
-
-
-def read_every_day(server):
-    """Checks each day's rows, and says on which days they came from a run."""
-    for day in range(DAYS):
-        rows = server.get(**shelf_at(day)).drop_columns("snapshot_timestamp").to_pylist()
-        assert rows == [row for row in stock(day) if row["shelf"] == 1]
-    return [day for day in range(DAYS) if server.statistics(**shelf_at(day))["runs_read"]]
-
-
-def test_verified_days_are_read_as_one_and_give_the_same_rows(lake):
-    with_stock(lake)
-    with lake.serve("--no-verify") as server:
-        assert read_every_day(server) == []
-        history = server.get(history="stock", key=3).to_pylist()
-    with lake.serve() as server:
-        eventually(lambda: read_every_day(server) == list(range(DAYS - 1)))
-        assert server.get(history="stock", key=3).to_pylist() == history
-        probes = pa.table({"id": [3] * DAYS, "as_of": [hour(24 * day + 6) for day in range(DAYS)]})
-        found = snapflight.connect(server.location).lookup("stock", probes)
-        assert found["level"].to_pylist() == [0, 0, 0, 3, 3, 3, 3, 3]
-
-
-def test_what_loaded_a_row_is_told_from_its_own_day(lake):
-    with_stock(lake)
-    request = shelf_at(5, provenance=True)
-    with lake.serve("--no-verify") as server:
-        expected = server.get(**request).to_pylist()
-    with lake.serve() as server:
-        eventually(lambda: 5 in read_every_day(server))
-        assert server.get(**request).to_pylist() == expected
-
-
-def test_a_late_event_does_not_reach_past_the_next_export_through_a_run(lake):
-    with_stock(lake)
-    with lake.serve() as server:
-        eventually(lambda: 5 in read_every_day(server))
-        item = stock(3)[1]
-        lake.write([lake.event(24 * 3 + 7, "stock", item, item | {"level": 99}, pos=450)])
-        eventually(lambda: server.rows("stock", at=hour(24 * 3 + 8), where={"id": 1}) == [(1, 1, 99)])
-        assert server.rows("stock", at=hour(24 * 5 + 6), where={"id": 1}) == [(1, 1, 1)]
 
 
 def test_a_filter_follows_a_row_from_value_to_value(lake):
@@ -82,6 +17,15 @@ def test_a_filter_follows_a_row_from_value_to_value(lake):
         most = server.get(table="items", at=hour(7), where={"owner": list(range(10_000))})
     assert owned == [[14, 15], [15], [15, 29_999], [29_999], []]
     assert most.num_rows == 20_000
+
+
+def test_a_filter_gives_its_rows_in_one_order_with_an_index_and_without(lake):
+    lake.export(4, items={"id": range(30_000, 0, -1), "owner": [item % 1000 for item in range(30_000)]})
+    lake.write([lake.tick(0), lake.event(5, "items", None, {"id": 0, "owner": 7}), lake.tick(9)])
+    for memory in ("1GiB", 0):
+        with lake.serve("--memory", memory, "--no-verify") as server:
+            found = server.get(table="items", where={"owner": 7})["id"].to_pylist()
+        assert found == [0, *range(993, 30_000, 1000)]
 
 
 def test_a_join_reads_only_the_rows_that_its_smaller_side_names(lake):

@@ -13,7 +13,7 @@ use object_store::ObjectStore;
 use snapflight_core::literal::{Literal, micros};
 use snapflight_core::render::Renderer;
 use snapflight_core::{Instant, Result};
-use snapflight_engine::read::{Answer, Lookup, LookupRows, Session};
+use snapflight_engine::read::{Answer, Lookup, LookupRows, Receipt, Session};
 use snapflight_engine::request::{Headers, LookupRequest, Operation, Request, SessionOptions};
 use snapflight_engine::settings::{Settings, SourceSettings};
 use snapflight_engine::{Batch, Clock, Delivery, Engine, Message, Progress};
@@ -60,17 +60,18 @@ impl Options {
 pub struct Reply {
     pub columns: Vec<String>,
     pub rows: Vec<Record>,
+    pub receipt: Receipt,
     /// Whether the receipt calls the answer complete.
     pub is_complete: bool,
-    /// Whether any rows were looked for in a run of verified exports.
+    /// Whether any rows were looked for in a run of the version store.
     pub has_read_run: bool,
 }
 
 impl Reply {
-    fn new(schema: &Schema, batches: &[RecordBatch], is_complete: bool) -> Self {
+    fn new(schema: &Schema, batches: &[RecordBatch], receipt: Receipt) -> Self {
         let columns: Vec<String> = schema.fields().iter().map(|field| field.name().clone()).collect();
         let rows = batches.iter().flat_map(|batch| records(&columns, batch)).collect();
-        Self { columns, rows, is_complete, has_read_run: false }
+        Self { columns, rows, is_complete: receipt.complete, receipt, has_read_run: false }
     }
 
     fn with_statistics_of(self, session: &Session) -> Self {
@@ -79,7 +80,7 @@ impl Reply {
 
     async fn collect(answer: Answer) -> Result<Self> {
         let batches: Vec<RecordBatch> = answer.batches.try_collect().await?;
-        Ok(Self::new(&answer.schema, &batches, answer.receipt.complete))
+        Ok(Self::new(&answer.schema, &batches, answer.receipt))
     }
 }
 
@@ -108,6 +109,20 @@ pub struct Probe {
     pub at: Instant,
 }
 
+/// Whether a read may use the version store.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Way {
+    ThroughStore,
+    AroundStore,
+}
+
+impl Way {
+    /// Background work reads each base itself.
+    fn headers(self) -> Headers {
+        Headers { is_background: self == Self::AroundStore, ..Headers::default() }
+    }
+}
+
 /// An engine with its SQL layer. It does no work in the background unless a test starts some.
 pub struct Server {
     engine: Arc<Engine>,
@@ -130,7 +145,7 @@ impl Server {
         self.engine.maintain().await
     }
 
-    /// Does one round of comparing the exports with the changes between them.
+    /// Does one round of comparing the exports with the changes between them, and of building the version store.
     pub async fn verify(&self) -> Result<()> {
         self.engine.verify_new_exports().await
     }
@@ -163,19 +178,23 @@ impl Server {
 
     /// Answers a request for snapshots, changes or history.
     pub async fn read(&self, request: &serde_json::Value) -> Result<Reply> {
+        self.read_by(Way::ThroughStore, request).await
+    }
+
+    pub async fn read_by(&self, way: Way, request: &serde_json::Value) -> Result<Reply> {
         let request = parse(request)?;
-        let session = self.engine.session(&request.options, &Headers::default()).await?;
+        let session = self.engine.session(&request.options, &way.headers()).await?;
         Ok(Reply::collect(self.engine.answer(&session, &request.operation).await?).await?.with_statistics_of(&session))
     }
 
-    pub async fn lookup(&self, table: &str, probes: &[Probe]) -> Result<Reply> {
-        let session = self.engine.session(&SessionOptions::default(), &Headers::default()).await?;
+    pub async fn lookup(&self, way: Way, table: &str, probes: &[Probe]) -> Result<Reply> {
+        let session = self.engine.session(&SessionOptions::default(), &way.headers()).await?;
         let lookup = Lookup::new(&session, &LookupRequest { table: table.into(), ..LookupRequest::default() }).await?;
         let literals = |probe: &Probe| probe.key.iter().cloned().map(Literal::Text).collect();
         let keys: Vec<Vec<Literal>> = probes.iter().map(literals).collect();
         let instants: Vec<Instant> = probes.iter().map(|probe| probe.at).collect();
         let LookupRows { batch, receipt } = lookup.answer_at(&lookup.key_columns(&keys)?, &instants).await?;
-        Ok(Reply::new(&batch.schema(), &[batch], receipt.complete).with_statistics_of(&session))
+        Ok(Reply::new(&batch.schema(), &[batch], receipt).with_statistics_of(&session))
     }
 
     /// Answers a request that has `sql`.

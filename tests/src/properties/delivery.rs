@@ -88,8 +88,12 @@ impl<'a> Pipeline<'a> {
         self.server = open_server(self.database, self.folder.path(), random).await;
     }
 
-    pub async fn restart_with_ample_memory(&mut self) {
-        self.server = Server::open(options(self.database, self.folder.path())).await.unwrap();
+    /// Opens a new server whose cache holds everything. With little memory for indexes, a run is sorted on disk and has
+    /// many row groups.
+    pub async fn restart_with_ample_cache(&mut self, random: &mut StdRng) {
+        let index_bytes = [48 << 10, 32 << 20].choose(random).copied();
+        self.server =
+            Server::open(Options { index_bytes, ..options(self.database, self.folder.path()) }).await.unwrap();
     }
 
     /// A round that follows reads is short, and may compare only one export.

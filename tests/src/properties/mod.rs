@@ -34,7 +34,7 @@ fn complete_answers_equal_the_model() {
 }
 
 #[test]
-fn reads_through_runs_and_around_them_equal_the_model() {
+fn reads_through_the_version_store_and_around_it_equal_the_model() {
     let seeds = Seeds::new("properties::", DEFAULT_SEEDS);
     let tally = seeds.run(check_runs);
     if !seeds.is_full_run() {
@@ -45,28 +45,32 @@ fn reads_through_runs_and_around_them_equal_the_model() {
         let compared = tally.get(&format!("{kind}: compared"));
         assert!(0 < from_runs && from_runs < compared, "{kind}: {from_runs} of {compared} were read from a run");
     }
+    assert!(tally.get(reads::WHILE_ARRIVING) > 0);
 }
 
-/// Verifies while events are still to come, so that some outcomes go stale, and reads before and after it is done.
+/// Builds runs while events are still to come, so that some go stale, and reads before and after they are built anew.
 async fn check_runs(mut random: StdRng) -> Tally {
     let random = &mut random;
     let database = random_quiet_database(random);
     let mut pipeline = Pipeline::new(&database, random).await;
     let mut tally = Tally::default();
+    pipeline.restart_with_ample_cache(random).await;
     while pipeline.deliver_next(random).await {
         if random.random_bool(0.2) {
             pipeline.catch_up().await;
-            Reads::new(&database, pipeline.server(), random, &mut tally).warm_cache().await;
+            Reads::new(&database, pipeline.server(), random, &mut tally).check_store_while_arriving().await;
             pipeline.verify().await;
         }
     }
     pipeline.deliver_later_event().await;
-    pipeline.restart_with_ample_memory().await;
     pipeline.catch_up().await;
-    for _ in 0..3 {
+    for _ in 0..2 {
         pipeline.verify().await;
         Reads::new(&database, pipeline.server(), random, &mut tally).check_small_reads().await;
     }
+    pipeline.verify().await;
+    pipeline.restart_with_ample_cache(random).await;
+    Reads::new(&database, pipeline.server(), random, &mut tally).check_small_reads().await;
     Reads::new(&database, pipeline.server(), random, &mut tally).check_all().await;
     tally
 }

@@ -11,7 +11,7 @@ use super::compare::{
     ACTION, apply_changes, assert_same_rows, complete_reply, count_differences, project, with_field, without_metadata,
 };
 use super::sampling::{TimeRange, any_instant, any_key, any_range, continuous_range, instants_of, name_at};
-use crate::harness::{Probe, Reply, Server};
+use crate::harness::{Probe, Reply, Server, Way};
 use crate::inputs::debezium::transaction_id;
 use crate::model::{Change, Database, NAMES, Record, Row, Table, Value, random_row};
 use crate::seeds::Tally;
@@ -25,7 +25,9 @@ const HISTORY: &str = "history";
 const BEFORE_TRANSACTION: &str = "before a transaction";
 /// The kinds of read, as the tally names them.
 pub const KINDS: &[&str] = &[SNAPSHOT, SERIES, LOOKUP, NET_CHANGES, ALL_CHANGES, HISTORY, BEFORE_TRANSACTION];
-pub const SMALL_KINDS: &[&str] = &[SERIES, LOOKUP, HISTORY];
+pub const SMALL_KINDS: &[&str] = &[SERIES, LOOKUP, HISTORY, BEFORE_TRANSACTION];
+
+pub const WHILE_ARRIVING: &str = "while events arrive: read from a run";
 
 const SERIES_LENGTH: usize = 12;
 const TIMESTAMP: &str = "snapshot_timestamp";
@@ -37,6 +39,13 @@ enum Filter {
     None,
     Key,
     AnyColumn,
+}
+
+/// The values that rows must have in some columns, and the same as the `where` of a request.
+struct Wanted {
+    columns: Vec<String>,
+    values: Record,
+    conditions: Json,
 }
 
 pub struct Reads<'a> {
@@ -64,17 +73,37 @@ impl<'a> Reads<'a> {
         self.check_lookup().await;
         self.check_net_changes().await;
         self.check_all_changes().await;
-        self.check_before_transaction().await;
+        self.check_before_transaction(Filter::None).await;
         self.check_absent_tables().await;
     }
 
-    /// Checks the reads of a few rows, which are those that a run of verified exports may answer.
+    /// Checks the reads of a few rows, which are those that the version store may answer.
     pub async fn check_small_reads(&mut self) {
         self.check_lookup().await;
         self.check_history().await;
         self.check_series(Filter::Key, SERIES_LENGTH).await;
         for _ in 0..SERIES_LENGTH {
             self.check_series(Filter::AnyColumn, 1).await;
+        }
+        for filter in [Filter::Key, Filter::AnyColumn] {
+            self.check_before_transaction(filter).await;
+        }
+    }
+
+    /// Reads a few rows of a log that has holes. Any answer will do, if the version store makes no difference to it.
+    pub async fn check_store_while_arriving(&mut self) {
+        for filter in [Filter::Key, Filter::AnyColumn, Filter::Key, Filter::AnyColumn] {
+            let TimeRange { name, from, to } = any_range(self.database, self.random);
+            let table = self.table(name, from);
+            let Wanted { conditions, .. } = self.any_wanted(table, filter);
+            let key = printed(&any_key(table, self.random));
+            let (from, to) = (from.to_string(), to.to_string());
+            let snapshot = json!({"table": name, "at": from, "where": conditions});
+            for request in [snapshot, json!({"history": name, "key": key, "from": from, "to": to})] {
+                if self.read_both_ways(&request).await.is_ok_and(|reply| reply.has_read_run) {
+                    self.tally.count(WHILE_ARRIVING);
+                }
+            }
         }
     }
 
@@ -120,14 +149,7 @@ impl<'a> Reads<'a> {
         let name = name_at(self.database, first);
         let mut instants = instants_of(self.database, name, length - 1, self.random);
         instants.push(first);
-        let table = self.table(name, first);
-        let columns = match filter {
-            Filter::None => Vec::new(),
-            Filter::Key => table.key_names(),
-            Filter::AnyColumn => vec![table.columns.choose(self.random).unwrap().name.clone()],
-        };
-        let wanted = project(&table.record(&random_row(table, self.random)), &columns);
-        let conditions: Json = columns.iter().map(|column| (column, json!(wanted.get(column)))).collect();
+        let Wanted { columns, values: wanted, conditions } = self.any_wanted(self.table(name, first), filter);
         let texts: Vec<String> = instants.iter().map(Instant::to_string).collect();
         let request = json!({"table": name, "at": texts, "where": conditions});
         let Some(reply) = self.ask(SERIES, &request).await else { return };
@@ -136,6 +158,17 @@ impl<'a> Reads<'a> {
             instants.iter().flat_map(|at| timestamped(self.table(name, *at), *at)).collect();
         expected.retain(|row| project(row, &columns) == wanted);
         assert_same_rows(&reply.rows, &expected, &request);
+    }
+
+    fn any_wanted(&mut self, table: &Table, filter: Filter) -> Wanted {
+        let columns = match filter {
+            Filter::None => Vec::new(),
+            Filter::Key => table.key_names(),
+            Filter::AnyColumn => vec![table.columns.choose(self.random).unwrap().name.clone()],
+        };
+        let values = project(&table.record(&random_row(table, self.random)), &columns);
+        let conditions = columns.iter().map(|column| (column, json!(values.get(column)))).collect();
+        Wanted { columns, values, conditions }
     }
 
     async fn check_lookup(&mut self) {
@@ -153,7 +186,12 @@ impl<'a> Reads<'a> {
             expected.push(with_field(row, TIMESTAMP, at));
             probes.push(Probe { key: printed(&key), at });
         }
-        let outcome = self.server.lookup(name, &probes).await;
+        let outcome = self.server.lookup(Way::ThroughStore, name, &probes).await;
+        if let Ok(reply) = &outcome
+            && reply.has_read_run
+        {
+            assert_same_reply(reply, self.server.lookup(Way::AroundStore, name, &probes).await, &name);
+        }
         let Some(reply) = self.judge(LOOKUP, outcome, &format!("a lookup in {name}")) else { return };
 
         assert_eq!(reply.rows.len(), expected.len());
@@ -217,7 +255,7 @@ impl<'a> Reads<'a> {
         assert_eq!(given, expected, "{request}");
     }
 
-    async fn check_before_transaction(&mut self) {
+    async fn check_before_transaction(&mut self, filter: Filter) {
         let entries = &self.database.entries;
         let is_candidate = |index: &usize| {
             let entry = &entries[*index];
@@ -226,12 +264,15 @@ impl<'a> Reads<'a> {
         let candidates: Vec<usize> = (0..entries.len()).filter(is_candidate).collect();
         let index = *candidates.choose(self.random).unwrap();
         let name = entries[index].table;
-        let request = json!({"table": name, "before_transaction": transaction_id(index)});
+        let table = &entries[index - 1].tables[name];
+        let Wanted { columns, values, conditions } = self.any_wanted(table, filter);
+        let request = json!({"table": name, "before_transaction": transaction_id(index), "where": conditions});
         let Some(reply) = self.ask(BEFORE_TRANSACTION, &request).await else { return };
 
-        let table = &entries[index - 1].tables[name];
         let given: Vec<Record> = reply.rows.iter().map(|row| project(row, &table.column_names())).collect();
-        assert_same_rows(&given, &table.records(), &request);
+        let mut expected = table.records();
+        expected.retain(|row| project(row, &columns) == values);
+        assert_same_rows(&given, &expected, &request);
     }
 
     /// A table has no complete answer once it has been dropped or renamed away.
@@ -246,8 +287,16 @@ impl<'a> Reads<'a> {
     }
 
     async fn ask(&mut self, kind: &str, request: &Json) -> Option<Reply> {
-        let outcome = self.server.read(request).await;
+        let outcome = self.read_both_ways(request).await;
         self.judge(kind, outcome, request)
+    }
+
+    async fn read_both_ways(&self, request: &Json) -> Result<Reply> {
+        let reply = self.server.read(request).await?;
+        if reply.has_read_run {
+            assert_same_reply(&reply, self.server.read_by(Way::AroundStore, request).await, request);
+        }
+        Ok(reply)
     }
 
     /// Returns a reply that is complete. Only a discontinuity excuses one that is not.
@@ -271,6 +320,14 @@ impl<'a> Reads<'a> {
     fn table(&self, name: &str, at: Instant) -> &'a Table {
         &self.database.tables_at(at)[name]
     }
+}
+
+/// The version store may change neither the rows, nor their order, nor the receipt.
+fn assert_same_reply(through_store: &Reply, around_store: Result<Reply>, request: &impl Display) {
+    let around_store = around_store.unwrap_or_else(|error| panic!("{request} fails around the store: {error}"));
+    assert!(!around_store.has_read_run);
+    assert_eq!(through_store.rows, around_store.rows, "{request}");
+    assert_eq!(through_store.receipt, around_store.receipt, "{request}");
 }
 
 fn printed(key: &[Value]) -> Vec<String> {

@@ -220,7 +220,7 @@ impl SliceSchema {
     pub fn derive(&self, columns: &mut [ArrayRef], versions: &[Option<usize>]) -> Result<()> {
         for (field_id, field) in self.fields.iter().enumerate() {
             let Some(Derivation { from, conversion }) = &field.derived else { continue };
-            let has_field = |version: &SchemaVersion| version.columns.iter().any(|column| column.field_id == field_id);
+            let has_field = |version: &SchemaVersion| version.column_of_field(field_id).is_some();
             let first_version = self.versions.iter().position(has_field).unwrap_or(0);
             let is_older = versions.iter().map(|version| version.is_some_and(|version| version < first_version));
             let is_older = BooleanArray::from(is_older.collect::<Vec<_>>());

@@ -43,4 +43,9 @@ impl SchemaVersion {
         let index = position_of(name, self.columns.iter().map(|column| column.name.as_str()))?;
         Some(&self.columns[index])
     }
+
+    /// The column whose values the field with this id holds.
+    pub fn column_of_field(&self, field_id: usize) -> Option<&VersionColumn> {
+        self.columns.iter().find(|column| column.field_id == field_id)
+    }
 }

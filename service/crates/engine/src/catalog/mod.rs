@@ -47,7 +47,7 @@ pub use manifest::SliceManifest;
 pub use positioned::{PositionedDdl, PositionedSegment};
 pub use premises::{Assumption, Completeness, IncompletenessReason, Premise, PremiseStatus};
 pub use rename_lineage::RenameLineage;
-pub use runs::{BASES_PER_BLOCK, RunManifest, RunSize, SHORTEST_RUN};
+pub use runs::{BASES_PER_BLOCK, SHORTEST_RUN};
 pub use source_log::SourceLog;
 pub use table::{GUESSED_KEY, Table};
 pub use tables::{Candidate, Catalog, NameMatch};

@@ -21,7 +21,7 @@ use super::manifest::{LaterChange, ManifestInputs, SliceManifest};
 use super::ordered_segments::OrderedSegments;
 use super::positioned::PositionedDdl;
 use super::premises::IncompletenessReason;
-use super::runs::{BASES_PER_BLOCK, RunManifest, RunSize, divide_into_runs};
+use super::runs::{BASES_PER_BLOCK, may_be_in_run};
 use super::snapshots::{TableSnapshots, WholeSnapshot};
 use super::summaries::TableSummaries;
 use super::verified::StoredBases;
@@ -62,8 +62,8 @@ pub struct Table {
     pub(super) was_read: Vec<AtomicBool>,
     /// The manifest of each base, made on first use.
     pub(super) manifests: Vec<OnceLock<Arc<SliceManifest>>>,
-    /// The runs in each block of bases, found on first use.
-    pub(super) runs: Vec<OnceLock<Vec<RunManifest>>>,
+    /// The bases of each block that may be in a run, found on first use.
+    pub(super) runs: Vec<OnceLock<Vec<usize>>>,
     /// [`Provenance::Renamed`] is an index into these.
     pub(super) spliced: Vec<Option<Arc<Table>>>,
 }
@@ -170,38 +170,21 @@ impl Table {
                 .is_some_and(|verification| verification.events == self.manifest(base - 1).events())
     }
 
-    /// The run that has `base`, if there is one. `limit` is the same in every call.
-    pub(crate) fn run_with(&self, base: usize, limit: RunSize) -> Option<&RunManifest> {
-        if !self.is_confirmed(base + 1) {
-            return None;
-        }
-        let block = base / BASES_PER_BLOCK;
-        let runs = self.runs.get(block)?.get_or_init(|| self.runs_in_block(block, limit));
-        runs.iter().find(|run| run.bases.contains(&base))
+    /// The base that serves the table from `takeover` on, if one begins then.
+    pub(crate) fn base_taking_over_at(&self, takeover: Instant) -> Option<usize> {
+        let bases = self.timeline.bases();
+        let newest_usable = bases.partition_point(|base| base.usable_from <= takeover).checked_sub(1)?;
+        (bases[newest_usable].usable_from == takeover).then_some(newest_usable)
     }
 
     pub(crate) fn bases_of_block(&self, block: usize) -> Range<usize> {
         block * BASES_PER_BLOCK..self.timeline.bases().len().min((block + 1) * BASES_PER_BLOCK)
     }
 
-    fn runs_in_block(&self, block: usize, limit: RunSize) -> Vec<RunManifest> {
-        let bases = self.bases_of_block(block);
-        let first = bases.start;
-        let members = bases.map(|base| self.leads_to_next_base(base).then(|| &**self.manifest(base)));
-        let with_manifest = |bases: Range<usize>| {
-            let last = self.timeline.last_instant(bases.end - 1);
-            RunManifest { manifest: Arc::new(self.manifest_until(bases.start, last)), bases }
-        };
-        divide_into_runs(first, members, limit).into_iter().map(with_manifest).collect()
-    }
-
-    /// Whether a stored base is served until the next one, and its logged events alone are known to lead to that.
-    fn leads_to_next_base(&self, base: usize) -> bool {
-        let is_served_to_its_end = self.timeline.base_at(self.timeline.last_instant(base)) == Some(base);
-        self.stored_base(base).is_some()
-            && is_served_to_its_end
-            && !self.follows_parents
-            && self.is_confirmed_with_all_events(base + 1)
+    /// The bases of a block that may be in a run, as far as the summaries tell, in order.
+    pub(crate) fn run_candidates(&self, block: usize) -> &[usize] {
+        let is_candidate = |base: &usize| may_be_in_run(self.placed_stored_bases(), *base, self.state.watermark);
+        self.runs[block].get_or_init(|| self.bases_of_block(block).filter(is_candidate).collect())
     }
 
     /// How many of some bases callers have read since this server started.

@@ -10,6 +10,7 @@ use snapflight_core::{Error, Result};
 use super::health::{self, EngineMetrics, KnownColumn};
 use super::startup::{InputFolders, open_logs, open_resources, open_state_folder};
 use crate::catalog::Logs;
+use crate::index::versions::VersionStore;
 use crate::intake::Intake;
 use crate::log::Pins;
 use crate::maintenance::{self, HotTier, PinRegistry, Purger, Verifier};
@@ -47,18 +48,20 @@ impl Engine {
         let logs = Arc::new(open_logs(&settings, &state, inputs).await?);
         let resources = Arc::new(open_resources(&settings, &state)?);
         let stored_pins = Arc::new(Pins::new(state.child("pins")?));
+        let versions = Arc::new(VersionStore::new(settings.is_reader));
         let sessions = Arc::new(SessionOpener {
             settings: Arc::clone(&settings),
             resources: Arc::clone(&resources),
             logs: Arc::clone(&logs),
             pins: Arc::clone(&stored_pins),
+            versions: Arc::clone(&versions),
         });
         Ok(Self {
             intake: Intake::new(Arc::clone(&logs), Arc::clone(&resources)),
             stages: Stages::open(&settings.stage_locations, &state, &logs)?,
             pins: PinRegistry::new(Arc::clone(&stored_pins)),
             hot_tier: HotTier::open(state.clone(), Arc::clone(&sessions)).await?,
-            purger: Purger::new(state, Arc::clone(&logs)),
+            purger: Purger::new(state, Arc::clone(&logs), versions),
             verifier: Verifier::default(),
             settings,
             resources,
@@ -162,8 +165,8 @@ impl Engine {
         })
     }
 
-    /// Does one round of comparing exports with what the changes before them lead to. It is meant to be called at
-    /// each poll, beside it, and costs next to nothing when there is no work.
+    /// Does one round of comparing exports with what the changes before them lead to, and of building the version
+    /// store. It is meant to be called at each poll, beside it, and costs next to nothing when there is no work.
     pub fn verify_new_exports(&self) -> BoxFuture<'_, Result<()>> {
         Box::pin(async {
             let mut outcome = Ok(());

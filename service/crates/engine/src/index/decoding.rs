@@ -266,7 +266,7 @@ impl<'a> ImagesBuilder<'a> {
         for field_id in self.wanted.iter().copied() {
             let Some(column) = awaiting_row(&mut self.columns[field_id], row) else { continue };
             let field = &self.rules.schema.fields[field_id];
-            let in_version = version.columns.iter().find(|column| column.field_id == field_id);
+            let in_version = version.column_of_field(field_id);
             let existed = in_version.is_some();
             column.push(&if existed { Cell::Null } else { fill_value(field) });
 

@@ -149,16 +149,6 @@ impl FileSlice {
         Self { digest, decoder: Arc::new(decoder), ..self }
     }
 
-    /// The same base and decoder, with the events of a manifest that reaches further.
-    pub(super) fn with_manifest(&self, manifest: Arc<SliceManifest>) -> Self {
-        Self {
-            digest: digest_of(&manifest, &self.decoder, self.base_rows.as_deref()),
-            origin_ranks: origin_ranks(&manifest),
-            manifest,
-            ..self.clone()
-        }
-    }
-
     /// The same file slice, in doubt from the earlier of this doubt and any that it has.
     pub(super) fn with_doubt(mut self, doubt: Option<DefectiveEvent>) -> Self {
         self.doubt = self.doubt.take().into_iter().chain(doubt.map(Arc::new)).min_by_key(|doubt| doubt.time);

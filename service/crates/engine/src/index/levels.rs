@@ -69,6 +69,22 @@ impl IndexLevels {
         Ok(Self(levels))
     }
 
+    /// Stands for the index of a file slice that is known to have no schema change and no defective event, in what a
+    /// receipt asks of it. It finds no change.
+    pub fn without_findings() -> Self {
+        Self(Vec::new())
+    }
+
+    /// Whether every change up to `instant` has happened at `bound`.
+    pub(super) fn includes_all_until(&self, bound: ReadBound, instant: Instant) -> Result<bool> {
+        for level in &self.0 {
+            if level.read_point(bound)? < level.read_point(instant.into())? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// A lookup goes in this order, as the newest level that has touched a key has the answer for it.
     pub(super) fn newest_first(&self) -> impl Iterator<Item = &Arc<ChangeIndex>> {
         self.0.iter().rev()

@@ -1,13 +1,12 @@
 //! Finds rows by key: first among the changes, then in the row groups whose statistics admit the key.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use futures::{StreamExt, TryStreamExt, stream};
 use snapflight_cache::{Admission, Weigh};
 use snapflight_core::Result;
-use snapflight_core::key::Keys;
+use snapflight_core::key::{Key, Keys};
 use snapflight_core::key_index::KeyIndex;
 use snapflight_core::position::ReadBound;
 use snapflight_core::version_map::KeyState;
@@ -29,45 +28,22 @@ pub struct Probe {
     pub bound: ReadBound,
 }
 
-/// The probes of one lookup, with the keys that they refer to.
-struct Probes<'a> {
-    list: &'a [Probe],
-    keys: Keys,
-    /// The first column of each key, which the row groups' statistics are about.
-    first_columns: Keys,
-}
-
-impl<'a> Probes<'a> {
-    fn new(key: &[ArrayRef], list: &'a [Probe]) -> Result<Self> {
-        let keys = Keys::new(key)?;
-        let first_columns = if key.len() == 1 { keys.clone() } else { Keys::new(&key[..1])? };
-        Ok(Self { list, keys, first_columns })
-    }
-
-    #[inline]
-    fn key_row(&self, probe: u32) -> usize {
-        self.list[probe as usize].key as usize
-    }
-}
+/// A key is taken to be scattered over a base if at least this many row groups admit it.
+const GROUPS_OF_SCATTERED_KEY: usize = 4;
 
 /// Loads `fields` of the rows that exist for `probes`. The columns of `key` have the types of the key's fields, and the
 /// answers are indexes into `probes`.
 pub async fn find_rows(
     context: &Context,
-    file_slice: &FileSlice,
-    levels: &IndexLevels,
+    file_slice: &Arc<FileSlice>,
     key: &[ArrayRef],
     probes: &[Probe],
     fields: &[ReadField],
 ) -> Result<Vec<FoundRows>> {
-    let mut untouched: Vec<u32> = (0..probes.len() as u32).collect();
-    let probes = Probes::new(key, probes)?;
-    let mut changed = WantedEvents::default();
-    for level in levels.newest_first() {
-        untouched = probe_level(context, level, &probes, untouched, &mut changed).await?;
-    }
-    let mut found = probe_base(context, file_slice, &probes, &untouched, fields).await?;
-    found.extend(gather_after_images(context, file_slice, changed, fields).await?);
+    let levels = IndexLevels::of(context, file_slice).await?;
+    let search = KeySearch::new(context, file_slice, key, probes, fields)?;
+    let AmongChanges { mut found, untouched } = search.among_changes(&levels).await?;
+    found.extend(search.in_base(&untouched).await?);
     Ok(found)
 }
 
@@ -79,86 +55,136 @@ pub async fn find_in_base(
     field: ReadField,
 ) -> Result<Vec<FoundRows>> {
     let only = [Probe { key: 0, bound: file_slice.manifest.base.usable_from.into() }];
-    probe_base(context, file_slice, &Probes::new(key, &only)?, &[0], &[field]).await
+    KeySearch::new(context, file_slice, key, &only, &[field])?.in_base(&[0]).await
 }
 
-/// Looks for the `pending` probes in one level of the index. It adds those that have a row there to `changed`, and
-/// returns those that the level says nothing about.
-async fn probe_level(
-    context: &Context,
-    level: &ChangeIndex,
-    probes: &Probes<'_>,
-    mut pending: Vec<u32>,
-    changed: &mut WantedEvents,
-) -> Result<Vec<u32>> {
-    let mut by_partition: BTreeMap<u32, Vec<u32>> = BTreeMap::new();
-    for probe in pending.drain(..) {
-        // A key with a null in it has no row.
-        if let Some(key) = probes.keys.get(probes.key_row(probe)) {
-            by_partition.entry(level.partition_of(key)).or_default().push(probe);
-        }
+/// What the changes of a file slice say of some probes.
+pub struct AmongChanges {
+    pub found: Vec<FoundRows>,
+    /// The probes whose keys no change has touched, and for which the base has the answer.
+    pub untouched: Vec<u32>,
+}
+
+/// The search of one file slice for some probes, which its methods name by their indexes.
+pub struct KeySearch<'a> {
+    context: &'a Context,
+    file_slice: &'a FileSlice,
+    probes: &'a [Probe],
+    keys: Keys,
+    /// The first column of each key, which the row groups' statistics are about.
+    first_columns: Keys,
+    fields: &'a [ReadField],
+}
+
+impl<'a> KeySearch<'a> {
+    pub fn new(
+        context: &'a Context,
+        file_slice: &'a FileSlice,
+        key: &[ArrayRef],
+        probes: &'a [Probe],
+        fields: &'a [ReadField],
+    ) -> Result<Self> {
+        let keys = Keys::new(key)?;
+        let first_columns = if key.len() == 1 { keys.clone() } else { Keys::new(&key[..1])? };
+        Ok(Self { context, file_slice, probes, keys, first_columns, fields })
     }
-    for (index, members) in by_partition {
-        let partition = level.partition(context, index).await?;
-        for probe in members {
-            let Some(key) = probes.keys.get(probes.key_row(probe)) else { continue };
-            match partition.version_map.find(key, probes.list[probe as usize].bound) {
-                KeyState::Untouched => pending.push(probe),
-                KeyState::At(address) => changed.push(probe, address),
-                KeyState::Absent => {}
+
+    /// `None` if the key has a null in it, and so has no row.
+    #[inline]
+    pub fn key_of(&self, probe: u32) -> Option<Key<'_>> {
+        self.keys.get(self.probes[probe as usize].key as usize)
+    }
+
+    #[inline]
+    fn groups_admitting(&self, probe: u32) -> impl Iterator<Item = usize> {
+        let first_column = self.first_columns.get(self.probes[probe as usize].key as usize);
+        first_column.into_iter().flat_map(|value| self.file_slice.group_ranges.admitting(value))
+    }
+
+    /// How much of the base's key columns a probe has to go through because the base is not in the order of its key.
+    pub fn scattered_bytes(&self, probe: u32) -> u64 {
+        if self.groups_admitting(probe).count() < GROUPS_OF_SCATTERED_KEY {
+            return 0;
+        }
+        let key_fields = self.file_slice.key_fields();
+        self.groups_admitting(probe).map(|group| self.file_slice.decoded_bytes(group, &key_fields)).sum()
+    }
+
+    pub async fn among_changes(&self, levels: &IndexLevels) -> Result<AmongChanges> {
+        let mut untouched: Vec<u32> = (0..self.probes.len() as u32).collect();
+        let mut changed = WantedEvents::default();
+        for level in levels.newest_first() {
+            untouched = self.in_level(level, untouched, &mut changed).await?;
+        }
+        let found = gather_after_images(self.context, self.file_slice, changed, self.fields).await?;
+        Ok(AmongChanges { found, untouched })
+    }
+
+    /// Looks for the `pending` probes in one level of the index. It adds those that have a row there to `changed`, and
+    /// returns those that the level says nothing about.
+    async fn in_level(
+        &self,
+        level: &ChangeIndex,
+        mut pending: Vec<u32>,
+        changed: &mut WantedEvents,
+    ) -> Result<Vec<u32>> {
+        let mut by_partition = vec![Vec::new(); level.partitions() as usize];
+        for probe in pending.drain(..) {
+            if let Some(key) = self.key_of(probe) {
+                by_partition[level.partition_of(key) as usize].push(probe);
             }
         }
-    }
-    Ok(pending)
-}
-
-async fn probe_base(
-    context: &Context,
-    file_slice: &FileSlice,
-    probes: &Probes<'_>,
-    pending: &[u32],
-    fields: &[ReadField],
-) -> Result<Vec<FoundRows>> {
-    let mut by_group = vec![Vec::new(); if pending.is_empty() { 0 } else { file_slice.row_groups() }];
-    for probe in pending.iter().copied() {
-        if let Some(first_column) = probes.first_columns.get(probes.key_row(probe)) {
-            file_slice.group_ranges.admitting(first_column).for_each(|group| by_group[group].push(probe));
+        for (members, index) in by_partition.into_iter().zip(0..) {
+            if members.is_empty() {
+                continue;
+            }
+            let partition = level.partition(self.context, index).await?;
+            for probe in members {
+                let Some(key) = self.key_of(probe) else { continue };
+                match partition.version_map.find(key, self.probes[probe as usize].bound) {
+                    KeyState::Untouched => pending.push(probe),
+                    KeyState::At(address) => changed.push(probe, address),
+                    KeyState::Absent => {}
+                }
+            }
         }
+        Ok(pending)
     }
-    let groups: Vec<_> = by_group.into_iter().enumerate().filter(|(_, members)| !members.is_empty()).collect();
-    count(&context.statistics.row_groups_read, groups.len());
-    count(&context.statistics.row_groups_skipped, file_slice.row_groups() - groups.len());
 
-    let searches = stream::iter(groups)
-        .map(|(group, members)| probe_row_group(context, file_slice, group, probes, members, fields));
-    let found: Vec<_> = searches.buffered(PARTS_AT_ONCE).boxed().try_collect().await?;
-    Ok(found.into_iter().flatten().collect())
-}
-
-/// `None` if the row group has none of the keys, in which case only its key columns are loaded.
-async fn probe_row_group(
-    context: &Context,
-    file_slice: &FileSlice,
-    group: usize,
-    probes: &Probes<'_>,
-    members: Vec<u32>,
-    fields: &[ReadField],
-) -> Result<Option<FoundRows>> {
-    let _memory = reserve_to_load(context, file_slice, group, fields).await;
-    let index = row_group_index(context, file_slice, group).await?;
-    if index.0.has_duplicates() {
-        return Err(file_slice.repeated_key_error());
-    }
-    let mut wanted = WantedRows::default();
-    for probe in members {
-        if let Some(row) = probes.keys.get(probes.key_row(probe)).and_then(|key| index.0.find(key)) {
-            wanted.push(probe, row);
+    pub async fn in_base(&self, pending: &[u32]) -> Result<Vec<FoundRows>> {
+        let row_groups = self.file_slice.row_groups();
+        let mut by_group = vec![Vec::new(); if pending.is_empty() { 0 } else { row_groups }];
+        for probe in pending.iter().copied() {
+            self.groups_admitting(probe).for_each(|group| by_group[group].push(probe));
         }
+        let groups: Vec<_> = by_group.into_iter().enumerate().filter(|(_, members)| !members.is_empty()).collect();
+        count(&self.context.statistics.row_groups_read, groups.len());
+        count(&self.context.statistics.row_groups_skipped, row_groups - groups.len());
+
+        let searches = stream::iter(groups).map(|(group, members)| self.in_row_group(group, members));
+        let found: Vec<_> = searches.buffered(PARTS_AT_ONCE).boxed().try_collect().await?;
+        Ok(found.into_iter().flatten().collect())
     }
-    if wanted.is_empty() {
-        return Ok(None);
+
+    /// `None` if the row group has none of the keys, in which case only its key columns are loaded.
+    async fn in_row_group(&self, group: usize, members: Vec<u32>) -> Result<Option<FoundRows>> {
+        let Self { context, file_slice, fields, .. } = *self;
+        let _memory = reserve_to_load(context, file_slice, group, fields).await;
+        let index = row_group_index(context, file_slice, group).await?;
+        if index.0.has_duplicates() {
+            return Err(file_slice.repeated_key_error());
+        }
+        let mut wanted = WantedRows::default();
+        for probe in members {
+            if let Some(row) = self.key_of(probe).and_then(|key| index.0.find(key)) {
+                wanted.push(probe, row);
+            }
+        }
+        if wanted.is_empty() {
+            return Ok(None);
+        }
+        gather_rows(context, file_slice, group, wanted, fields).await.map(Some)
     }
-    gather_rows(context, file_slice, group, wanted, fields).await.map(Some)
 }
 
 /// The index from key to row of one row group, as the cache holds it.

@@ -31,7 +31,7 @@ pub async fn negative_key_doubt(context: &Context, file_slice: &FileSlice) -> Re
 
 fn becomes_unsigned_at(file_slice: &FileSlice, field_id: usize) -> Option<Instant> {
     let is_unsigned = |version: &SchemaVersion| {
-        let column = version.columns.iter().find(|column| column.field_id == field_id);
+        let column = version.column_of_field(field_id);
         column.and_then(|column| column.declared.as_ref()).is_some_and(|declared| declared.unsigned)
     };
     let mut pairs = file_slice.schema().versions.windows(2);

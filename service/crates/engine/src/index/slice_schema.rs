@@ -127,8 +127,8 @@ fn forget_unreadable_fills(schema: &mut SliceSchema) {
 
 /// The fields of the segments' row images, in the order of their first appearance.
 ///
-/// A segment may also hold events that a snapshot has replaced, or those of another table of the same name. A field that may be only theirs counts if
-/// `known_columns` has it, or is empty.
+/// A segment may also hold events that a snapshot has replaced, or those of another table of the same name. A
+/// field that may be only theirs counts if `known_columns` has it, or is empty.
 fn observed_fields(
     table: &Table,
     manifest: &SliceManifest,

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
+use arrow::buffer::BooleanBuffer;
 use futures::{StreamExt, TryStreamExt, stream};
 use snapflight_cache::{Admission, Weigh};
 use snapflight_core::Result;
@@ -24,7 +25,7 @@ use crate::runtime::{CacheKey, Context};
 use crate::source::{CHUNK_ROWS, unpacked};
 
 /// With more versions of rows than this, masking whole parts is faster than asking for each row.
-const MOST_CANDIDATES: usize = 16_384;
+pub const MOST_CANDIDATES: usize = 16_384;
 /// A column is indexed only if its indexes take no more than this fraction of the cache.
 const FRACTION_OF_CACHE: u64 = 8;
 
@@ -55,10 +56,15 @@ impl Weigh for PartIndex {
 }
 
 impl ValueSearch<'_> {
+    /// Whether the cache has room for the indexes of one column.
+    pub fn fits_in_cache(&self) -> bool {
+        let rows: usize = self.parts.iter().map(|part| self.file_slice.rows(*part)).sum();
+        (rows * ColumnIndex::BYTES_PER_ROW) as u64 <= self.context.resources.cache.room() / FRACTION_OF_CACHE
+    }
+
     /// Lists the versions of rows that may have one of `values`. `None` means that the parts are better scanned.
     pub async fn candidates(&self, field_id: usize, values: &Keys) -> Result<Option<Vec<Candidates>>> {
-        let rows: usize = self.parts.iter().map(|part| self.file_slice.rows(*part)).sum();
-        if (rows * ColumnIndex::BYTES_PER_ROW) as u64 > self.context.resources.cache.room() / FRACTION_OF_CACHE {
+        if !self.fits_in_cache() {
             return Ok(None);
         }
         let indexing = stream::iter(self.parts.iter().copied()).map(|part| self.part_index(part, field_id));
@@ -88,7 +94,7 @@ impl ValueSearch<'_> {
         Ok(Some(found))
     }
 
-    /// Loads `fields` of the candidates that are visible at `bound`. The answers count up from zero.
+    /// Loads `fields` of the candidates that are visible at `bound`. The answers are their rows in their parts.
     pub async fn visible_rows(
         &self,
         levels: &IndexLevels,
@@ -98,11 +104,17 @@ impl ValueSearch<'_> {
     ) -> Result<Vec<FoundRows>> {
         let loads = stream::iter(candidates).map(|candidates| self.visible_in_part(levels, candidates, bound, fields));
         let found: Vec<Option<FoundRows>> = loads.buffered(PARTS_AT_ONCE).boxed().try_collect().await?;
-        let mut found: Vec<FoundRows> = found.into_iter().flatten().collect();
-        for (answer, number) in found.iter_mut().flat_map(|rows| &mut rows.answers).zip(0..) {
-            *answer = number;
+        Ok(found.into_iter().flatten().collect())
+    }
+
+    /// Says which of some rows have keys that no change has touched by `bound`.
+    pub async fn untouched(&self, levels: &IndexLevels, key: &[ArrayRef], bound: ReadBound) -> Result<BooleanBuffer> {
+        let keys = Keys::new(key)?;
+        let mut untouched = vec![false; keys.rows()];
+        for (row, key) in keys.iter() {
+            untouched[row] = levels.state_of(self.context, key, bound).await? == KeyState::Untouched;
         }
-        Ok(found)
+        Ok(untouched.into())
     }
 
     async fn visible_in_part(

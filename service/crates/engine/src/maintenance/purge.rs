@@ -1,4 +1,4 @@
-//! Blanks the events of erased keys in the log's files.
+//! Blanks the events of erased keys in the log's files, and drops the runs of the version store that may have them.
 //!
 //! A file is replaced where it lies, so that no version of the log is left with the old one. An event keeps its key,
 //! its time and its position, which the order of the others rests on, and every other value becomes null.
@@ -13,6 +13,7 @@ use snapflight_core::position::Sequence;
 use snapflight_core::{ErrorKind, Result, json};
 
 use crate::catalog::{Logs, Table};
+use crate::index::versions::VersionStore;
 use crate::index::{FileSlice, open_file_slice};
 use crate::log::{
     Documents, Event, Events, LogStore, Segment, SegmentWriter, read_segment, read_versioned, replacement_file,
@@ -36,11 +37,12 @@ pub(super) struct Purged {
 pub(crate) struct Purger {
     state: Folder,
     logs: Arc<Logs>,
+    versions: Arc<VersionStore>,
 }
 
 impl Purger {
-    pub fn new(state: Folder, logs: Arc<Logs>) -> Self {
-        Self { state, logs }
+    pub fn new(state: Folder, logs: Arc<Logs>, versions: Arc<VersionStore>) -> Self {
+        Self { state, logs, versions }
     }
 
     /// Says how far each table has been purged, by the name of its list of erasures.
@@ -87,6 +89,13 @@ impl Purger {
             return Ok(None);
         }
         let names = self.logs.rename_lineage(&table).tables;
+        let has_new_key = purged_until.is_none();
+        if has_new_key && !catalog.source.is_managed {
+            // This waits for a run that is being built. One that is begun later leaves the key out.
+            for name in &names {
+                self.versions.table(&catalog.source, name)?.writer().await?.publish(Vec::new()).await?;
+            }
+        }
         for segment in LogStore::new(catalog.source.log.clone()).segments_of(&names, purged_until, version).await? {
             // A segment is decoded as one of its own table, unless that table has no base to give it a schema.
             let own_table = catalog.table(&segment.table).filter(|own| !own.timeline.bases().is_empty());

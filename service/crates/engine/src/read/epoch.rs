@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use snapflight_core::name::position_of;
 use snapflight_core::schema::VersionColumn;
 use snapflight_core::{Instant, Result};
@@ -9,7 +10,9 @@ use snapflight_core::{Instant, Result};
 use super::access_policy::AccessPolicy;
 use super::session::Session;
 use crate::catalog::Table;
-use crate::index::{FileSlice, Run};
+use crate::index::versions::SliceVersions;
+use crate::index::{FileSlice, FoundRows, Probe, ReadField, find_rows};
+use crate::runtime::Context;
 
 #[derive(Clone)]
 pub(super) struct SchemaEpoch {
@@ -18,6 +21,8 @@ pub(super) struct SchemaEpoch {
     /// The read bounds that the epoch serves, as ascending indexes into those of the read.
     pub members: Vec<u32>,
     pub policy: Arc<AccessPolicy>,
+    /// What the version store has for the file slice. `None` if the read is not to use it.
+    pub versions: Option<SliceVersions>,
 }
 
 impl SchemaEpoch {
@@ -34,7 +39,7 @@ impl SchemaEpoch {
         let instant = instant.min(file_slice.manifest.last);
         let columns: Arc<[VersionColumn]> = file_slice.schema().columns_at(schema_version, instant).cloned().collect();
         let policy = Arc::new(AccessPolicy::new(session, table, file_slice, &columns).await?);
-        Ok(Self { file_slice: Arc::clone(file_slice), columns, members: Vec::new(), policy })
+        Ok(Self { file_slice: Arc::clone(file_slice), columns, members: Vec::new(), policy, versions: None })
     }
 
     pub fn with_members(&self, members: Vec<u32>) -> Self {
@@ -43,20 +48,32 @@ impl SchemaEpoch {
             columns: Arc::clone(&self.columns),
             members,
             policy: Arc::clone(&self.policy),
+            versions: self.versions.clone(),
         }
     }
 
-    /// The same columns and policy, for rows that are taken from a run which has the epoch's file slice.
-    pub fn on_run(self, run: &Run) -> Self {
-        Self { file_slice: Arc::clone(&run.file_slice), ..self }
-    }
-
-    /// Whether two epochs of one read take the same columns from the same file slice, and hide the same of them.
-    pub fn has_same_rows(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.file_slice, &other.file_slice)
+    /// Whether two epochs of one read take the same columns from the same run, and hide the same of them.
+    pub fn shares_run_with(&self, other: &Self) -> bool {
+        let both = self.versions.as_ref().zip(other.versions.as_ref());
+        both.is_some_and(|(own, other)| own.is_in_run_of(other))
             && self.columns == other.columns
             && self.columns.iter().all(|column| self.policy.field(column) == other.policy.field(column))
             && self.policy.fields == other.policy.fields
+    }
+
+    /// Loads `fields` of the rows that exist for `probes`, through the version store where it helps. The columns of
+    /// `key` have the types of the key's fields, and the answers are indexes into `probes`.
+    pub async fn find_few_rows(
+        &self,
+        context: &Context,
+        key: &[ArrayRef],
+        probes: &[Probe],
+        fields: &[ReadField],
+    ) -> Result<Vec<FoundRows>> {
+        match &self.versions {
+            Some(versions) => versions.find_rows(context, key, probes, fields).await,
+            None => find_rows(context, &self.file_slice, key, probes, fields).await,
+        }
     }
 
     pub fn column(&self, name: &str) -> Option<&VersionColumn> {

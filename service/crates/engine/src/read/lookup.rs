@@ -12,15 +12,13 @@ use snapflight_core::position::ReadBound;
 use snapflight_core::{Error, Instant, Result, literal};
 
 use super::batches::{Columns, timestamps};
-use super::epoch::SchemaEpoch;
 use super::output_schema::OutputSchema;
 use super::projection::{Projection, snapshot_timestamp_field};
 use super::receipt::Receipt;
 use super::resolve::{epochs_with_receipt, output_schema_ever, output_schema_now};
-use super::rows::rows_by_key;
+use super::rows::few_rows_by_key;
 use super::session::Session;
 use crate::catalog::Table;
-use crate::index::Run;
 use crate::request::{GivenKey, LookupRequest};
 use crate::runtime::count;
 
@@ -124,8 +122,7 @@ impl Lookup {
         let mut receipt = Receipt::of_table(session, &self.table);
         let epochs = epochs_with_receipt(session, &self.table, &bounds, &mut receipt).await?;
         receipt.enforce(session)?;
-        let epochs = self.joined_into_runs(epochs, &bounds).await?;
-        let rows = rows_by_key(session, &epochs, key, &bounds, &self.projection).await?;
+        let rows = few_rows_by_key(session, &epochs, key, &bounds, &self.projection).await?;
         count(&session.statistics().rows_returned, bounds.len());
 
         let mut arrays = Vec::with_capacity(self.schema.fields().len());
@@ -134,28 +131,6 @@ impl Lookup {
         arrays.push(Arc::new(BooleanArray::new(rows.exists, None)));
         let batch = Columns { arrays, rows: bounds.len() }.into_batch(&self.schema)?;
         Ok(LookupRows { batch, receipt })
-    }
-
-    /// Makes one epoch of those that lie in the same run. The epochs are in the order of time.
-    async fn joined_into_runs(&self, epochs: Vec<SchemaEpoch>, bounds: &[ReadBound]) -> Result<Vec<SchemaEpoch>> {
-        let mut joined: Vec<SchemaEpoch> = Vec::new();
-        for mut epoch in epochs {
-            let first_bound = bounds[epoch.members[0] as usize];
-            if Run::can_give(&self.projection.fields_with_policy(&epoch)?)
-                && let Some(base) = self.table.timeline.base_at(first_bound.base_instant())
-                && let Some(run) = Run::open(self.session.context(), &self.table, base).await?
-            {
-                epoch = epoch.on_run(&run);
-            }
-            match joined.last_mut() {
-                Some(last) if last.has_same_rows(&epoch) => last.members.extend(epoch.members),
-                _ => joined.push(epoch),
-            }
-        }
-        for epoch in &mut joined {
-            epoch.members.sort_unstable();
-        }
-        Ok(joined)
     }
 
     /// Turns keys, each given as its values in order, into the columns that [`Self::answer_at`] takes.

@@ -11,6 +11,7 @@ use snapflight_core::{ErrorKind, Instant, Result};
 use super::scope::Scope;
 use super::session::Session;
 use crate::catalog::{Catalog, Logs};
+use crate::index::versions::VersionStore;
 use crate::log::{Pin, Pins, Suggest};
 use crate::request::{Headers, SessionOptions};
 use crate::runtime::{Context, Resources};
@@ -21,6 +22,7 @@ pub(crate) struct SessionOpener {
     pub resources: Arc<Resources>,
     pub logs: Arc<Logs>,
     pub pins: Arc<Pins>,
+    pub versions: Arc<VersionStore>,
 }
 
 impl SessionOpener {
@@ -63,7 +65,14 @@ impl SessionOpener {
             scope.check_no_ceiling("see statistics")?;
             scope.access.require_unfiltered("see statistics")?;
         }
-        Ok(Session::new(Arc::clone(&self.settings), Arc::clone(&self.logs), context, catalogs, scope))
+        Ok(Session::new(
+            Arc::clone(&self.settings),
+            Arc::clone(&self.logs),
+            Arc::clone(&self.versions),
+            context,
+            catalogs,
+            scope,
+        ))
     }
 
     async fn pin(&self, options: &SessionOptions, headers: &Headers) -> Result<Option<Pin>> {

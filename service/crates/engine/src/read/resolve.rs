@@ -14,7 +14,8 @@ use super::receipt::Receipt;
 use super::replica::lags_behind;
 use super::session::Session;
 use crate::catalog::{Completeness, IncompletenessReason, Table, completeness};
-use crate::index::{FileSlice, IndexLevels, Run, open_file_slice};
+use crate::index::versions::{SliceVersions, TableVersions};
+use crate::index::{FileSlice, IndexLevels, open_file_slice};
 
 const FILE_SLICES_AT_ONCE: usize = 4;
 
@@ -26,7 +27,7 @@ pub(super) async fn epochs_with_receipt(
     bounds: &[ReadBound],
     receipt: &mut Receipt,
 ) -> Result<Vec<SchemaEpoch>> {
-    let resolver = Resolver { session, table, bounds };
+    let resolver = Resolver::new(session, table, bounds).await;
     let members_by_base = resolver.members_by_base()?;
     if let Some(audit) = &session.scope().audit {
         audit.note_read(&table.label, bounds.iter().map(|bound| bound.at));
@@ -47,13 +48,14 @@ pub(super) async fn epochs_with_receipt(
 /// Says how each premise of a read at `instant` stands, with all that the events show.
 pub(super) async fn completeness_at(session: &Session, table: &Arc<Table>, instant: Instant) -> Result<Completeness> {
     let base = session.choose_base(table, instant.into())?;
-    let resolver = Resolver { session, table, bounds: &[instant.into()] };
+    let bounds = [instant.into()];
+    let resolver = Resolver::new(session, table, &bounds).await;
     Ok(resolver.assess(base, vec![0]).await?.completeness)
 }
 
 /// Groups `bounds` as [`epochs_with_receipt`] does, where only the columns matter or the receipt is made elsewhere.
 pub(super) async fn epochs(session: &Session, table: &Arc<Table>, bounds: &[ReadBound]) -> Result<Vec<SchemaEpoch>> {
-    let resolver = Resolver { session, table, bounds };
+    let resolver = Resolver::new(session, table, bounds).await;
     let resolving = stream::iter(resolver.members_by_base()?).map(|(base, members)| resolver.resolve(base, members));
     resolving.buffered(FILE_SLICES_AT_ONCE).boxed().try_concat().await
 }
@@ -94,6 +96,17 @@ pub(super) fn file_slice_edges(table: &Table, from: Instant, to: Instant) -> Vec
     instants.into_iter().map(ReadBound::from).collect()
 }
 
+/// Gives the table's part of the version store, if it can have one and the session may use it. Background work is what
+/// verifies and builds it, and so reads each base itself.
+pub(super) async fn table_versions(session: &Session, table: &Table) -> Option<Arc<TableVersions>> {
+    if session.context().is_background || table.stored_bases().is_empty() {
+        return None;
+    }
+    let versions = session.version_store().table(&table.source, &table.name).ok()?;
+    versions.open().await;
+    Some(versions)
+}
+
 /// The epochs of one file slice, with what is known of the table at their instants.
 struct AssessedSlice {
     file_slice: Arc<FileSlice>,
@@ -113,9 +126,19 @@ struct Resolver<'a> {
     session: &'a Session,
     table: &'a Arc<Table>,
     bounds: &'a [ReadBound],
+    versions: Option<Arc<TableVersions>>,
 }
 
-impl Resolver<'_> {
+impl<'a> Resolver<'a> {
+    async fn new(session: &'a Session, table: &'a Arc<Table>, bounds: &'a [ReadBound]) -> Self {
+        Self { session, table, bounds, versions: table_versions(session, table).await }
+    }
+
+    fn versions_of(&self, base: usize, file_slice: &Arc<FileSlice>) -> Option<SliceVersions> {
+        let versions = Arc::clone(self.versions.as_ref()?);
+        file_slice.manifest.stored_base.is_some().then(|| SliceVersions::new(versions, self.table, base, file_slice))
+    }
+
     fn members_by_base(&self) -> Result<BTreeMap<usize, Vec<u32>>> {
         let mut members_by_base: BTreeMap<usize, Vec<u32>> = BTreeMap::new();
         for (bound, member) in self.bounds.iter().zip(0..) {
@@ -129,21 +152,25 @@ impl Resolver<'_> {
         let file_slice = self.open(base).await?;
         let has_schema_changes = file_slice.schema().versions.len() > 1;
         let levels = if has_schema_changes { Some(self.index(&file_slice).await?) } else { None };
-        self.group_by_columns(&file_slice, levels.as_ref(), members).await
+        self.group_by_columns(&file_slice, levels.as_ref(), self.versions_of(base, &file_slice), members).await
     }
 
     async fn assess(&self, base: usize, members: Vec<u32>) -> Result<AssessedSlice> {
         let file_slice = self.open(base).await?;
         let bounds = members.iter().map(|member| self.bounds[*member as usize]);
         let at_transactions: Vec<ReadBound> = bounds.filter(|bound| bound.before.is_some()).collect();
-        // A run has no schema change and no defective event. For instants, its index tells all that the own one would.
-        let run = Run::already_indexed(self.session.context(), self.table, base).filter(|_| at_transactions.is_empty());
-        let levels = self.index(run.as_ref().unwrap_or(&file_slice)).await?;
+        let versions = self.versions_of(base, &file_slice);
+        let is_in_run = versions.as_ref().is_some_and(|versions| versions.run().is_some());
+        let levels = if is_in_run && at_transactions.is_empty() {
+            IndexLevels::without_findings()
+        } else {
+            self.index(&file_slice).await?
+        };
         let instants = members.iter().map(|member| self.bounds[*member as usize].at);
         let earliest = instants.clone().min().unwrap_or(Instant::MAX);
         let latest = instants.max().unwrap_or(Instant::MIN);
 
-        let epochs = self.group_by_columns(&file_slice, Some(&levels), members).await?;
+        let epochs = self.group_by_columns(&file_slice, Some(&levels), versions, members).await?;
         for epoch in &epochs {
             epoch.policy.check_row_scope(self.table)?;
         }
@@ -207,24 +234,29 @@ impl Resolver<'_> {
         &self,
         file_slice: &Arc<FileSlice>,
         levels: Option<&IndexLevels>,
+        versions: Option<SliceVersions>,
         members: Vec<u32>,
     ) -> Result<Vec<SchemaEpoch>> {
         let appearances: Vec<Instant> = file_slice.schema().fields.iter().filter_map(|field| field.appears).collect();
         let mut groups: BTreeMap<ColumnsInForce, Vec<u32>> = BTreeMap::new();
-        for member in members {
-            let bound = self.bounds[member as usize];
-            let in_force = ColumnsInForce {
-                schema_version: levels.map_or(0, |levels| levels.version_at(file_slice, bound)),
-                last_appearance: appearances.iter().copied().filter(|time| *time <= bound.base_instant()).max(),
-            };
-            groups.entry(in_force).or_default().push(member);
+        if appearances.is_empty() && file_slice.schema().versions.len() == 1 {
+            groups.insert(ColumnsInForce { schema_version: 0, last_appearance: None }, members);
+        } else {
+            for member in members {
+                let bound = self.bounds[member as usize];
+                let in_force = ColumnsInForce {
+                    schema_version: levels.map_or(0, |levels| levels.version_at(file_slice, bound)),
+                    last_appearance: appearances.iter().copied().filter(|time| *time <= bound.base_instant()).max(),
+                };
+                groups.entry(in_force).or_default().push(member);
+            }
         }
         let mut epochs = Vec::new();
         for (in_force, members) in groups {
             let instant = in_force.last_appearance.unwrap_or(Instant::MIN);
             let epoch =
                 SchemaEpoch::new(self.session, self.table, file_slice, in_force.schema_version, instant).await?;
-            epochs.push(SchemaEpoch { members, ..epoch });
+            epochs.push(SchemaEpoch { members, versions: versions.clone(), ..epoch });
         }
         Ok(epochs)
     }

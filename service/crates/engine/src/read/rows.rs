@@ -12,7 +12,7 @@ use snapflight_core::{Error, Instant, Result, literal};
 use super::epoch::SchemaEpoch;
 use super::projection::Projection;
 use super::session::Session;
-use crate::index::{FileSlice, FoundRows, IndexLevels, Probe, find_rows};
+use crate::index::{FileSlice, FoundRows, Probe};
 
 const EPOCHS_AT_ONCE: usize = 2;
 
@@ -77,7 +77,8 @@ impl Rows {
     }
 }
 
-/// Finds the row of each key at its own bound. The epochs' members are indexes into both `key` and `bounds`.
+/// Finds the row of each key at its own bound, in the epochs' own file slices. That suits a read that goes through much
+/// of a table. The epochs' members are indexes into both `key` and `bounds`.
 pub(super) async fn rows_by_key(
     session: &Session,
     epochs: &[SchemaEpoch],
@@ -85,35 +86,72 @@ pub(super) async fn rows_by_key(
     bounds: &[ReadBound],
     projection: &Projection,
 ) -> Result<Rows> {
-    let finding =
-        stream::iter(0..epochs.len()).map(|index| find_in_epoch(session, &epochs[index], key, bounds, projection));
+    let epochs: Vec<_> = epochs.iter().map(|epoch| SchemaEpoch { versions: None, ..epoch.clone() }).collect();
+    few_rows_by_key(session, &epochs, key, bounds, projection).await
+}
+
+/// Does what [`rows_by_key`] does, through the version store where it helps.
+pub(super) async fn few_rows_by_key(
+    session: &Session,
+    epochs: &[SchemaEpoch],
+    key: &[ArrayRef],
+    bounds: &[ReadBound],
+    projection: &Projection,
+) -> Result<Rows> {
+    let finder = RowFinder { session, key, bounds, projection };
+    let by_run: Vec<&[SchemaEpoch]> = epochs.chunk_by(SchemaEpoch::shares_run_with).collect();
+    let finding = stream::iter(0..by_run.len()).map(|index| finder.find_in_epochs(by_run[index]));
     let found = finding.buffered(EPOCHS_AT_ONCE).boxed().try_concat().await?;
     Rows::of(projection, bounds.len(), found)
 }
 
-async fn find_in_epoch(
-    session: &Session,
-    epoch: &SchemaEpoch,
-    key: &[ArrayRef],
-    bounds: &[ReadBound],
-    projection: &Projection,
-) -> Result<Vec<FoundRows>> {
-    let file_slice = &epoch.file_slice;
-    let fields = projection.fields_with_policy(epoch)?;
-    let key = in_stored_types(session, file_slice, key)?;
-    let probes: Vec<Probe> =
-        epoch.members.iter().map(|member| Probe { key: *member, bound: bounds[*member as usize] }).collect();
-    let latest = probes.iter().map(|probe| probe.bound.at).max().unwrap_or(Instant::MAX);
-    let levels = IndexLevels::of(session.context(), file_slice).await?;
-    let mut finished = Vec::new();
-    for found in find_rows(session.context(), file_slice, &levels, &key, &probes, &fields).await? {
-        let mut found = projection.finish_found(epoch, found, latest)?;
-        for answer in &mut found.answers {
-            *answer = epoch.members[*answer as usize];
+struct RowFinder<'a> {
+    session: &'a Session,
+    key: &'a [ArrayRef],
+    bounds: &'a [ReadBound],
+    projection: &'a Projection,
+}
+
+impl RowFinder<'_> {
+    /// Several epochs must share a run, which is then searched once for them all.
+    async fn find_in_epochs(&self, epochs: &[SchemaEpoch]) -> Result<Vec<FoundRows>> {
+        let Some(first) = epochs.first() else { return Ok(Vec::new()) };
+        let context = self.session.context();
+        let fields = self.projection.fields_with_policy(first)?;
+        let key = in_stored_types(self.session, &first.file_slice, self.key)?;
+        if let (Some(versions), 2..) = (&first.versions, epochs.len()) {
+            let probes = self.probes_of(epochs);
+            if let Some(found) = versions.find_in_run(context, &key, &probes, &fields).await? {
+                return self.finish(first, &probes, found);
+            }
         }
-        finished.push(found);
+        let mut finished = Vec::new();
+        for epoch in epochs {
+            let probes = self.probes_of(std::slice::from_ref(epoch));
+            let found = epoch.find_few_rows(context, &key, &probes, &fields).await?;
+            finished.extend(self.finish(epoch, &probes, found)?);
+        }
+        Ok(finished)
     }
-    Ok(finished)
+
+    fn probes_of(&self, epochs: &[SchemaEpoch]) -> Vec<Probe> {
+        let members = epochs.iter().flat_map(|epoch| &epoch.members);
+        members.map(|member| Probe { key: *member, bound: self.bounds[*member as usize] }).collect()
+    }
+
+    /// Applies the access policy and the projection, and makes each answer the index of its key.
+    fn finish(&self, epoch: &SchemaEpoch, probes: &[Probe], found: Vec<FoundRows>) -> Result<Vec<FoundRows>> {
+        let latest = probes.iter().map(|probe| probe.bound.at).max().unwrap_or(Instant::MAX);
+        let mut finished = Vec::with_capacity(found.len());
+        for found in found {
+            let mut found = self.projection.finish_found(epoch, found, latest)?;
+            for answer in &mut found.answers {
+                *answer = probes[*answer as usize].key;
+            }
+            finished.push(found);
+        }
+        Ok(finished)
+    }
 }
 
 fn in_stored_types(session: &Session, file_slice: &FileSlice, key: &[ArrayRef]) -> Result<Vec<ArrayRef>> {

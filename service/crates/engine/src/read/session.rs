@@ -11,6 +11,7 @@ use snapflight_core::{Error, ErrorKind, Instant, Result, TableName};
 
 use super::scope::Scope;
 use crate::catalog::{Candidate, Catalog, DEFAULT_DATABASE, Logs, NameMatch, Table};
+use crate::index::versions::VersionStore;
 use crate::log::Documents;
 use crate::request::{Request, SessionOptions};
 use crate::runtime::{Clock, Context, Statistics};
@@ -23,6 +24,7 @@ const PROBLEMS_IN_ERROR: usize = 3;
 struct View {
     settings: Arc<Settings>,
     logs: Arc<Logs>,
+    versions: Arc<VersionStore>,
     context: Context,
     /// One catalog for each source, and last that of the managed tables.
     catalogs: Vec<Arc<Catalog>>,
@@ -46,6 +48,7 @@ impl Session {
     pub(super) fn new(
         settings: Arc<Settings>,
         logs: Arc<Logs>,
+        versions: Arc<VersionStore>,
         context: Context,
         catalogs: Vec<Arc<Catalog>>,
         scope: Scope,
@@ -53,6 +56,7 @@ impl Session {
         Self(Arc::new(View {
             settings,
             logs,
+            versions,
             context,
             catalogs,
             scope,
@@ -84,6 +88,10 @@ impl Session {
     /// The logs as they move on, for what must hold whatever version is read: erasures, masks and commits.
     pub(crate) fn live_logs(&self) -> &Logs {
         &self.0.logs
+    }
+
+    pub(crate) fn version_store(&self) -> &VersionStore {
+        &self.0.versions
     }
 
     pub(crate) fn require_writer(&self) -> Result<()> {

@@ -1,10 +1,13 @@
 //! Checks that a base, with the changes after it, equals the next stored base.
 
 use std::collections::HashSet;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use arrow::array::AsArray;
+use arrow::array::{AsArray, RecordBatch};
+use foldhash::quality::RandomState;
 use futures::TryStreamExt;
+use snapflight_core::key::{Key, Keys};
 use snapflight_core::literal::Literal;
 use snapflight_core::render::Renderer;
 use snapflight_core::{Error, ErrorKind, Instant, Result};
@@ -118,6 +121,9 @@ async fn compare(session: &Session, table: &Arc<Table>, base: usize) -> Result<V
     let net_changes = TextChanges::read(session, table, just_before, takeover, ChangeMode::Net).await?;
     let columns = net_changes.column_names();
     let retyped = RetypedColumns::find(session, table, base, &columns).await?;
+    if Box::pin(has_same_rows(session, table, [just_before, takeover])).await? {
+        return Ok(Verified { columns, is_compared: true, was_incomplete, ..Verified::default() });
+    }
     let mut verified = Verified { columns, is_compared: true, was_incomplete, ..Verified::default() };
     let mut missing_deletes = 0;
     let mut has_excused_difference = false;
@@ -143,6 +149,46 @@ async fn compare(session: &Session, table: &Arc<Table>, base: usize) -> Result<V
         return Err(ErrorKind::Incomplete.error("it differs only in columns that were added, dropped or retyped"));
     }
     Ok(verified)
+}
+
+/// Whether a table has the same columns and rows at two instants, going by a checksum of each snapshot. That takes much
+/// less than pairing the rows by key, which is then needed only to say how they differ.
+async fn has_same_rows(session: &Session, table: &Arc<Table>, [earlier, later]: [Instant; 2]) -> Result<bool> {
+    let earlier = Plan::new(session, table, When::One(earlier.into())).await?;
+    let later = Plan::new(session, table, When::One(later.into())).await?;
+    if earlier.output_schema.columns != later.output_schema.columns
+        || earlier.output_schema.key != later.output_schema.key
+    {
+        return Ok(false);
+    }
+    let seed = RandomState::default();
+    Ok(checksum(&earlier, &seed).await? == checksum(&later, &seed).await?)
+}
+
+/// The sum of the hashes of a snapshot's rows, which does not depend on their order.
+async fn checksum(plan: &Plan, seed: &RandomState) -> Result<u128> {
+    let mut batches = Scan::new(plan, &Selection::default())?.batches();
+    let mut sum = 0;
+    while let Some(batch) = batches.try_next().await? {
+        let seed = seed.clone();
+        sum += plan.session.context().compute(move || sum_of_row_hashes(&batch, &seed)).await?;
+    }
+    Ok(sum)
+}
+
+fn sum_of_row_hashes(batch: &RecordBatch, seed: &RandomState) -> Result<u128> {
+    let mut hashes = vec![0_u64; batch.num_rows()];
+    for column in batch.columns() {
+        let values = Keys::new(std::slice::from_ref(column))?;
+        for (row, hash) in hashes.iter_mut().enumerate() {
+            *hash = match values.get(row) {
+                None => seed.hash_one(*hash),
+                Some(Key::Int(value)) => seed.hash_one((*hash, value, true)),
+                Some(Key::Bytes(value)) => seed.hash_one((*hash, value)),
+            };
+        }
+    }
+    Ok(hashes.into_iter().map(u128::from).sum())
 }
 
 /// Fails where the rows on either side of a takeover are known to be in doubt, as a comparison then proves nothing

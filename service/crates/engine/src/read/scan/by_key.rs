@@ -10,7 +10,7 @@ use snapflight_core::position::ReadBound;
 use snapflight_core::{Instant, Result};
 
 use super::epoch_scan::EpochScan;
-use crate::index::{FileSlice, IndexLevels, Probe, find_rows};
+use crate::index::Probe;
 use crate::read::batches::{Batches, Columns, timestamps};
 use crate::read::rows::Rows;
 use crate::source::CHUNK_ROWS;
@@ -38,11 +38,9 @@ impl KeyCombinations {
 pub(super) fn batches(scan: Arc<EpochScan>, key_count: usize) -> Batches {
     let batches = try_stream! {
         let keys = KeyCombinations::new(&scan, key_count)?;
-        let file_slice = scan.slice_for_few_rows().await?;
-        let levels = IndexLevels::of(&scan.context, &file_slice).await?;
         let bounds_per_batch = (CHUNK_ROWS / key_count.max(1)).max(1);
         for bounds in scan.bounds.chunks(bounds_per_batch) {
-            if let Some(batch) = look_up(&scan, &file_slice, &levels, &keys, bounds).await? {
+            if let Some(batch) = look_up(&scan, &keys, bounds).await? {
                 yield batch;
             }
         }
@@ -51,17 +49,11 @@ pub(super) fn batches(scan: Arc<EpochScan>, key_count: usize) -> Batches {
 }
 
 /// Gives `None` if no key has a row at any of `bounds`.
-async fn look_up(
-    scan: &EpochScan,
-    file_slice: &FileSlice,
-    levels: &IndexLevels,
-    keys: &KeyCombinations,
-    bounds: &[ReadBound],
-) -> Result<Option<RecordBatch>> {
+async fn look_up(scan: &EpochScan, keys: &KeyCombinations, bounds: &[ReadBound]) -> Result<Option<RecordBatch>> {
     let probes: Vec<Probe> =
         bounds.iter().flat_map(|bound| (0..keys.count as u32).map(|key| Probe { key, bound: *bound })).collect();
     let fields = [&scan.fields[..], &scan.filter.fields].concat();
-    let found = find_rows(&scan.context, file_slice, levels, &keys.columns, &probes, &fields).await?;
+    let found = scan.epoch.find_few_rows(&scan.context, &keys.columns, &probes, &fields).await?;
     let Some(rows) = Rows::assemble(probes.len(), found)? else { return Ok(None) };
 
     let (selected, filtered_on) = rows.columns.split_at(scan.fields.len());

@@ -34,7 +34,7 @@ pub(super) fn batches(scan: Arc<EpochScan>) -> Batches {
                 }
                 continue;
             }
-            let mut chunks = load_chunks(&scan, &indexed.index, &[*read_point], scan.partition);
+            let mut chunks = load_chunks(&scan, &scan.fields, &indexed.index, &[*read_point], scan.partition);
             while let Some(chunk) = chunks.try_next().await? {
                 yield snapshot.rows_of(&chunk)?;
                 tokio::task::coop::consume_budget().await;
@@ -82,7 +82,7 @@ async fn load_whole_series(scan: &Arc<EpochScan>, indexed: &IndexedBounds) -> Re
             return Ok(None);
         }
     }
-    let mut chunks = load_chunks(scan, &indexed.index, &indexed.read_points, scan.partition);
+    let mut chunks = load_chunks(scan, &scan.fields, &indexed.index, &indexed.read_points, scan.partition);
     let mut bytes = 0;
     let mut kept = Vec::new();
     let mut unjoined = Vec::new();

@@ -8,8 +8,7 @@ use snapflight_core::position::ReadBound;
 use snapflight_core::visibility::ReadPoint;
 use snapflight_core::{Instant, Result};
 
-use crate::catalog::Table;
-use crate::index::{ChangeIndex, FileSlice, IndexHandle, ReadField, Run, bytes_to_load};
+use crate::index::{ChangeIndex, FileSlice, IndexHandle, ReadField, bytes_to_load};
 use crate::read::batches::Columns;
 use crate::read::bound_filter::BoundFilter;
 use crate::read::epoch::SchemaEpoch;
@@ -31,7 +30,6 @@ pub(super) struct IndexedBounds {
 
 pub(super) struct EpochScan {
     pub context: Context,
-    pub table: Arc<Table>,
     pub epoch: SchemaEpoch,
     pub bounds: Vec<ReadBound>,
     pub schema: SchemaRef,
@@ -73,18 +71,6 @@ impl EpochScan {
         let [bound] = self.bounds[..] else { return None };
         let can_search = self.partition.count == 1 && !self.file_slice().key().is_empty();
         (can_search && self.filter.listed_fields().next().is_some()).then_some(bound)
-    }
-
-    /// The file slice from which a few rows are best taken: that of a run if there is one, or else the epoch's own.
-    pub async fn slice_for_few_rows(&self) -> Result<Arc<FileSlice>> {
-        if Run::can_give(&self.fields)
-            && Run::can_give(&self.filter.fields)
-            && let Some(base) = self.table.timeline.base_at(self.bounds[0].base_instant())
-            && let Some(run) = Run::open(&self.context, &self.table, base).await?
-        {
-            return Ok(run.file_slice);
-        }
-        Ok(Arc::clone(self.file_slice()))
     }
 
     /// About how many rows the scan gives. It reads nothing.

@@ -22,9 +22,11 @@ use crate::source::CHUNK_ROWS;
 /// This many parts are loaded at once, which keeps the cores busy while requests to S3 are on their way.
 const PARTS_AHEAD: usize = 6;
 
-/// Gives the chunks that may have a visible row at one of `read_points`.
+/// Gives the chunks that may have a visible row at one of `read_points`. `selected` is the scan's fields, to which the
+/// key's may be added.
 pub(super) fn load_chunks(
     scan: &Arc<EpochScan>,
+    selected: &[ReadField],
     index: &IndexHandle,
     read_points: &[ReadPoint],
     partition: Partition,
@@ -32,8 +34,9 @@ pub(super) fn load_chunks(
     let scan = Arc::clone(scan);
     let index = index.clone();
     let read_points = read_points.into();
+    let selected = selected.into();
     let chunks = try_stream! {
-        let mut queue = PartQueue::new(scan, index, read_points, partition);
+        let mut queue = PartQueue::new(scan, selected, index, read_points, partition);
         while let Some(chunks) = queue.next_part().await? {
             for chunk in chunks {
                 yield chunk;
@@ -45,6 +48,7 @@ pub(super) fn load_chunks(
 
 struct PartQueue {
     scan: Arc<EpochScan>,
+    selected: Arc<[ReadField]>,
     index: IndexHandle,
     read_points: Arc<[ReadPoint]>,
     fields: Vec<ReadField>,
@@ -55,7 +59,13 @@ struct PartQueue {
 
 impl PartQueue {
     /// Queues the parts of `partition` whose statistics admit the filter.
-    fn new(scan: Arc<EpochScan>, index: IndexHandle, read_points: Arc<[ReadPoint]>, partition: Partition) -> Self {
+    fn new(
+        scan: Arc<EpochScan>,
+        selected: Arc<[ReadField]>,
+        index: IndexHandle,
+        read_points: Arc<[ReadPoint]>,
+        partition: Partition,
+    ) -> Self {
         let file_slice = scan.file_slice();
         let own_parts = (partition.index..file_slice.parts()).step_by(partition.count);
         let waiting: VecDeque<usize> = own_parts.clone().filter(|part| scan.filter.admits(file_slice, *part)).collect();
@@ -66,7 +76,7 @@ impl PartQueue {
         let fields = scan.all_fields();
         let own_bytes: u64 = waiting.iter().map(|part| file_slice.decoded_bytes(*part, &fields)).sum();
         let admission = scan.context.admission(own_bytes * partition.count as u64);
-        Self { scan, index, read_points, fields, admission, waiting, loading: VecDeque::new() }
+        Self { scan, selected, index, read_points, fields, admission, waiting, loading: VecDeque::new() }
     }
 
     async fn next_part(&mut self) -> Result<Option<Vec<ScanChunk>>> {
@@ -99,6 +109,7 @@ impl PartQueue {
             let load = PartLoad {
                 context: context.for_scan(),
                 scan: Arc::clone(&self.scan),
+                selected: Arc::clone(&self.selected),
                 change_index,
                 read_points: Arc::clone(&self.read_points),
                 part,
@@ -127,6 +138,7 @@ impl LoadedPart {
 struct PartLoad {
     context: Context,
     scan: Arc<EpochScan>,
+    selected: Arc<[ReadField]>,
     change_index: Arc<ChangeIndex>,
     read_points: Arc<[ReadPoint]>,
     part: usize,
@@ -138,7 +150,7 @@ impl PartLoad {
     async fn run(self) -> Result<Vec<ScanChunk>> {
         let filter = &self.scan.filter;
         // With a filter, the selected fields are loaded only if a row passes it.
-        let first_fields = if filter.is_empty() { &self.scan.fields } else { &filter.fields };
+        let first_fields = if filter.is_empty() { &self.selected[..] } else { &filter.fields };
         let Some(loaded) = self.load_with_visibility(first_fields).await? else { return Ok(Vec::new()) };
         if filter.is_empty() {
             return self.all_rows(&loaded);
@@ -147,7 +159,7 @@ impl PartLoad {
         if passing_rows.is_empty() {
             return Ok(Vec::new());
         }
-        let selected = self.load(&self.scan.fields).await?;
+        let selected = self.load(&self.selected).await?;
         passing_rows.chunks(CHUNK_ROWS).map(|rows| self.chunk_of(rows, &selected, &loaded.visibility)).collect()
     }
 

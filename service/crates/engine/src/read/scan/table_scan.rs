@@ -36,7 +36,6 @@ impl Scan {
         for epoch in &plan.epochs {
             epochs.push(Arc::new(EpochScan {
                 context: plan.session.context().clone(),
-                table: Arc::clone(&plan.table),
                 epoch: epoch.clone(),
                 bounds: epoch.members.iter().map(|member| plan.bounds[*member as usize]).collect(),
                 schema: Arc::clone(&schema),

@@ -37,7 +37,7 @@ pub enum EqualRows {
 pub(super) fn batches(scan: Arc<EpochScan>, schema: SchemaRef, equal_rows: EqualRows, partition: Partition) -> Batches {
     let batches = try_stream! {
         let indexed = scan.index_bounds().await?;
-        let mut chunks = load_chunks(&scan, &indexed.index, &indexed.read_points, partition);
+        let mut chunks = load_chunks(&scan, &scan.fields, &indexed.index, &indexed.read_points, partition);
         while let Some(chunk) = chunks.try_next().await? {
             yield versions_in(&scan, &chunk, &indexed.read_points, equal_rows, &schema)?;
             tokio::task::coop::consume_budget().await;

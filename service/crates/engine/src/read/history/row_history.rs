@@ -1,6 +1,6 @@
-//! The versions of one row over time.
+//! Puts together the versions of one row, from runs of the version store and from file slices.
 
-use std::ops::{Bound, RangeInclusive};
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListBuilder, RecordBatch, StringArray, StringBuilder};
@@ -12,18 +12,19 @@ use snapflight_core::literal::coerce;
 use snapflight_core::order::Op;
 use snapflight_core::{Error, Instant, Result};
 
-use super::answer::Answer;
-use super::batches::{Columns, timestamps};
-use super::changes::{Pairs, derived_field};
-use super::epoch::SchemaEpoch;
-use super::output_schema::OutputSchema;
-use super::projection::Projection;
-use super::receipt::Receipt;
-use super::resolve::{epochs, epochs_with_receipt, file_slice_edges, output_schema_between};
-use super::rows::{Rows, rows_by_key};
-use super::session::Session;
+use super::route::{Route, Stretch};
 use crate::catalog::Table;
-use crate::index::{FileSlice, FoundRows, IndexLevels, KeyChange, Run, SliceEvent, has_acting_foreign_keys};
+use crate::index::versions::{SliceVersions, StoredChanges};
+use crate::index::{FileSlice, FoundRows, IndexLevels, KeyChange, SliceEvent, has_acting_foreign_keys};
+use crate::read::answer::Answer;
+use crate::read::batches::{Columns, timestamps};
+use crate::read::changes::{Pairs, derived_field};
+use crate::read::epoch::SchemaEpoch;
+use crate::read::output_schema::OutputSchema;
+use crate::read::projection::Projection;
+use crate::read::resolve::epochs;
+use crate::read::rows::{Rows, few_rows_by_key};
+use crate::read::session::Session;
 use crate::request::GivenKey;
 
 #[derive(Clone, Debug)]
@@ -38,44 +39,35 @@ pub struct HistoryQuery {
 /// Gives the row at `from`, if it exists then, and each change up to `to`. The last version's end is always null.
 pub async fn history(session: &Session, table: &Arc<Table>, query: HistoryQuery) -> Result<Answer> {
     let to = query.to.unwrap_or_else(|| session.now(table));
-    let last_base = session.choose_base(table, to.into())?;
+    session.choose_base(table, to.into())?;
     let unbroken_since = || table.timeline.ranges(to).last().map_or(to, |range| range.first);
     let from = query.from.unwrap_or_else(unbroken_since);
     if to < from {
         return Err(Error::invalid(format!("to ({to}) is before from ({from}); swap them")));
     }
-    let receipt = receipt_of_range(session, table, from, to).await?;
-    let output_schema = output_schema_between(session, table, from, to).await?;
-    let mut history = RowHistory::new(session, table, output_schema, &query.key)?;
-    let mut base = session.choose_base(table, from.into())?;
-    while base <= last_base {
-        let run = Run::open(session.context(), table, base).await?;
-        let next_base = run.as_ref().map_or(base + 1, |run| run.bases.end);
-        let start = table.timeline.bases()[base].usable_from.max(from);
-        let end = table.timeline.last_instant(next_base - 1).min(to);
-        if start <= end {
-            let opening = if start == from { Opening::StartOfRange } else { Opening::NewBase(base) };
-            history.add_file_slice(start..=end, opening, run).await?;
+    let route = Route::of(session, table, from, to).await?;
+    let receipt = route.receipt(session, table);
+    receipt.enforce(session)?;
+    let mut history = RowHistory::new(session, table, &route.output_schema, &query.key, from..=to)?;
+    for stretch in &route.stretches {
+        if stretch.run.is_some() && history.add_run(stretch).await? {
+            continue;
         }
-        base = next_base;
+        for base in stretch.bases.clone() {
+            history.add_file_slice(base).await?;
+        }
     }
     Ok(Answer::of_batch(history.batch(query.columns.as_deref())?, receipt))
 }
 
-async fn receipt_of_range(session: &Session, table: &Arc<Table>, from: Instant, to: Instant) -> Result<Receipt> {
-    // A log with no stored base is served from the beginning of time, and only its own instants can be complete.
-    let from = if from == Instant::MIN { table.first_sign().min(to) } else { from };
-    let mut receipt = Receipt::of_table(session, table);
-    epochs_with_receipt(session, table, &file_slice_edges(table, from, to), &mut receipt).await?;
-    receipt.enforce(session)?;
-    Ok(receipt)
-}
-
-/// Why the history starts on a file slice where it does.
-#[derive(Clone, Copy, PartialEq)]
-enum Opening {
-    StartOfRange,
-    NewBase(usize),
+/// The part of a history's range that some bases serve. Both ends are included.
+struct Served {
+    start: Instant,
+    end: Instant,
+    /// The first instant whose changes are listed. Those at the very start of the range are part of the initial row.
+    first_change: Instant,
+    /// What to call a row that is there at the start with no change to explain it.
+    operation: &'static str,
 }
 
 /// One array of length one for each column.
@@ -93,14 +85,21 @@ struct RowVersion {
 struct RowHistory<'a> {
     session: &'a Session,
     table: &'a Arc<Table>,
-    output_schema: OutputSchema,
+    output_schema: &'a OutputSchema,
+    instants: RangeInclusive<Instant>,
     projection: Projection,
     key: Row,
     versions: Vec<RowVersion>,
 }
 
 impl<'a> RowHistory<'a> {
-    fn new(session: &'a Session, table: &'a Arc<Table>, output_schema: OutputSchema, given: &GivenKey) -> Result<Self> {
+    fn new(
+        session: &'a Session,
+        table: &'a Arc<Table>,
+        output_schema: &'a OutputSchema,
+        given: &GivenKey,
+        instants: RangeInclusive<Instant>,
+    ) -> Result<Self> {
         output_schema.require_key(table)?;
         let values = given.in_order(&table.label, &output_schema.key)?;
         let mut key = Vec::new();
@@ -109,48 +108,107 @@ impl<'a> RowHistory<'a> {
             let cell = cell.map_err(|error| error.within(format_args!("key column {name:?}")))?;
             key.push(ColumnBuilder::collect(column_type, [cell.unwrap_or(Cell::Null)])?);
         }
-        let projection = Projection::all(&output_schema);
-        Ok(Self { session, table, output_schema, projection, key, versions: Vec::new() })
+        let projection = Projection::all(output_schema);
+        Ok(Self { session, table, output_schema, instants, projection, key, versions: Vec::new() })
     }
 
     fn last_row(&self) -> Option<&Row> {
         self.versions.last()?.row.as_ref()
     }
 
-    /// Adds the versions at `instants`, all of which one file slice serves, or one run of them.
-    async fn add_file_slice(
-        &mut self,
-        instants: RangeInclusive<Instant>,
-        opening: Opening,
-        run: Option<Run>,
-    ) -> Result<()> {
-        let (start, end) = instants.into_inner();
-        let context = self.session.context();
-        let mut first_epoch = epochs(self.session, self.table, &[start.into()]).await?;
-        if let Some(run) = &run {
-            first_epoch = first_epoch.into_iter().map(|epoch| epoch.on_run(run)).collect();
+    /// `None` if the bases serve no instant of the range.
+    fn served_by(&self, bases: &Range<usize>) -> Option<Served> {
+        let from = *self.instants.start();
+        let start = self.table.timeline.bases()[bases.start].usable_from.max(from);
+        let end = self.table.timeline.last_instant(bases.end - 1).min(*self.instants.end());
+        if end < start {
+            return None;
         }
-        let file_slice = &first_epoch[0].file_slice;
+        if start == from {
+            return Some(Served { start, end, first_change: start.plus(1), operation: "initial" });
+        }
+        Some(Served { start, end, first_change: start, operation: self.table.base_operation(bases.start) })
+    }
+
+    async fn epoch_at(&self, instant: Instant) -> Result<SchemaEpoch> {
+        let epoch = epochs(self.session, self.table, &[instant.into()]).await?.pop();
+        epoch.ok_or_else(|| Error::internal("an instant that is served has no schema epoch"))
+    }
+
+    /// Adds the versions of a stretch from its run. It adds nothing and returns false if that run can no longer be read.
+    async fn add_run(&mut self, stretch: &Stretch) -> Result<bool> {
+        let Some(served) = self.served_by(&stretch.bases) else { return Ok(true) };
+        let epoch = self.epoch_at(served.start).await?;
+        let run = epoch.versions.as_ref().and_then(SliceVersions::run);
+        let is_same_run = run.zip(stretch.run.as_ref()).is_some_and(|(run, routed)| Arc::ptr_eq(run, routed));
+        Ok(is_same_run && self.add_from_run(&epoch, &served).await?)
+    }
+
+    /// Returns false unless the epoch has a run that can be read.
+    async fn add_from_run(&mut self, epoch: &SchemaEpoch, served: &Served) -> Result<bool> {
+        let Some(versions) = epoch.versions.as_ref().filter(|versions| versions.run().is_some()) else {
+            return Ok(false);
+        };
+        let keys = self.stored_key(&epoch.file_slice)?;
+        let Some(key) = keys.get(0) else { return Ok(true) };
+        let fields = self.projection.fields_with_policy(epoch)?;
+        let stored = versions.changes_in_run(self.session.context(), key, served.first_change..=served.end, &fields);
+        let Some(StoredChanges { changes, rows }) = stored.await else { return Ok(false) };
+
+        self.add_row_at_start(epoch, served, changes.first().map(|change| change.time)).await?;
+        if changes.is_empty() {
+            return Ok(true);
+        }
+        let admitted = rows.into_iter().map(|found| self.projection.finish_found(epoch, found, Instant::MAX));
+        let rows = Rows::of(&self.projection, changes.len(), admitted.collect::<Result<_>>()?)?;
+        for (index, change) in changes.into_iter().enumerate() {
+            let row = rows.row(index);
+            let Some(operation) = operation_as_seen(change.op, self.last_row(), row.as_ref()) else { continue };
+            self.versions.push(RowVersion {
+                since: change.time,
+                operation: operation.name(),
+                transaction: change.transaction,
+                is_derived: change.is_derived,
+                row,
+            });
+        }
+        Ok(true)
+    }
+
+    /// A new base can differ from what the events left, as after a write that was kept out of the binlog.
+    async fn add_row_at_start(
+        &mut self,
+        epoch: &SchemaEpoch,
+        served: &Served,
+        first_change: Option<Instant>,
+    ) -> Result<()> {
+        let Served { start, operation, .. } = *served;
+        if first_change.is_some_and(|time| time <= start) {
+            return Ok(());
+        }
+        let epochs = std::slice::from_ref(epoch);
+        let row = few_rows_by_key(self.session, epochs, &self.key, &[start.into()], &self.projection).await?.row(0);
+        if row.as_ref() != self.last_row() {
+            self.versions.push(RowVersion { since: start, operation, transaction: None, is_derived: false, row });
+        }
+        Ok(())
+    }
+
+    async fn add_file_slice(&mut self, base: usize) -> Result<()> {
+        let Some(served) = self.served_by(&(base..base + 1)) else { return Ok(()) };
+        let first_epoch = self.epoch_at(served.start).await?;
+        if self.add_from_run(&first_epoch, &served).await? {
+            return Ok(());
+        }
+        let context = self.session.context();
+        let file_slice = &first_epoch.file_slice;
         let levels = IndexLevels::of(context, file_slice).await?;
         let keys = self.stored_key(file_slice)?;
         let Some(key) = keys.get(0) else { return Ok(()) };
-        // The changes at the very start of the range are part of the initial row.
-        let first_time = if opening == Opening::StartOfRange { Bound::Excluded(start) } else { Bound::Included(start) };
-        let changes = levels.changes_of_key(context, key, (first_time, Bound::Included(end))).await?;
+        let end = served.end;
+        let changes = levels.changes_of_key(context, key, served.first_change..=end).await?;
 
-        // A new base can differ from what the events left, as after a write that was kept out of the binlog.
-        let changes_at_start = changes.first().is_some_and(|change| change.event.time <= start);
-        if !changes_at_start {
-            let row =
-                rows_by_key(self.session, &first_epoch, &self.key, &[start.into()], &self.projection).await?.row(0);
-            if row.as_ref() != self.last_row() {
-                let operation = match opening {
-                    Opening::StartOfRange => "initial",
-                    Opening::NewBase(base) => self.table.base_operation(base),
-                };
-                self.versions.push(RowVersion { since: start, operation, transaction: None, is_derived: false, row });
-            }
-        }
+        self.add_row_at_start(&first_epoch, &served, changes.first().map(|change| change.event.time)).await?;
         let schema_version = |change: &KeyChange| file_slice.schema().version_at(change.event.position);
         let groups: Vec<&[KeyChange]> = changes.chunk_by(|a, b| schema_version(a) == schema_version(b)).collect();
         for group in groups {
