@@ -4,6 +4,7 @@ import itertools
 import json
 import random
 
+import pyarrow as pa
 import pytest
 
 from support.lake import hour
@@ -186,3 +187,31 @@ def test_an_idle_poll_lists_only_the_newest_change_files_and_a_hole_brings_a_swe
             assert server.get(table="items", at=hour(20.02)).schema.metadata[b"complete"] == b"false"
             put(1201)
             eventually(lambda: server.get(table="items", at=hour(20.02)).schema.metadata[b"complete"] == b"true")
+
+
+def test_an_idle_poll_passes_over_old_exports_that_failed_or_lack_a_table(lake, tmp_path):
+    def listed_in_some_polls():
+        s3.relay.requests = []
+        eventually(lambda: sum("prefix=changes" in path for _, path in s3.relay.requests) > 3)
+        return {path for _, path in s3.relay.requests if "exports" in path}
+
+    for day in range(30):
+        lake.export(24 * day + 4, items={"id": [day]}, skipped={"id": [day]})
+    for manifest in lake.exports.rglob("export_tables_info_*.json"):
+        content = json.loads(manifest.read_text())
+        for table in content["perTableStatus"]:
+            table["status"] = "SKIPPED" if table["target"].endswith("skipped") else table["status"]
+        manifest.write_text(json.dumps(content))
+    tasks = sorted(lake.exports.rglob("export_info_*.json"))
+    for manifest in tasks[:5]:
+        manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"status": "FAILED"}))
+    for manifest in tasks[5:10]:
+        manifest.unlink()
+    lake.write([lake.tick(0)])
+    with S3(tmp_path / "s3") as s3:
+        inputs = ["--exports", s3.upload(lake.exports), "--changes", s3.upload(lake.changes), "--state", lake.state]
+        with Server("serve", *inputs, "--no-verify", "--poll-interval", "50ms", env=s3.env) as server:
+            assert len(listed_in_some_polls()) == 8
+            with pytest.raises(pa.ArrowException, match="FAILED"):
+                server.get(table="unknown")
+            assert server.log().count("FAILED") == 5

@@ -25,8 +25,25 @@ pub struct SourceLog {
     published: watch::Sender<Arc<Catalog>>,
     /// The states that were published before it, newest first.
     recent: RwLock<VecDeque<Arc<State>>>,
-    maintained: Mutex<Arc<State>>,
     problems: Mutex<Vec<String>>,
+    /// How far compaction and the writing of bases have got.
+    pub maintained: DoneUpTo,
+    pub outages_dated: DoneUpTo,
+}
+
+/// The last version of a log for which some background work was completed, so that its next round looks only at what
+/// has changed. At the start it is the empty log.
+#[derive(Default)]
+pub struct DoneUpTo(Mutex<Arc<State>>);
+
+impl DoneUpTo {
+    pub fn get(&self) -> Arc<State> {
+        Arc::clone(&self.0.lock())
+    }
+
+    pub fn set(&self, state: &Arc<State>) {
+        *self.0.lock() = Arc::clone(state);
+    }
 }
 
 impl SourceLog {
@@ -38,8 +55,9 @@ impl SourceLog {
             log: log.into(),
             published: watch::Sender::new(Arc::new(catalog)),
             recent: RwLock::default(),
-            maintained: Mutex::default(),
             problems: Mutex::default(),
+            maintained: DoneUpTo::default(),
+            outages_dated: DoneUpTo::default(),
         }
     }
 
@@ -124,15 +142,6 @@ impl SourceLog {
             };
             Ok(latest.at_state(state))
         }
-    }
-
-    /// The last version for which all compaction that was due has been done. At the start it is the empty log.
-    pub fn maintained_state(&self) -> Arc<State> {
-        Arc::clone(&self.maintained.lock())
-    }
-
-    pub fn set_maintained_state(&self, state: Arc<State>) {
-        *self.maintained.lock() = state;
     }
 
     /// What is wrong with the source's inputs that cannot be used yet.

@@ -31,7 +31,7 @@ use crate::source::Source;
 /// What all the tables of one catalog have in common.
 pub struct TableBuilder<'a> {
     pub source: &'a Arc<Source>,
-    pub resolution: &'a Arc<Resolution>,
+    pub resolution: &'a Resolution,
     /// The resolution's state.
     pub state: &'a Arc<State>,
     pub generations: &'a Arc<Generations>,

@@ -54,7 +54,7 @@ pub(super) async fn poll_folders(
     let mut log = source_log.lock().await;
     if let (Some(folder), Some(listed)) = (&source.exports, exports) {
         outcomes.push(match listed {
-            Ok(listing) => aurora::sync_exports(folder, listing, &mut log).await,
+            Ok(listing) => aurora::sync_exports(folder, listing, &source.usage.export_sweeps, &mut log).await,
             Err(error) => Err(error),
         });
     }

@@ -53,7 +53,7 @@ pub async fn clean(
         };
         needed.add(&state);
         if loses_its_commits && !checkpoints.contains(&version) {
-            store.write_checkpoint(&Checkpoint { version, summary: state.summary() }).await?;
+            store.write_checkpoint(Checkpoint { version, summary: state.summary() }).await?;
         }
     }
     store.raise_floor(floor.version).await?;

@@ -3,12 +3,13 @@
 //! Safety comes from the create-only commit alone. Of two writers, one wins each number, and the other reads that
 //! commit before it tries again.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use imbl::OrdMap;
 use snapflight_core::position::Sequence;
-use snapflight_core::{Instant, Result};
+use snapflight_core::{Error, Instant, Result};
 use tokio::sync::Mutex;
+use tokio::task::spawn_blocking;
 
 use super::commit::{Commit, FileRecord};
 use super::state::State;
@@ -26,7 +27,7 @@ pub struct Log {
     pub store: LogStore,
     pub state: Arc<State>,
     /// The change files that have been read, by their paths.
-    pub files: HashMap<String, FileRecord>,
+    pub files: OrdMap<String, FileRecord>,
     /// A version from which on `files` has not changed.
     pub files_changed_at: Sequence,
     /// Held by the one task that reads change files, which does so outside the log's own lock.
@@ -92,7 +93,7 @@ impl Log {
 
     /// Returns the checkpoint of the present version, if it is time for one. The caller writes it. The next one is
     /// due later, whether that write succeeds or not.
-    pub fn checkpoint_due(&mut self) -> Option<Checkpoint> {
+    pub fn checkpoint_due(&mut self) -> Option<DueCheckpoint> {
         // Cleanup takes a segment for abandoned if a later checkpoint lacks it, as one that is being read would be.
         if self.file_reading.try_lock().is_err() {
             return None;
@@ -106,8 +107,7 @@ impl Log {
             return None;
         }
         self.last_checkpoint = version;
-        let summary = Commit { files: self.files.values().cloned().collect(), ..self.state.summary() };
-        Some(Checkpoint { version, summary })
+        Some(DueCheckpoint { state: Arc::clone(&self.state), files: self.files.clone() })
     }
 
     fn apply(&mut self, commits: Vec<Commit>) -> Result<()> {
@@ -120,6 +120,21 @@ impl Log {
             self.files_changed_at = self.state.sequence;
         }
         Ok(())
+    }
+}
+
+/// A version of a log that is to get a checkpoint. It shares all its memory with the log.
+pub struct DueCheckpoint {
+    state: Arc<State>,
+    files: OrdMap<String, FileRecord>,
+}
+
+impl DueCheckpoint {
+    pub async fn write(self, store: &LogStore) -> Result<()> {
+        let version = self.state.sequence;
+        let summarise = move || Commit { files: self.files.values().cloned().collect(), ..self.state.summary() };
+        let summary = spawn_blocking(summarise).await.map_err(Error::internal)?;
+        store.write_checkpoint(Checkpoint { version, summary }).await
     }
 }
 
@@ -170,7 +185,7 @@ mod tests {
         for index in 0..MIN_COMMITS_PER_CHECKPOINT + 2 {
             log.commit(reading(&index.to_string())).await.unwrap();
             if let Some(checkpoint) = log.checkpoint_due() {
-                log.store.write_checkpoint(&checkpoint).await.unwrap();
+                checkpoint.write(&log.store).await.unwrap();
             }
         }
         std::fs::write(folder.path().join(commit_path(Sequence(5))), "not read").unwrap();
@@ -185,7 +200,7 @@ mod tests {
         for path in ["a", "b"] {
             log.commit(reading(path)).await.unwrap();
         }
-        log.store.write_checkpoint(&Checkpoint { version: Sequence(2), summary: log.state.summary() }).await.unwrap();
+        log.store.write_checkpoint(Checkpoint { version: Sequence(2), summary: log.state.summary() }).await.unwrap();
         log.store.raise_floor(Sequence(2)).await.unwrap();
         std::fs::remove_file(folder.path().join(commit_path(Sequence(1)))).unwrap();
         assert_eq!(stalled.commit(reading("c")).await, Ok(false));

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use imbl::{OrdMap, OrdSet};
 use snapflight_core::Instant;
 use snapflight_core::generation::Span;
+use snapflight_core::position::Sequence;
 use snapflight_core::wire::ValueForms;
 
 use super::segment::Segment;
@@ -35,6 +36,7 @@ struct Entry {
 /// What all the events add up to. Compaction changes none of it.
 #[derive(Clone, Debug, Default)]
 struct Totals {
+    last_arrival: Sequence,
     record_key: Shared<Vec<String>>,
     value_forms: Shared<BTreeMap<String, ValueForms>>,
     lifetimes: Lifetimes,
@@ -99,6 +101,11 @@ impl SegmentList {
 
     pub fn latest(&self) -> Option<Instant> {
         self.entries.last().map(|entry| entry.latest_so_far)
+    }
+
+    /// The last version of the log that brought any event.
+    pub fn last_arrival(&self) -> Sequence {
+        self.totals.last_arrival
     }
 
     /// The columns of the first records that had keys.
@@ -178,6 +185,7 @@ impl<'a> IntoIterator for &'a SegmentList {
 impl Totals {
     /// Writes only what is new, as a write copies what other versions share.
     fn add(&mut self, segment: &Segment) {
+        self.last_arrival = self.last_arrival.max(segment.arrived);
         if self.record_key.is_empty() && !segment.key.is_empty() {
             self.record_key = segment.key.clone().into();
         }

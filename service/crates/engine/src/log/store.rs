@@ -187,10 +187,9 @@ impl LogStore {
         Ok(Checkpoint { version: file.version, summary })
     }
 
-    pub async fn write_checkpoint(&self, checkpoint: &Checkpoint) -> Result<()> {
-        let text = encode(&checkpoint.summary)?;
-        let zipped = spawn_blocking(move || zip(&text)).await.map_err(Error::internal)??;
-        self.folder.write(&checkpoint_path(checkpoint.version), zipped).await
+    pub(super) async fn write_checkpoint(&self, Checkpoint { version, summary }: Checkpoint) -> Result<()> {
+        let zipped = spawn_blocking(move || zip(&encode(&summary)?)).await.map_err(Error::internal)??;
+        self.folder.write(&checkpoint_path(version), zipped).await
     }
 
     /// The state that `commits` make of `state`. The error of a damaged commit names this log.

@@ -30,10 +30,10 @@ pub(crate) async fn maintain_logs(context: &Context, settings: &Settings, logs: 
 /// Looks only at what has changed since this last succeeded.
 async fn keep_quick_to_read(context: &Context, source_log: &SourceLog) -> Result<()> {
     let catalog = source_log.catalog();
-    let maintained = source_log.maintained_state();
+    let maintained = source_log.maintained.get();
     let based = write_due_bases(context, source_log, &catalog, &maintained).await;
     compact(context, source_log, &catalog.state, &maintained).await.and(based)?;
-    source_log.set_maintained_state(Arc::clone(&catalog.state));
+    source_log.maintained.set(&catalog.state);
     Ok(())
 }
 
@@ -84,11 +84,11 @@ fn has_segments(state: &State, set: &[Arc<Segment>]) -> bool {
     set.iter().all(|segment| present.contains(&segment.id))
 }
 
-/// The checkpoint is written outside the log's lock, so that commits go on meanwhile.
+/// The checkpoint is made and written outside the log's lock, so that commits go on meanwhile.
 async fn checkpoint_if_due(source_log: &SourceLog) -> Result<()> {
     let due = source_log.lock().await.checkpoint_due();
     match due {
-        Some(checkpoint) => LogStore::new(source_log.source().log.clone()).write_checkpoint(&checkpoint).await,
+        Some(due) => due.write(&LogStore::new(source_log.source().log.clone())).await,
         None => Ok(()),
     }
 }

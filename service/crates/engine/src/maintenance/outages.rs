@@ -22,14 +22,30 @@ struct Streamed {
 pub(crate) async fn date_outages(context: &Context, source_log: &SourceLog) -> Result<()> {
     let catalog = source_log.catalog();
     let state = &catalog.state;
-    if !state.snapshots.taken.iter().any(|snapshot| may_need_search(snapshot, state)) {
+    if state.snapshots.taken.is_empty() {
         return Ok(());
     }
+    let dated = source_log.outages_dated.get();
+    let new_segments = state.tables_changed_since(&dated).flat_map(|table| table.new_segments());
+    let earliest_new = new_segments.map(|segment| segment.earliest()).min().unwrap_or(Instant::MAX);
+    // Where nothing but later events has come, the whole log need not be gone through for each start.
+    let has_same_snapshots = state.snapshots == dated.snapshots;
+    let is_as_it_was =
+        |snapshot: &Snapshot| has_same_snapshots && snapshot.last_streamed.is_some() && snapshot.began <= earliest_new;
+    if state.snapshots.taken.iter().any(|snapshot| !is_as_it_was(snapshot) && may_need_search(snapshot, state)) {
+        search(context, source_log, &catalog).await?;
+    }
+    source_log.outages_dated.set(state);
+    Ok(())
+}
+
+async fn search(context: &Context, source_log: &SourceLog, catalog: &Catalog) -> Result<()> {
+    let state = &catalog.state;
     let Some(any_table) = catalog.tables().next() else { return Ok(()) };
     let mut taken = Vec::new();
     for start in connector_starts(state, &any_table.generations) {
         if may_need_search(start.snapshot, state) {
-            let found = last_streamed_before(context, &catalog, start.position).await?;
+            let found = last_streamed_before(context, catalog, start.position).await?;
             let last_streamed = Some(LastStreamed {
                 version: state.sequence,
                 time: found.map(|event| event.time),

@@ -9,6 +9,7 @@ use snapflight_core::ddl::Action;
 use super::letter_case::folded_names;
 use super::resolve::resolve_ddl;
 use crate::log::{ChangedTable, Segment, State, TableLog};
+use crate::runtime::Digest;
 use crate::source::Source;
 
 /// Tables' names by `db.table` and by bare table name, in lower case.
@@ -18,6 +19,8 @@ type NamesBySpelling = HashMap<String, Vec<TableName>>;
 pub struct Resolution {
     /// The state in which each table has the schema changes that bear on it.
     pub state: Arc<State>,
+    /// A digest of the names of that state's tables.
+    pub table_names: Digest,
     /// The state as the log has it.
     logged: Arc<State>,
     /// Whether some names may be one table's. What follows from that depends on every segment.
@@ -37,12 +40,8 @@ impl Resolution {
             resolve_ddl(logged, logged.spans.generations(), &source.schema_dump)
         };
         let has_folded_names = !source.is_managed && !folded_names(logged).stored.is_empty();
-        Self { state, logged: Arc::clone(logged), has_folded_names, names: Arc::default() }
-    }
-
-    /// Returns true only if both have tables of the same names.
-    pub fn has_same_tables(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.names, &other.names)
+        let table_names = Digest::of(Vec::from_iter(state.tables.keys()));
+        Self { state, table_names, logged: Arc::clone(logged), has_folded_names, names: Arc::default() }
     }
 
     /// The tables whose full or bare name is `spelling`, in any letter case.
@@ -66,7 +65,13 @@ impl Resolution {
             tables.insert(changed.name.clone(), Arc::new(TableLog { ddl, ..changed.log.clone() }));
         }
         let state = Arc::new(State { tables, ..State::clone(logged) });
-        Some(Self { state, logged: Arc::clone(logged), has_folded_names: false, names: Arc::clone(&self.names) })
+        Some(Self {
+            state,
+            table_names: self.table_names,
+            logged: Arc::clone(logged),
+            has_folded_names: false,
+            names: Arc::clone(&self.names),
+        })
     }
 }
 

@@ -92,9 +92,9 @@ impl Offset {
     pub async fn has_changes(&self, session: &Session) -> Result<bool> {
         let table = self.table_in(session, session.catalog(&self.source))?;
         let reached = self.advanced(session)?;
-        let has_new_segment = table.segments.iter().any(|positioned| positioned.segment.arrived > self.version);
+        let has_new_segment = table.log.segments.last_arrival() > self.version;
         let has_moved_in_time = reached.bound != self.bound;
-        if has_new_segment || (has_moved_in_time && table.segments.iter().any(|segment| self.may_precede(segment))) {
+        if has_new_segment || (has_moved_in_time && table.segments.latest() > Some(self.bound.base_instant())) {
             return Ok(true);
         }
         if table.source.is_managed {

@@ -4,13 +4,13 @@ use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use object_store::ObjectMeta;
 use serde::de::DeserializeOwned;
 use snapflight_core::{Error, ErrorKind, Result};
 
 use super::copying::{TaskFiles, is_recent};
-use super::listing::{ExportListing, ListedTask, Reach, list_exports};
+use super::listing::{ExportListing, ListedTask, Reach, SweepSchedule, list_exports};
 use super::manifest::{self, TablesInfo, TaskInfo};
 use super::parts::forget_export;
 use crate::log::{Commit, CompleteTable, Export, Layout, Log, State};
@@ -75,8 +75,13 @@ pub async fn check_exports(exports: &Folder) -> Result<String> {
 }
 
 /// Brings the log's exports in line with a listing. Returns what is wrong with the tasks that cannot be used.
-pub async fn sync_exports(exports: &Folder, listing: ExportListing, log: &mut Log) -> Result<Vec<String>> {
-    let ExportListing { mut tasks, mut gone } = listing;
+pub async fn sync_exports(
+    exports: &Folder,
+    listing: ExportListing,
+    schedule: &SweepSchedule,
+    log: &mut Log,
+) -> Result<Vec<String>> {
+    let ExportListing { mut tasks, mut gone, earlier_problems, mut sweep } = listing;
     gone.retain(|folder| log.state.exports.contains_key(folder));
     if !gone.is_empty() {
         for folder in &gone {
@@ -90,15 +95,25 @@ pub async fn sync_exports(exports: &Folder, listing: ExportListing, log: &mut Lo
         || task_files.values().any(TaskFiles::has_success_files);
 
     let exports = exports.clone();
-    let describing = stream::iter(tasks).map(move |task| Task::spawn(describe(exports.clone(), task)));
+    let describing = stream::iter(tasks).map(move |task| {
+        let folder = task.folder.clone();
+        Task::spawn(describe(exports.clone(), task)).map(|outcome| (folder, outcome))
+    });
     let mut batches = std::pin::pin!(describing.buffered(CONCURRENT_TASK_READS).chunks(TASKS_PER_COMMIT));
-    let mut problems = Vec::new();
+    let mut problems = earlier_problems;
     while let Some(batch) = batches.next().await {
         let mut usable = Vec::new();
-        for outcome in batch {
+        for (folder, outcome) in batch {
             match outcome {
                 Ok(task) => usable.push(task),
-                Err(error) => problems.push(error.message),
+                Err(error) => {
+                    // A sweep that could not read a task is made again.
+                    sweep = sweep.filter(|_| error.kind != ErrorKind::Unavailable);
+                    if let Some(sweep) = &mut sweep {
+                        sweep.problems.insert(folder, error.message.clone());
+                    }
+                    problems.push(error.message);
+                }
             }
         }
         for task in &mut usable {
@@ -114,8 +129,11 @@ pub async fn sync_exports(exports: &Folder, listing: ExportListing, log: &mut Lo
         let is_committed = log.commit(commit_of(usable, &log.state)).await?;
         if !is_committed {
             // A commit that loses to another writer's is made good by the next poll.
-            break;
+            return Ok(problems);
         }
+    }
+    if let Some(sweep) = sweep {
+        schedule.note_read(sweep);
     }
     Ok(problems)
 }

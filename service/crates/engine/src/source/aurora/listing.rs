@@ -1,7 +1,7 @@
 //! Finds the folders of export tasks, without reading any file.
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -20,30 +20,40 @@ const CONCURRENT_LISTINGS: usize = 32;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
 
 /// How far into the past a listing goes.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Reach {
+#[derive(Clone, Copy)]
+pub(super) enum Reach<'a> {
     /// Every folder above a task is listed.
     Sweep,
-    /// A folder that holds only settled tasks is taken to be as it was, so the requests do not grow with the history.
-    Recent,
+    /// Older folders are taken to be as this sweep found them, so the requests do not grow with the history.
+    Since(&'a Sweep),
+}
+
+/// What a listing of every folder has found, besides the tasks that went into the log.
+pub(super) struct Sweep {
+    began: Instant,
+    /// The folders that were listed.
+    folders: HashSet<String>,
+    /// What is wrong with the tasks that cannot be used, by their folders.
+    pub problems: BTreeMap<String, String>,
 }
 
 /// Says of each poll of one folder of exports whether it is a sweep.
 #[derive(Default)]
 pub struct SweepSchedule {
-    last_sweep: Mutex<Option<Instant>>,
+    /// The last sweep whose tasks have all been read.
+    last_sweep: Mutex<Option<Arc<Sweep>>>,
 }
 
 impl SweepSchedule {
     /// Listing a local folder costs no requests, so that is always swept.
     pub async fn list(&self, exports: &Folder, state: &State) -> Result<ExportListing> {
-        let was_swept_lately = self.last_sweep.lock().is_some_and(|last| last.elapsed() < SWEEP_INTERVAL);
-        if was_swept_lately && !exports.is_local() {
-            return list_exports(exports, state, Reach::Recent).await;
-        }
-        let listing = list_exports(exports, state, Reach::Sweep).await?;
-        *self.last_sweep.lock() = Some(Instant::now());
-        Ok(listing)
+        let last_sweep = self.last_sweep.lock().clone();
+        let last_sweep = last_sweep.filter(|sweep| sweep.began.elapsed() < SWEEP_INTERVAL && !exports.is_local());
+        list_exports(exports, state, last_sweep.as_deref().map_or(Reach::Sweep, Reach::Since)).await
+    }
+
+    pub(super) fn note_read(&self, sweep: Sweep) {
+        *self.last_sweep.lock() = Some(Arc::new(sweep));
     }
 }
 
@@ -53,6 +63,10 @@ pub struct ExportListing {
     pub(super) tasks: Vec<ListedTask>,
     /// The folders of known tasks that are no longer there.
     pub(super) gone: Vec<String>,
+    /// What the last sweep found wrong with tasks that were not looked at again.
+    pub(super) earlier_problems: Vec<String>,
+    /// This listing, if it was a sweep. Its problems are yet to be filled in.
+    pub(super) sweep: Option<Sweep>,
 }
 
 /// An export task whose manifests have been found, and not yet read.
@@ -80,52 +94,83 @@ impl ListedTask {
 }
 
 /// Looks for tasks at any depth below `exports`. It lists level by level, and never below a task's own folder.
-pub(super) async fn list_exports(exports: &Folder, state: &State, reach: Reach) -> Result<ExportListing> {
-    let settled = settled_folders(state, reach);
+pub(super) async fn list_exports(exports: &Folder, state: &State, reach: Reach<'_>) -> Result<ExportListing> {
+    let began = Instant::now();
+    let known = KnownFolders::new(state, reach);
     let mut tasks = Vec::new();
-    let mut present = HashSet::new();
+    let mut listed = HashSet::new();
+    let mut skipped = HashSet::new();
     let mut level = vec![String::new()];
     while !level.is_empty() {
         let list = async |folder: String| exports.list_level(&folder).await.map(|listing| (folder, listing));
         let listing_level = stream::iter(std::mem::take(&mut level)).map(list).buffered(CONCURRENT_LISTINGS);
         let listings: Vec<_> = listing_level.try_collect().await?;
         for (folder, listing) in listings {
-            if let Some(task) = ListedTask::recognize(&folder, listing.objects) {
+            let task = ListedTask::recognize(&folder, listing.objects);
+            listed.insert(folder);
+            if let Some(task) = task {
                 tasks.push(task);
-                present.insert(folder);
                 continue;
             }
-            for prefix in &listing.common_prefixes {
+            let first_recent = listing.common_prefixes.len().saturating_sub(RECENT_TASKS);
+            for (index, prefix) in listing.common_prefixes.iter().enumerate() {
                 let child = exports.relative(prefix).to_owned();
-                if settled.contains(child.as_str()) {
-                    present.insert(child);
+                let is_old_and_fruitless = index < first_recent && known.has_given_no_task(&child);
+                if is_old_and_fruitless || known.settled.contains(child.as_str()) {
+                    skipped.insert(child);
                 } else {
                     level.push(child);
                 }
             }
         }
     }
-    let is_skipped = |folder: &str| settled.contains(folder) && present.contains(folder);
-    let is_present = |known: &String| present.contains(known) || with_ancestors(known).any(is_skipped);
-    let gone = state.exports.keys().filter(|known| !is_present(known)).cloned().collect();
-    Ok(ExportListing { tasks, gone })
+    let is_skipped = |folder: &str| with_ancestors(folder).any(|folder| skipped.contains(folder));
+    let found: HashSet<&String> = tasks.iter().map(|task| &task.folder).collect();
+    let gone = state.exports.keys().filter(|folder| !found.contains(folder) && !is_skipped(folder)).cloned().collect();
+    let mut listing = ExportListing { tasks, gone, earlier_problems: Vec::new(), sweep: None };
+    match reach {
+        Reach::Sweep => listing.sweep = Some(Sweep { began, folders: listed, problems: BTreeMap::new() }),
+        Reach::Since(sweep) => {
+            let of_skipped = sweep.problems.iter().filter(|(folder, _)| is_skipped(folder));
+            listing.earlier_problems = of_skipped.map(|(_, problem)| problem.clone()).collect();
+        }
+    }
+    Ok(listing)
 }
 
-/// The folders that are not listed. A task is settled, and not expected to change, if it is not recent and has every table.
-fn settled_folders(state: &State, reach: Reach) -> HashSet<&str> {
-    let mut newest_first: Vec<&Arc<Export>> = state.exports.values().collect();
-    newest_first.sort_by_key(|export| Reverse(export.started));
-    let (recent, older) = newest_first.split_at(RECENT_TASKS.min(newest_first.len()));
-    let settled = older.iter().filter(|export| export.unfinished.is_empty()).map(|export| export.folder.as_str());
-    if reach == Reach::Sweep {
-        return settled.collect();
+/// What is known of the folders ahead of a listing.
+struct KnownFolders<'a> {
+    reach: Reach<'a>,
+    /// The folders of the log's tasks, and those above them.
+    with_tasks: HashSet<&'a str>,
+    /// Those of them that are not expected to change, and are not listed.
+    settled: HashSet<&'a str>,
+}
+
+impl<'a> KnownFolders<'a> {
+    fn new(state: &'a State, reach: Reach<'a>) -> Self {
+        let mut newest_first: Vec<&Arc<Export>> = state.exports.values().collect();
+        newest_first.sort_by_key(|export| Reverse(export.started));
+        let with_tasks: HashSet<&str> = newest_first.iter().flat_map(|export| with_ancestors(&export.folder)).collect();
+        let (recent, older) = newest_first.split_at(RECENT_TASKS.min(newest_first.len()));
+        let settled = match reach {
+            Reach::Sweep => {
+                let with_every_table = older.iter().filter(|export| export.unfinished.is_empty());
+                with_every_table.map(|export| export.folder.as_str()).collect()
+            }
+            Reach::Since(_) => {
+                let unsettled = recent.iter().chain(older.iter().filter(|export| export.is_arriving));
+                &with_tasks - &unsettled.flat_map(|export| with_ancestors(&export.folder)).collect()
+            }
+        };
+        Self { reach, with_tasks, settled }
     }
-    let mut folders: HashSet<&str> = settled.flat_map(with_ancestors).collect();
-    let unsettled = recent.iter().chain(older.iter().filter(|export| !export.unfinished.is_empty()));
-    for folder in unsettled.flat_map(|export| with_ancestors(&export.folder)) {
-        folders.remove(folder);
+
+    /// Whether the last sweep went through a folder in vain, as it does through that of a task that failed.
+    fn has_given_no_task(&self, folder: &str) -> bool {
+        let Reach::Since(sweep) = self.reach else { return false };
+        sweep.folders.contains(folder) && !self.with_tasks.contains(folder)
     }
-    folders
 }
 
 /// A folder and each one above it, short of the folder of exports.

@@ -302,6 +302,18 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_writer_may_lag_by_many_folders_that_are_named_by_the_minute() {
+        let by_minute: Naming = |topic, partition, file| {
+            format!("2025/10/28/{:02}/{:02}/{}.json", file / 60, file % 60, scrambled(topic, partition, file))
+        };
+        let mut bucket = Bucket::with_history(by_minute, 1_400);
+        let sweep = bucket.sweep(&[]);
+        let lagging = bucket.put(by_minute("main.shop.plans", 0, 1_350));
+        let found = bucket.poll(&sweep).await.paths.unwrap();
+        assert!(found.contains(&lagging) && found.len() < 2_000);
+    }
+
+    #[tokio::test]
     async fn an_old_file_is_polled_only_if_it_is_watched() {
         let bucket = Bucket::with_history(confluent, 5_000);
         let old = confluent("main.shop.items", 0, 2_500);

@@ -25,6 +25,7 @@ pub const MARGIN: usize = 100;
 const FOLDERS_AHEAD: usize = 3;
 /// A run of this many digits is taken for a time, which orders files whatever follows it in their names.
 const DIGITS_OF_A_TIME: usize = 8;
+const DIGITS_UP_TO_THE_HOUR: usize = "YYYYMMDDhh".len();
 
 /// A year and a month, with the day, hour and minute where they follow. All have their full width, so dates sort in order.
 static DATE: LazyLock<Option<Regex>> = LazyLock::new(|| {
@@ -254,8 +255,9 @@ fn open_folders<'a>(names: &[Name<'a>], ends: &HashSet<usize>) -> HashSet<DatedF
     for folder in &folders {
         dates_below.entry(folder.above).or_default().insert(folder.date);
     }
-    let is_among_newest =
-        |folder: &DatedFolder<'_>| dates_below[folder.above].iter().rev().take(2).any(|date| *date == folder.date);
+    let first_new_dates: HashMap<&str, &str> =
+        dates_below.iter().map(|(above, dates)| (*above, first_new_date(dates))).collect();
+    let is_among_newest = |folder: &DatedFolder<'_>| folder.date >= first_new_dates[folder.above];
     let mut open: HashSet<DatedFolder<'a>> = folders.iter().copied().filter(is_among_newest).collect();
     for end in ends.iter().filter_map(|index| names[*index].dated) {
         let dates = &dates_below[end.above];
@@ -264,4 +266,15 @@ fn open_folders<'a>(names: &[Name<'a>], ends: &HashSet<usize>) -> HashSet<DatedF
         open.extend(around.map(|date| DatedFolder { date, ..end }));
     }
     open
+}
+
+/// The second newest date. Where dates have minutes, it is the first one of the second newest hour.
+fn first_new_date<'a>(dates: &BTreeSet<&'a str>) -> &'a str {
+    let hour = |date: &str| String::from_iter(date.chars().filter(char::is_ascii_digit).take(DIGITS_UP_TO_THE_HOUR));
+    let mut hours = HashSet::new();
+    let new_dates = dates.iter().rev().take_while(|date| {
+        hours.insert(hour(date));
+        hours.len() <= 2
+    });
+    new_dates.last().copied().unwrap_or_default()
 }
