@@ -1,13 +1,16 @@
 //! System tables: answers about tables and inputs, as opposed to their rows. Each is one batch.
 
+mod declared;
+
 use std::cmp::Reverse;
 
 use arrow::array::RecordBatch;
 use snapflight_core::access::Right;
 use snapflight_core::{Instant, Result};
 
+pub use self::declared::{DeclaredColumn, DeclaredTable, widest_type};
 use super::batches::{flags, listing, numbers, texts, timestamps};
-use super::coverage::{self, Description, TableSummary};
+use super::coverage::{self, TableSummary};
 use super::session::Session;
 use super::verify::{self, RowChange, Verified};
 use crate::request::{CheckRequest, CoverageRequest, DescribeRequest, VerifyRequest};
@@ -33,12 +36,12 @@ pub fn tables(session: &Session) -> Result<RecordBatch> {
 
 pub async fn describe(session: &Session, request: &DescribeRequest) -> Result<RecordBatch> {
     let at = session.scope().instant(request.at.as_deref())?;
-    let description = Description::of(session, &session.table(&request.table)?, at).await?;
-    let fields = description.schema.fields();
+    let DeclaredTable { columns, key, .. } = DeclaredTable::of(session, &session.table(&request.table)?, at).await?;
     listing([
-        ("column", texts(fields.iter().map(|field| Some(field.name().clone())))),
-        ("type", texts(fields.iter().map(|field| Some(field.data_type().to_string())))),
-        ("key", flags(fields.iter().map(|field| description.summary.key.contains(field.name())))),
+        ("column", texts(columns.iter().map(|column| Some(column.name.clone())))),
+        ("type", texts(columns.iter().map(|column| Some(column.data_type.to_string())))),
+        ("key", flags(columns.iter().map(|column| key.contains(&column.name)))),
+        ("mysql_type", texts(columns.iter().map(|column| Some(column.mysql_type.clone())))),
     ])
 }
 

@@ -8,11 +8,12 @@ use futures::future::BoxFuture;
 use snapflight_core::Result;
 use snapflight_engine::Engine;
 use snapflight_engine::managed::Document;
+use snapflight_engine::read::system_tables::DeclaredTable;
 use snapflight_engine::read::{Answer, Receipt, Session, system_tables};
 use snapflight_engine::request::DescribeRequest;
 use strum::{Display, VariantArray};
 
-use super::listing_rows;
+use super::{listing_columns, listing_rows};
 use crate::catalog::lookup::require;
 use crate::catalog::stage::StagePath;
 use crate::syntax::name::Name;
@@ -33,6 +34,10 @@ pub enum Listing {
     Tables,
     /// DESCRIBE of a table.
     Columns(Name),
+    /// SHOW [FULL] COLUMNS, with a pattern as for ILIKE.
+    MySqlColumns { table: Name, is_full: bool, name_pattern: Option<String> },
+    /// SHOW CREATE TABLE.
+    Definition(Name),
     /// SHOW of another kind of object, with patterns as for ILIKE.
     Objects { kind: ObjectKind, name_pattern: Option<String>, database_pattern: Option<String> },
     /// DESCRIBE of another kind of object.
@@ -59,6 +64,13 @@ impl Listing {
     }
 
     fn parse_show(parser: &mut TokenParser<'_>) -> Result<Option<Self>> {
+        if parser.consume("show create table") {
+            return Ok(Some(Self::Definition(parser.name()?)));
+        }
+        let is_full = parser.consume_any(&["show full columns", "show full fields"]);
+        if is_full || parser.consume_any(&["show columns", "show fields"]) {
+            return Self::parse_show_columns(parser, is_full).map(Some);
+        }
         let Some(&kind) = ObjectKind::VARIANTS.iter().find(|kind| parser.consume(&format!("show {kind}s"))) else {
             return Ok(None);
         };
@@ -66,6 +78,18 @@ impl Listing {
         let has_database = parser.consume_any(&["in schema", "in database", "in"]);
         let database_pattern = if has_database { Some(escape_pattern(&parser.name()?.to_string())) } else { None };
         Ok(Some(Self::Objects { kind, name_pattern, database_pattern }))
+    }
+
+    /// Reads `FROM table [FROM database] [LIKE pattern]`.
+    fn parse_show_columns(parser: &mut TokenParser<'_>, is_full: bool) -> Result<Self> {
+        if !parser.consume_any(&["from", "in table", "in"]) {
+            return parser.expected("FROM");
+        }
+        let mut table = parser.name()?;
+        if parser.consume_any(&["from", "in"]) {
+            table = Name::new([parser.name()?.parts(), &[table.last_part().to_owned()]].concat());
+        }
+        Ok(Self::MySqlColumns { table, is_full, name_pattern: parser.optional("like", TokenParser::string)? })
     }
 
     fn parse_describe(parser: &mut TokenParser<'_>) -> Result<Option<Self>> {
@@ -82,13 +106,22 @@ impl Listing {
 
     pub fn answer<'a>(&'a self, engine: &'a Engine, session: &'a Session) -> BoxFuture<'a, Result<Answer>> {
         Box::pin(async move {
-            if !matches!(self, Self::Tables | Self::Columns(_)) {
+            if matches!(self, Self::Objects { .. } | Self::Object { .. } | Self::Files { .. }) {
                 session.scope().require_admin("see streams, tasks, views, stages or pipes")?;
             }
             let rows = match self {
                 Self::Tables => system_tables::tables(session)?,
                 Self::Columns(name) => {
                     system_tables::describe(session, &DescribeRequest { table: name.to_string(), at: None }).await?
+                }
+                Self::MySqlColumns { table, is_full, name_pattern } => {
+                    let declared = DeclaredTable::of(session, &session.table(&table.to_string())?, None).await?;
+                    let all = listing_columns::columns(&declared, *is_full)?;
+                    filter_record_batch(&all, &matches(all.column(0), name_pattern.as_deref())?)?
+                }
+                Self::Definition(name) => {
+                    let table = session.table(&name.to_string())?;
+                    listing_columns::create_table(&table.name.table, &DeclaredTable::of(session, &table, None).await?)?
                 }
                 Self::Files { stage_path } => listing_rows::files(
                     &StagePath::open(engine.stages(), session, stage_path)?.location.files().await?,

@@ -7,6 +7,7 @@ mod context;
 pub mod dispatch;
 pub mod environment;
 pub mod listing;
+mod listing_columns;
 mod listing_rows;
 mod objects;
 pub mod script;

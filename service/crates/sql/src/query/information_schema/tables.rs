@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
-use arrow::datatypes::{DataType, FieldRef};
+use arrow::datatypes::FieldRef;
 use futures::{StreamExt, stream};
 use snapflight_core::{ErrorKind, Result};
+use snapflight_engine::read::system_tables::widest_type;
 use snapflight_engine::read::{Description, Session, Table};
 
 use crate::catalog::listing::Rows;
@@ -60,7 +61,7 @@ pub async fn columns(session: &Session, choice: ColumnChoice) -> Result<RecordBa
         ("table_name", rows.text(|column| &column.table.name.table)),
         ("column_name", rows.text(|column| column.field.name())),
         ("ordinal_position", positions),
-        ("data_type", rows.text(|column| mysql_type(column.field.data_type()))),
+        ("data_type", rows.text(|column| widest_type(column.field.data_type()))),
         ("is_nullable", rows.text(|column| if column.is_key { "NO" } else { "YES" })),
         ("column_key", rows.text(|column| if column.is_key { "PRI" } else { "" })),
     ])?)
@@ -92,24 +93,4 @@ async fn list_columns<'a>(
         }
     }
     Ok(columns)
-}
-
-fn mysql_type(data_type: &DataType) -> String {
-    let name = match data_type {
-        DataType::Decimal128(precision, scale) | DataType::Decimal256(precision, scale) => {
-            return format!("decimal({precision},{scale})");
-        }
-        DataType::Int32 => "int",
-        DataType::Int64 => "bigint",
-        DataType::UInt64 => "bigint unsigned",
-        DataType::Float32 => "float",
-        DataType::Float64 => "double",
-        DataType::Date32 => "date",
-        DataType::Timestamp(..) => "datetime",
-        DataType::Duration(_) => "time",
-        DataType::Binary => "blob",
-        DataType::Boolean => "boolean",
-        _ => "text",
-    };
-    name.to_owned()
 }
