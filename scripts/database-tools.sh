@@ -1,10 +1,6 @@
 # Sourced after tools.sh. Installs MySQL and Debezium under $TOOLS. Needs micromamba, Maven and a JDK of version 17 or later.
 
-pip install --quiet --disable-pip-version-check pymysql==1.2.4
-
-[ -x "$TOOLS/mysql/bin/mysqld" ] ||
-    micromamba create --quiet --yes --prefix "$TOOLS/mysql" --channel conda-forge mysql-server=8.4
-export PATH="$PATH:$TOOLS/mysql/bin"
+source scripts/mysql-tools.sh
 
 # The copy of the pom says which jars the folder holds.
 export DEBEZIUM_JARS="$TOOLS/debezium"
