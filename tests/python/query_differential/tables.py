@@ -101,7 +101,8 @@ def random_rows(seed: int) -> dict[str, list[Row]]:
 
 
 def load_into_mysql(cursor: Any, tables: dict[str, list[Row]]) -> None:
-    for statement in ("drop database if exists shop", "create database shop", "use shop"):
+    create = "create database shop collate utf8mb4_0900_ai_ci"
+    for statement in ("drop database if exists shop", create, "use shop"):
         cursor.execute(statement)
     definitions = ", ".join(column.definition for column in COLUMNS)
     for table, rows in tables.items():

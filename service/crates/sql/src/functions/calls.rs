@@ -7,6 +7,7 @@ use datafusion::logical_expr::{Expr, ScalarUDF, SortExpr};
 use jiff::tz::TimeZone;
 use snapflight_core::{Error, Instant, Result};
 
+use super::aggregates::joining::WINDOW_PREFIX;
 use super::aggregates::planning::{self, Aggregate};
 use super::arguments::Arguments;
 use super::built_ins;
@@ -54,6 +55,11 @@ fn wrong_count(name: &str, usage: Usage) -> Error {
 /// It is `None` if the function is none of ours. The arguments may have any types.
 pub fn scalar(name: &str, arguments: &[Typed], context: &CallContext) -> Result<Option<Typed>> {
     let Some(definition) = find_scalar(name, arguments.len(), context.dialect)? else { return Ok(None) };
+    if let ("rounded_for_cast", [argument]) = (name, arguments)
+        && !matches!(argument.kind(), Kind::Decimal { .. } | Kind::Float | Kind::Double | Kind::Text(_))
+    {
+        return Ok(Some(argument.clone()));
+    }
     let known = Arguments::new(arguments, definition.operands, context.dialect, context.collation);
     let known = known.map_err(|error| error.within(name))?;
     let result_type = (definition.returns)(&known).map_err(|error| error.within(name))?;
@@ -86,7 +92,8 @@ pub fn aggregate(name: &str, call: AggregateCall, context: &CallContext) -> Resu
         return Err(wrong_count(name, usage));
     }
     let known = Arguments::new(&call.arguments, Operands::From(0), context.dialect, context.collation)?;
-    let Aggregate { function, conversion, result_type } = planning::choose(usage, &known)?;
+    let Aggregate { function, conversion, result_type } =
+        planning::choose(usage, name.starts_with(WINDOW_PREFIX), &known)?;
     let mut values = Vec::new();
     for argument in call.arguments {
         let converted = conversion.map(|name| scalar(name, std::slice::from_ref(&argument), context)).transpose()?;

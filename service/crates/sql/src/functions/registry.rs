@@ -42,6 +42,8 @@ fn scalar_functions() -> Vec<Arc<ScalarUDF>> {
 fn aggregate_functions() -> Vec<Arc<AggregateUDF>> {
     let mut functions = SessionStateDefaults::default_aggregate_functions();
     functions.retain(|function| built_ins::has(function.name()));
-    functions.extend(Joining::VARIANTS.iter().map(|joining| joining::function(*joining, None, DataType::Utf8)));
+    for joining in Joining::VARIANTS {
+        functions.extend([false, true].map(|is_window| joining::function(*joining, is_window, None, DataType::Utf8)));
+    }
     functions
 }

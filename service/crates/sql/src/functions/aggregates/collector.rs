@@ -46,6 +46,7 @@ pub struct Settings {
     pub joining: Joining,
     pub argument_types: Vec<SqlType>,
     pub is_binary: bool,
+    pub is_window: bool,
     pub is_distinct: bool,
     /// There is one for each sort key. The keys follow the arguments.
     pub sort_options: Vec<SortOptions>,
@@ -76,20 +77,13 @@ pub struct Collector {
     identities: HashSet<Vec<u8>>,
     entry_bytes: usize,
     joined_bytes: usize,
-    /// A window asks for a result in each row.
-    result_bytes: usize,
+    /// How many rows it was given, with those that made no entry.
+    rows: usize,
 }
 
 impl Collector {
     pub fn new(settings: Settings) -> Self {
-        Self {
-            settings,
-            entries: Vec::new(),
-            identities: HashSet::new(),
-            entry_bytes: 0,
-            joined_bytes: 0,
-            result_bytes: 0,
-        }
+        Self { settings, entries: Vec::new(), identities: HashSet::new(), entry_bytes: 0, joined_bytes: 0, rows: 0 }
     }
 
     fn add_rows(&mut self, arrays: &[ArrayRef]) -> Result<()> {
@@ -98,6 +92,7 @@ impl Collector {
         let readers = readers.collect::<Result<Vec<_>>>()?;
         let sort_keys = self.sort_keys(arrays.get(types.len()..).unwrap_or_default())?;
         for row in 0..arrays.first().map_or(0, Array::len) {
+            self.rows += 1;
             let values: Vec<_> = readers.iter().map(|reader| reader.value(row)).collect();
             if let Some(entry) = self.entry_of(&values)? {
                 let sort_key = sort_keys.as_ref().map_or_else(Vec::new, |keys| keys.row(row).data().to_vec());
@@ -231,8 +226,7 @@ impl Accumulator for Collector {
 
     fn evaluate(&mut self) -> datafusion::error::Result<ScalarValue> {
         let joined = self.joined();
-        self.result_bytes += joined.as_ref().map_or(0, Vec::len);
-        if self.result_bytes > MAX_BATCH_BYTES {
+        if self.settings.is_window && joined.as_ref().map_or(0, Vec::len).saturating_mul(self.rows) > MAX_BATCH_BYTES {
             return Err(to_datafusion(batch_too_large(self.settings.joining.into())));
         }
         if self.settings.is_binary {

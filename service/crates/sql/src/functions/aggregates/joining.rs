@@ -12,14 +12,24 @@ pub use super::collector::Joining;
 use super::collector::{Collector, Settings};
 use crate::types::SqlType;
 
+/// A call that has OVER gets this before its name. Its result is repeated for each row, and so has a tighter bound.
+pub const WINDOW_PREFIX: &str = "$window_";
+
 /// With no `argument_types`, Arrow's types say all that is known of the arguments.
-pub fn function(joining: Joining, argument_types: Option<Vec<SqlType>>, result_type: DataType) -> Arc<AggregateUDF> {
+pub fn function(
+    joining: Joining,
+    is_window: bool,
+    argument_types: Option<Vec<SqlType>>,
+    result_type: DataType,
+) -> Arc<AggregateUDF> {
+    let name = [if is_window { WINDOW_PREFIX } else { "" }, joining.into()].concat();
     let signature = Signature::variadic_any(Volatility::Immutable);
-    Arc::new(AggregateUDF::new_from_impl(JoiningFunction { joining, argument_types, result_type, signature }))
+    Arc::new(AggregateUDF::new_from_impl(JoiningFunction { name, joining, argument_types, result_type, signature }))
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct JoiningFunction {
+    name: String,
     joining: Joining,
     argument_types: Option<Vec<SqlType>>,
     result_type: DataType,
@@ -28,7 +38,7 @@ struct JoiningFunction {
 
 impl AggregateUDFImpl for JoiningFunction {
     fn name(&self) -> &str {
-        self.joining.into()
+        &self.name
     }
 
     fn signature(&self) -> &Signature {
@@ -45,6 +55,7 @@ impl AggregateUDFImpl for JoiningFunction {
             joining: self.joining,
             argument_types: self.argument_types.clone().unwrap_or_else(of_arrow),
             is_binary: self.result_type == DataType::Binary,
+            is_window: self.name.starts_with(WINDOW_PREFIX),
             is_distinct: call.is_distinct,
             sort_options: call.order_bys.iter().map(|key| key.options).collect(),
         })))

@@ -7,7 +7,7 @@ use datafusion::logical_expr::AggregateUDF;
 use snapflight_core::Result;
 
 use super::bits;
-use super::joining::{self, Joining};
+use super::joining::{self, Joining, WINDOW_PREFIX};
 use crate::functions::arguments::{Arguments, operand_text};
 use crate::functions::usage::Usage;
 use crate::types::SqlType;
@@ -30,6 +30,7 @@ pub const USAGES: &[Usage] = &[
 ];
 
 pub fn usage_of(name: &str) -> Option<Usage> {
+    let name = name.strip_prefix(WINDOW_PREFIX).unwrap_or(name);
     USAGES.iter().copied().find(|usage| usage.names().any(|own| own == name))
 }
 
@@ -40,7 +41,7 @@ pub struct Aggregate {
     pub result_type: SqlType,
 }
 
-pub fn choose(usage: Usage, arguments: &Arguments<'_>) -> Result<Aggregate> {
+pub fn choose(usage: Usage, is_window: bool, arguments: &Arguments<'_>) -> Result<Aggregate> {
     let name = usage.name();
     if let Ok(joining) = name.parse::<Joining>() {
         let result_type = match joining {
@@ -49,7 +50,7 @@ pub fn choose(usage: Usage, arguments: &Arguments<'_>) -> Result<Aggregate> {
             Joining::Listagg | Joining::StringAgg => SqlType::text(arguments.collated),
         };
         let types = arguments.all.iter().map(|argument| argument.sql_type.clone()).collect();
-        let function = joining::function(joining, Some(types), result_type.data_type.clone());
+        let function = joining::function(joining, is_window, Some(types), result_type.data_type.clone());
         return Ok(Aggregate { function, conversion: None, result_type });
     }
     if let Some(function) = bits::FUNCTIONS.iter().find(|function| function.name() == name) {

@@ -6,6 +6,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 use snapflight_core::{Error, Result};
 
+use crate::functions::aggregates::joining::{Joining, WINDOW_PREFIX};
 use crate::syntax::expressions::{positional, text};
 use crate::syntax::walk::copy;
 use crate::types::Dialect;
@@ -39,6 +40,9 @@ pub fn normalize(name: &str, function: &mut Function, dialect: Dialect) -> Resul
         _ => {}
     }
     list.args.extend(separator.map(|separator| FunctionArg::Unnamed(FunctionArgExpr::Expr(separator))));
+    if function.over.is_some() && name.parse::<Joining>().is_ok() {
+        function.name = vec![Ident::new([WINDOW_PREFIX, name].concat())].into();
+    }
     Ok(())
 }
 

@@ -3,6 +3,7 @@
 use datafusion::sql::sqlparser::ast::{
     CastKind, CharacterLength, DataType, ExactNumberInfo, Expr, ObjectName, TimezoneInfo,
 };
+use jiff::tz::TimeZone;
 use snapflight_core::{Error, Instant, Result};
 
 use crate::functions::calls::CallContext;
@@ -40,6 +41,10 @@ pub fn replacement(expr: &Expr, context: &CallContext, int_width: IntWidth) -> R
         }
         Expr::Cast { .. } | Expr::TypedString(_) if let Some(literal) = string_literal(expr) => {
             Some(timestamp(Instant::parse_value(literal, &context.zone)?))
+        }
+        // Arrow would take the date that it is in UTC.
+        Expr::Cast { kind, expr, data_type: DataType::Date, .. } if !is_mysql && context.zone != TimeZone::UTC => {
+            Some(call(if *kind == CastKind::TryCast { "try_to_date" } else { "to_date" }, vec![copy(expr)]))
         }
         Expr::Cast { kind, expr, data_type, .. } => other_cast(kind, expr, data_type, int_width),
         _ => None,
@@ -101,10 +106,10 @@ fn other_cast(kind: &CastKind, value: &Expr, data_type: &DataType, int_width: In
     if is_timestamp(data_type) {
         return Some(call("timestamp", vec![copy(value)]));
     }
+    if let Some(integer) = integer_type(data_type, int_width) {
+        return Some(cast_of_kind(kind.clone(), call("rounded_for_cast", vec![copy(value)]), integer));
+    }
     let data_type = match data_type {
-        DataType::Signed | DataType::SignedInteger => DataType::BigInt(None),
-        DataType::Unsigned | DataType::UnsignedInteger => DataType::BigIntUnsigned(None),
-        DataType::Int(_) | DataType::Integer(_) if int_width == IntWidth::Bits64 => DataType::BigInt(None),
         DataType::Custom(name, modifiers) => match name.to_string().to_ascii_lowercase().as_str() {
             "number" => decimal(modifiers)?,
             "variant" | "object" => DataType::Text,
@@ -115,8 +120,21 @@ fn other_cast(kind: &CastKind, value: &Expr, data_type: &DataType, int_width: In
     Some(cast_of_kind(kind.clone(), copy(value), data_type))
 }
 
+fn integer_type(data_type: &DataType, int_width: IntWidth) -> Option<DataType> {
+    Some(match data_type {
+        DataType::Signed | DataType::SignedInteger => DataType::BigInt(None),
+        DataType::Unsigned | DataType::UnsignedInteger => DataType::BigIntUnsigned(None),
+        DataType::Int(_) | DataType::Integer(_) if int_width == IntWidth::Bits64 => DataType::BigInt(None),
+        DataType::Int(_)
+        | DataType::Integer(_)
+        | DataType::BigInt(_)
+        | DataType::SmallInt(_)
+        | DataType::TinyInt(_) => data_type.clone(),
+        _ => return None,
+    })
+}
+
 /// The functions that [`of_function`] knows, as the manual lists them.
-#[cfg(test)]
 pub const USAGES: &[&str] = &[
     "to_number|to_decimal|to_numeric|try_to_number|try_to_decimal|try_to_numeric(value[, precision[, scale]])",
     "to_double|try_to_double(value)",

@@ -13,7 +13,6 @@ pub const ADD: &str = "add_interval";
 pub const SUBTRACT: &str = "subtract_interval";
 
 /// The functions that only this file knows, as the manual lists them.
-#[cfg(test)]
 pub const USAGES: &[&str] = &[
     "now|current_timestamp|localtime|localtimestamp|sysdate([digits])",
     "curdate|current_date|today()",

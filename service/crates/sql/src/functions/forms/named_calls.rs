@@ -8,6 +8,7 @@ use super::{casts, dates};
 use crate::functions::built_ins;
 use crate::functions::calls::{self, CallContext};
 use crate::functions::library::index;
+use crate::functions::usage::Usage;
 use crate::syntax::expressions::{binary, boolean, call, cast, number, positional, string_literal, text};
 use crate::syntax::walk::copy;
 use crate::types::Dialect;
@@ -19,7 +20,6 @@ const VERSION: &str = "8.4.0-snapflight";
 const KNOWN_ELSEWHERE: &[&str] = &["if", "iff", "isnull", "mod", "json_path", "rollup", "cube"];
 
 /// The functions that only this file knows, as the manual lists them.
-#[cfg(test)]
 pub const USAGES: &[&str] = &[
     "if|iff(condition, then, otherwise)",
     "isnull(value)",
@@ -54,11 +54,16 @@ pub fn replacement(name: &str, function: &Function, context: &CallContext) -> Re
         || calls::is_aggregate(name)
         || built_ins::has(name)
         || KNOWN_ELSEWHERE.contains(&name);
-    if !is_known {
-        // The name that is spelled most like it would most likely do something else, so none is suggested.
-        return Err(Error::invalid(format!("the function {} is not supported with these arguments", quoted(name))));
-    }
-    Ok(None)
+    if is_known { Ok(None) } else { Err(refusal(name)) }
+}
+
+/// The name that is spelled most like an unknown one would most likely do something else, so none is suggested.
+fn refusal(name: &str) -> Error {
+    let mut usages = [USAGES, dates::USAGES, casts::USAGES].into_iter().flatten().copied().map(Usage);
+    Error::invalid(match usages.find(|usage| usage.names().any(|own| own == name)) {
+        Some(usage) => format!("{name} is supported only as {name}({})", usage.parameters()),
+        None => format!("the function {} is not supported", quoted(name)),
+    })
 }
 
 /// The arguments of a call, if it has no more than a list of values without names.

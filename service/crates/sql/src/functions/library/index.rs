@@ -46,6 +46,7 @@ pub const TOPICS: &[Topic] = &[
             dates::parts::INTERNAL,
             dates::arithmetic::INTERNAL,
             dates::zones::INTERNAL,
+            snowflake::conversions::INTERNAL,
         ],
     },
 ];

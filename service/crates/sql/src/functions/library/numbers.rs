@@ -147,6 +147,7 @@ fn atan<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
 fn bit_count<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
     Ok(Value::integer(match call.value(0)? {
         Value::Bytes(bytes) => bytes.iter().map(|byte| byte.count_ones()).sum(),
+        Value::Decimal(_) => call.integer(0)?.count_ones(),
         _ => call.bits(0)?.count_ones(),
     }))
 }

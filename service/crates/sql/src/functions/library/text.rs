@@ -155,7 +155,8 @@ pub fn splice(text: &str, start: i64, length: i64, new: &str) -> Value<'static> 
 fn insert<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
     let text = call.text(0)?;
     let start = call.integer(1)?;
-    if start < 1 || start > count_characters(&text) {
+    // MySQL first holds the start against the bytes, so one may append to a text that is not all ASCII.
+    if start < 1 || start > call.bytes(0)?.len() as i64 || start > count_characters(&text) + 1 {
         return Ok(Value::Text(text));
     }
     let length = call.integer(2)?;

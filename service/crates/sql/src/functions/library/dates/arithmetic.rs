@@ -104,11 +104,16 @@ fn timestampdiff<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
 
 /// It is null unless both arguments are dates, or both dates with times, or both times.
 fn timediff<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
-    let is_date = |index: usize| matches!(call.values[index], Value::Date(_));
-    null_unless(call.has_date(0)? == call.has_date(1)? && is_date(0) == is_date(1))?;
-    let difference = if call.has_date(0)? {
+    let difference = if call.values.iter().any(|value| matches!(value, Value::Date(_) | Value::DateTime { .. })) {
+        null_unless(!call.values.iter().any(|value| matches!(value, Value::Time { .. })))?;
+        let later = call.written_datetime(0)?;
+        let earlier = call.written_datetime(1)?;
+        null_unless(later.has_time_of_day == earlier.has_time_of_day)?;
+        to_micros(later.time) - to_micros(earlier.time)
+    } else if call.has_date(0)? && call.has_date(1)? {
         to_micros(call.datetime(0)?) - to_micros(call.datetime(1)?)
     } else {
+        null_unless(!call.has_date(0)? && !call.has_date(1)?)?;
         call.time(0)? - call.time(1)?
     };
     Ok(Value::time(round_time(clamp_time(difference), call.result_digits())))

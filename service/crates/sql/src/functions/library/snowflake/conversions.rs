@@ -12,9 +12,9 @@ use crate::functions::call::Call;
 use crate::functions::definition::{Definition, define};
 use crate::functions::outcome::{OrNull, Outcome, invalid};
 use crate::functions::values::calendar::{MAX_DIGITS, to_instant, to_micros};
-use crate::functions::values::numbers::nearest_integer;
+use crate::functions::values::numbers::{is_number, nearest_integer, round_decimal};
 use crate::functions::values::value::Value;
-use crate::types::SqlType;
+use crate::types::{Kind, SqlType};
 
 const MAX_FORMAT_BYTES: usize = 64 << 10;
 
@@ -29,6 +29,27 @@ pub const FUNCTIONS: &[Definition] = &[
         try_to_timestamp,
     ),
 ];
+
+/// What a value goes through before Arrow casts it to an integer, which would cut its fraction off.
+pub const INTERNAL: &[Definition] = &[define("rounded_for_cast(value)", rounded_type, rounded)];
+
+fn rounded_type(arguments: &Arguments<'_>) -> Result<SqlType> {
+    Ok(match arguments.kind(0) {
+        Kind::Decimal { .. } => SqlType::decimal(arguments.whole_digits(0).saturating_add(1), 0),
+        Kind::Float | Kind::Double => SqlType::double(),
+        _ => new_text(arguments)?,
+    })
+}
+
+fn rounded<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
+    Ok(match call.value(0)? {
+        Value::Float(_) | Value::Double(_) => Value::Double(call.double(0)?.round()),
+        Value::Text(text) if text.contains('.') && is_number(text) => {
+            Value::Decimal(round_decimal(&call.decimal(0)?, 0))
+        }
+        other => other.clone(),
+    })
+}
 
 fn timestamp(_: &Arguments<'_>) -> Result<SqlType> {
     Ok(SqlType::datetime(MAX_DIGITS))
