@@ -55,8 +55,9 @@ def main() -> int:
     counts: Counter[Verdict] = Counter()
     with tempfile.TemporaryDirectory() as folder, mysql_server(Path(folder)) as port:
         # With no converters, values come as MySQL spells them.
-        cursor = pymysql.connect(host="127.0.0.1", port=port, user="root", conv={}, ssl_disabled=True).cursor()
-        cursor.execute("set names utf8mb4 collate utf8mb4_0900_ai_ci, autocommit = 1")
+        mysql = pymysql.connect(host="127.0.0.1", port=port, user="root", autocommit=True, conv={}, ssl_disabled=True)
+        cursor = mysql.cursor()
+        cursor.execute("set names utf8mb4 collate utf8mb4_0900_ai_ci")
         for outcome in outcomes(arguments.seeds, cursor, Path(folder)):
             counts[outcome.verdict] += 1
             if outcome.verdict in FAILURES or (arguments.refusals and outcome.verdict == Verdict.REFUSED):

@@ -111,7 +111,7 @@ AGGREGATES = forms("""
     count(*) ; count({a}) ; count(distinct {a}) ; count(distinct {n}, {s}) ; sum({n}) ; sum({c}) ; sum(distinct {n})
     avg({n}) ; round(avg({n}), 2) ; min({n}) ; max({n}) ; min({d}) ; max({d}) ; max({t}) ; (min({s}) = 'a') ; max({x})
     stddev({n}) ; var_samp({n}) ; bit_or({n}) ; bit_and({n}) ; bit_xor({n}) ; json_length(json_arrayagg({a}))
-    group_concat({a} order by id) ; group_concat(id order by {s} desc, id separator '|')
+    group_concat({a} order by id) ; group_concat(id order by ifnull({s}, 'z') desc, id separator '|')
     group_concat(distinct {n}) ; group_concat(distinct {d} order by 1 desc) ; json_objectagg(id, {n})
 """)
 

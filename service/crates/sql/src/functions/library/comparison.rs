@@ -18,7 +18,7 @@ pub const FUNCTIONS: &[Definition] = &[
     define("greatest(value, ...)", common_type, |call| extreme(call, Ordering::is_ge)).on(ALL),
     define("least(value, ...)", common_type, |call| extreme(call, Ordering::is_lt)).on(ALL),
     define("strcmp(left, right)", small_integer, strcmp).on(ALL),
-    define("field(value, first, ...)", small_integer, field).on(ALL).taking_nulls(),
+    define("field(value, first, ...)", small_integer, field).on(Operands::One(0)).taking_nulls(),
     define("interval(number, bound, ...)", small_integer, interval).taking_nulls(),
     define("find_in_set(text, list)", small_integer, find_in_set).on(ALL),
     define("locate(part, text[, start])", small_integer, |call| locate(call, 0, 1)).on(Operands::One(1)),
@@ -171,8 +171,12 @@ fn locate<'a>(call: &Call<'a>, part_index: usize, text_index: usize) -> Outcome<
     let offset = if part.is_empty() || call.site.is_binary || call.site.collation.weighs_bytes() {
         rest.find(&*part)
     } else {
+        // The Unicode collations pass over a character that the stretch cuts in two.
+        let drops_cut_character = !call.site.collation.name().contains("general");
         let is_at = |offset: &usize| {
-            rest.get(*offset..offset + part.len()).is_some_and(|stretch| is_same_text(call, stretch, &part))
+            let end = offset + part.len();
+            let end = if drops_cut_character && end < rest.len() { rest.floor_char_boundary(end) } else { end };
+            rest.get(*offset..end).is_some_and(|stretch| is_same_text(call, stretch, &part))
         };
         (0..rest.len()).find(is_at)
     };

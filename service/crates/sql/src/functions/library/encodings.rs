@@ -68,11 +68,7 @@ fn bytes_of_numbers<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
 fn to_hex<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
     let number = match call.value(0)? {
         Value::Boolean(_) | Value::Integer(_) | Value::Bits(_) => call.bits(0)?,
-        Value::Decimal(_) | Value::Float(_) | Value::Double(_) => match call.double(0)?.round() {
-            beyond if beyond <= i64::MIN as f64 => u64::MAX,
-            negative if negative < 0.0 => (negative as i64).cast_unsigned(),
-            number => number as u64,
-        },
+        Value::Decimal(_) | Value::Float(_) | Value::Double(_) => call.integer(0)?.cast_unsigned(),
         _ => return Ok(Value::text(hex::encode_upper(call.bytes(0)?))),
     };
     Ok(Value::text(format!("{number:X}")))

@@ -14,13 +14,14 @@ use crate::functions::json::order::{key_of, key_of_value};
 use crate::functions::json::path::{Path, is_plain_name};
 use crate::functions::outcome::{NoValue, OrNull, Outcome, invalid, null_unless, optional};
 use crate::functions::values::value::Value;
+use crate::types::Kind;
 
 pub const FUNCTIONS: &[Definition] = &[
     define("json_extract(document, path, ...)", json, extract),
     define("json_unquote(text)", json_text, unquote),
     define("json_value(document, path)", json_text, scalar_at_path),
     define("json_type(document)", json_text, |call| Ok(Value::text(type_name(&call.document(0)?)))),
-    define("json_valid(text)", boolean, |call| Ok(Value::Boolean(call.document(0).is_ok()))),
+    define("json_valid(text)", boolean, is_valid).taking_nulls(),
     define("json_length(document[, path])", small_integer, length),
     define("json_depth(document)", small_integer, |call| Ok(Value::count(call.document(0)?.depth()))),
     define("json_keys(document[, path])", json, keys),
@@ -91,6 +92,15 @@ fn scalar_at_path<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
     };
     null_unless(value.to_text().chars().count() <= MAX_CHARACTERS)?;
     Ok(value)
+}
+
+/// A value of a type that cannot spell JSON is not valid, even if it is null.
+fn is_valid<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
+    if !matches!(call.site.argument_types[0].kind, Kind::Null | Kind::Text(_) | Kind::Json) {
+        return Ok(Value::Boolean(false));
+    }
+    call.value(0)?;
+    Ok(Value::Boolean(call.document(0).is_ok()))
 }
 
 fn type_name(value: &Json) -> &'static str {
