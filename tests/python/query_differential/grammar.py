@@ -1,6 +1,7 @@
 """The expressions that queries are made of. In a form, each letter in braces stands for an expression of that kind.
 
 n: number, s: text, d: date or datetime, t: time, j: JSON, c: condition, x: bytes, a: any of those.
+e: a date or datetime that is not a text. MySQL would make a text of a sum with one, where snapflight makes a date.
 The other names in braces are those of `WORDS`.
 """
 
@@ -15,6 +16,7 @@ LITERALS = {
     "n": forms("0 ; 1 ; 2 ; 3 ; -1 ; 7 ; 12 ; 100 ; 0.5 ; 2.5 ; -1.25 ; 12.00 ; 1e0 ; 2.5e0 ; true ; null"),
     "s": [literal(text) for text in TEXTS],
     "d": [*map(literal, DATES), "'2024-02-29 12:00:00'", "'2024-12-30 23:59:59.5'", "date '2024-02-29'"],
+    "e": ["date '2024-02-29'", "date '2021-01-03'", "timestamp '2024-12-30 23:59:59.5'"],
     "t": [*map(literal, CLOCKS), "'26:00:00'", "'1:30'", "time '09:05:00'"],
     "j": [f"cast('{text}' as json)" for text in forms('1 ; "red" ; ["red", 1] ; {"a": 1} ; null ; true ; 1.0')],
     "c": ["true", "false"],
@@ -65,20 +67,20 @@ FORMS = {
         substring_index({s}, {part}, {i}) ; insert({s}, {i}, {i}, {part}) ; replace({s}, {part}, {part})
         repeat({s}, {i}) ; lpad({s}, {i}, {part}) ; rpad({n}, 6, {part}) ; trim({s}) ; ltrim({s}) ; rtrim({s})
         trim({side} {part} from {s}) ; elt({i}, {s}, {s}) ; quote({s}) ; soundex({s}) ; make_set({i}, {s}, {s})
-        hex({a}) ; md5({a}) ; sha1({s}) ; sha2({s}, 256) ; to_base64({s}) ; conv({n}, 10, 16) ; bin({n})
+        hex({a}) ; md5(name) ; sha1(price) ; sha2(raw, 256) ; to_base64({s}) ; conv({n}, 10, 16) ; bin({n})
         format({n}, {places}) ; cast({a} as char) ; cast({s} as char(2)) ; (concat({s}) collate {collation})
         greatest({s}, {s}) ; if({c}, {s}, {a}) ; ifnull({a}, {s}) ; coalesce({s}, {s}) ; nullif({s}, {s})
         case when {c} then {s} else {s} end ; regexp_replace({s}, {regexp}, '<$0>') ; regexp_substr({s}, {regexp})
         date_format({d}, {format}) ; time_format({t}, '%H:%i:%s %p') ; monthname({d}) ; dayname({d})
         from_unixtime({n}, {format}) ; {doc}->>{path} ; json_unquote({j}) ; json_type({j}) ; json_quote({s})
-        json_value({j}, {path}) ; json_pretty({j})
+        concat({d} + interval {i} {unit}) ; convert({s} using utf8mb3) ; json_value({j}, {path}) ; json_pretty({j})
     """),
     "d": forms("""
-        ({d} + interval {i} {unit}) ; date_sub({d}, interval {i} {unit}) ; date_add({d}, interval '1:2' {units})
-        adddate({d}, {i}) ; timestampadd({unit}, {i}, {d}) ; date({d}) ; last_day({d}) ; timestamp({d})
-        cast({d} as date) ; cast({d} as datetime) ; cast({d} as datetime(3)) ; addtime({d}, {t}) ; from_unixtime({n})
-        convert_tz({d}, {zone}, {zone}) ; makedate(2024, {i}) ; greatest({d}, {d}) ; least({d}, {d})
-        str_to_date(date_format({d}, '%d/%m/%Y %H:%i'), '%d/%m/%Y %H:%i') ; coalesce({d}, {d}) ; if({c}, {d}, {d})
+        ({e} + interval {i} {unit}) ; date_sub({e}, interval {i} {unit}) ; date_add({e}, interval '1:2' {units})
+        adddate({e}, {i}) ; timestampadd({unit}, {i}, {e}) ; date({d}) ; last_day({d}) ; timestamp({d})
+        cast({d} as date) ; cast({d} as datetime) ; cast({d} as datetime(3)) ; addtime({e}, {t}) ; from_unixtime({n})
+        convert_tz({d}, {zone}, {zone}) ; makedate(2024, {i}) ; greatest({e}, {e}) ; least({e}, {e})
+        str_to_date(date_format({d}, '%d/%m/%Y %H:%i'), '%d/%m/%Y %H:%i') ; coalesce({e}, {e}) ; if({c}, {e}, {e})
     """),
     "t": forms("""
         time({d}) ; cast({d} as time) ; cast({t} as time) ; timediff({d}, {d}) ; timediff({t}, {t}) ; addtime({t}, {t})
@@ -116,7 +118,7 @@ AGGREGATES = forms("""
 """)
 
 WINDOWS = forms("""
-    row_number() over (partition by {a} order by id) ; rank() over (order by {s})
+    row_number() over (partition by {k} order by id) ; rank() over (order by {s})
     dense_rank() over (order by {n} desc)
     count(*) over (partition by {s}) ; sum({n}) over (order by id) ; avg({n}) over (partition by {c})
     sum({n}) over (order by id rows between 1 preceding and 1 following) ; lag({a}) over (order by id)

@@ -99,10 +99,11 @@ class Generator:
         chance = self._chance
         if kind in "ns" and chance.random() < MISMATCH_SHARE:
             kind = "s" if kind == "n" else "n"
+        own_kind = "d" if kind == "e" else kind
         if depth > 0 and chance.random() < 0.6:
-            return self._fill(chance.choice(FORMS[kind]), depth - 1, table)
+            return self._fill(chance.choice(FORMS[own_kind]), depth - 1, table)
         if kind == "c":
             return self._fill(chance.choice(["({n} > {n})", "({s} = {s})", "({d} is null)"]), 0, table)
         if chance.random() < LITERAL_SHARE:
             return chance.choice(LITERALS[kind])
-        return table + chance.choice([column.name for column in COLUMNS if column.kind == kind])
+        return table + chance.choice([column.name for column in COLUMNS if column.kind == own_kind])

@@ -4,12 +4,22 @@ use arrow::datatypes::DataType;
 use datafusion::logical_expr::Expr;
 use snapflight_core::{Error, Result};
 
-use super::definition::Operands;
 use super::values::calendar::MAX_DIGITS;
 use super::values::reader::Reader;
 use super::values::time_input::fraction_digits;
 use super::values::value::Value;
 use crate::types::{Coercibility, Collated, Collation, Dialect, Kind, SqlType, Typed};
+
+/// The arguments that decide in which collation a function compares, and whether it works on bytes or on characters.
+#[derive(Clone, Copy)]
+pub enum Operands {
+    None,
+    /// The argument at this index.
+    One(usize),
+    FirstTwo,
+    /// All arguments from this index on.
+    From(usize),
+}
 
 pub struct Arguments<'a> {
     pub all: &'a [Typed],
@@ -31,10 +41,7 @@ impl<'a> Arguments<'a> {
         };
         let operands = operands.unwrap_or_default();
         let collated = Collated::of_all(operands.iter().map(|operand| &operand.sql_type), literal_collation)?;
-        let outranks_text = |operand: &Typed| match operand.expr {
-            Expr::Literal(..) => collated.coercibility >= Coercibility::Coercible,
-            _ => collated.coercibility != Coercibility::Explicit,
-        };
+        let outranks_text = |operand: &Typed| collated.coercibility >= coercibility_of_bytes(&operand.expr);
         let is_binary = operands
             .iter()
             .any(|operand| matches!(operand.kind(), Kind::Binary | Kind::Bits) && outranks_text(operand));
@@ -93,6 +100,12 @@ impl<'a> Arguments<'a> {
             _ => 20,
         }
     }
+}
+
+/// Bytes that come of literals alone give way to a text column, unless a cast made them bytes.
+fn coercibility_of_bytes(bytes: &Expr) -> Coercibility {
+    let is_cast = matches!(bytes, Expr::ScalarFunction(call) if call.name() == "cast_binary");
+    if is_cast || bytes.any_column_refs() { Coercibility::Implicit } else { Coercibility::Coercible }
 }
 
 pub fn boolean(_: &Arguments<'_>) -> Result<SqlType> {

@@ -34,7 +34,7 @@ pub const SNOWFLAKES_MEANING: &[&str] = &[
     "pi", "pow", "power", "radians", "round", "rtrim", "sin", "sqrt", "tan", "upper",
 ];
 
-/// Neither MySQL nor Snowflake has these.
+/// Neither MySQL nor Snowflake has these. Snowflake's `DECODE` has at least three arguments, and this one two.
 pub const OWN: &[&str] = &[
     "arrow_cast",
     "arrow_field",
@@ -44,6 +44,7 @@ pub const OWN: &[&str] = &[
     "btrim",
     "cast_to_type",
     "date_bin",
+    "decode",
     "ends_with",
     "file_row_index",
     "gcd",

@@ -136,9 +136,12 @@ impl<'a> Call<'a> {
         if self.has(index) { self.integer(index) } else { Ok(default) }
     }
 
-    /// The 64 bits of an integer, in which a negative one is its two's complement.
+    /// The 64 bits of an integer, in which a negative one is its two's complement. A decimal stops at the ends of
+    /// BIGINT.
     pub fn bits(&self, index: usize) -> Outcome<u64> {
-        Ok(self.number(index)?.to_integer().clamp(i64::MIN.into(), u64::MAX.into()) as u64)
+        let value = self.number(index)?;
+        let greatest = if matches!(value, Value::Decimal(_)) { i64::MAX.into() } else { u64::MAX.into() };
+        Ok(value.to_integer().clamp(i64::MIN.into(), greatest) as u64)
     }
 
     /// What a clock in the session's zone shows at an instant.

@@ -9,10 +9,10 @@ use snapflight_core::{Error, Instant, Result};
 
 use super::aggregates::joining::WINDOW_PREFIX;
 use super::aggregates::planning::{self, Aggregate};
-use super::arguments::Arguments;
+use super::arguments::{Arguments, Operands};
 use super::built_ins;
 use super::call::CallSite;
-use super::definition::{Definition, Operands};
+use super::definition::Definition;
 use super::library::index;
 use super::scalar_udf::BoundFunction;
 use super::usage::Usage;

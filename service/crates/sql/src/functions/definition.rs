@@ -2,7 +2,7 @@
 
 use snapflight_core::Result;
 
-use super::arguments::Arguments;
+use super::arguments::{Arguments, Operands};
 use super::call::Call;
 use super::outcome::Outcome;
 use super::usage::Usage;
@@ -11,17 +11,6 @@ use crate::types::SqlType;
 
 pub type Returns = fn(&Arguments<'_>) -> Result<SqlType>;
 pub type Evaluate = for<'a> fn(&Call<'a>) -> Outcome<Value<'a>>;
-
-/// The arguments that decide in which collation a function compares, and whether it works on bytes or on characters.
-#[derive(Clone, Copy)]
-pub enum Operands {
-    None,
-    /// The argument at this index.
-    One(usize),
-    FirstTwo,
-    /// All arguments from this index on.
-    From(usize),
-}
 
 pub struct Definition {
     pub usage: Usage,

@@ -55,7 +55,7 @@ pub fn choose(usage: Usage, is_window: bool, arguments: &Arguments<'_>) -> Resul
     }
     if let Some(function) = bits::FUNCTIONS.iter().find(|function| function.name() == name) {
         let function = Arc::clone(function);
-        return Ok(Aggregate { function, conversion: Some("cast_unsigned"), result_type: SqlType::unsigned() });
+        return Ok(Aggregate { function, conversion: Some("cast_bits"), result_type: SqlType::unsigned() });
     }
     let function = match name {
         "stddev_pop" => stddev::stddev_pop_udaf(),

@@ -97,6 +97,7 @@ fn mysql_cast(value: &Expr, data_type: &DataType) -> Option<Expr> {
 fn to_charset(value: &Expr, charset: &ObjectName) -> Result<Expr> {
     match charset.to_string().trim_matches(['\'', '`']).to_ascii_lowercase().as_str() {
         "utf8mb4" => Ok(call("cast_char", vec![copy(value)])),
+        "utf8" | "utf8mb3" => Ok(call("cast_utf8mb3", vec![copy(value)])),
         "binary" => Ok(call("cast_binary", vec![copy(value)])),
         other => Err(Error::invalid(format!("a conversion to the character set {other} is not supported"))),
     }

@@ -1,6 +1,7 @@
 //! The calls that stand for another function or an operator, and the refusal of all names that are not known.
 
-use datafusion::sql::sqlparser::ast::{BinaryOperator, DataType, Expr, Function, FunctionArguments};
+use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
+use datafusion::sql::sqlparser::ast::{BinaryOperator, CaseWhen, DataType, Expr, Function, FunctionArguments, Value};
 use snapflight_core::error::quoted;
 use snapflight_core::{Error, Result};
 
@@ -22,6 +23,7 @@ const KNOWN_ELSEWHERE: &[&str] = &["if", "iff", "isnull", "mod", "json_path", "r
 /// The functions that only this file knows, as the manual lists them.
 pub const USAGES: &[&str] = &[
     "if|iff(condition, then, otherwise)",
+    "decode(value, search, result, ...)",
     "isnull(value)",
     "mod(number, divisor)",
     "equal_null(left, right)",
@@ -95,6 +97,7 @@ fn synonym(name: &str, arguments: &[&Expr], dialect: Dialect) -> Option<Expr> {
         ("to_char" | "to_date" | "to_timestamp", [_, format, ..]) if is_strftime_format(format) => {
             renamed(&format!("${name}"))
         }
+        ("decode", [value, branches @ ..]) if branches.len() >= 2 => decode_as_case(value, branches)?,
         ("rand", []) => renamed("$random"),
         ("random", []) if dialect == Dialect::MySql => renamed("$random"),
         _ if dialect == Dialect::MySql => return None,
@@ -115,6 +118,29 @@ fn synonym(name: &str, arguments: &[&Expr], dialect: Dialect) -> Option<Expr> {
     })
 }
 
+/// In `DECODE` null equals null, which `CASE value` cannot say. Only a column is repeated for each branch, as nested
+/// calls would otherwise multiply the query.
+fn decode_as_case(value: &Expr, branches: &[&Expr]) -> Option<Expr> {
+    let is_column = matches!(value, Expr::Identifier(_) | Expr::CompoundIdentifier(_));
+    let (pairs, otherwise) = branches.as_chunks::<2>();
+    let mut conditions = Vec::new();
+    for [search, result] in pairs {
+        let condition = match search {
+            _ if is_column => Expr::IsNotDistinctFrom(Box::new(copy(value)), Box::new(copy(search))),
+            Expr::Value(literal) if literal.value != Value::Null => copy(search),
+            _ => return None,
+        };
+        conditions.push(CaseWhen { condition, result: copy(result) });
+    }
+    Some(Expr::Case {
+        case_token: AttachedToken::empty(),
+        end_token: AttachedToken::empty(),
+        operand: (!is_column).then(|| Box::new(copy(value))),
+        conditions,
+        else_result: otherwise.first().map(|result| Box::new(copy(result))),
+    })
+}
+
 /// A format such as `'%Y-%m'` is DataFusion's. Snowflake's have no percent signs.
 fn is_strftime_format(format: &Expr) -> bool {
     string_literal(format).is_some_and(|format| format.contains('%'))
@@ -125,6 +151,9 @@ fn check_is_supported(name: &str, arguments: &[&Expr], dialect: Dialect) -> Resu
     match (name, arguments) {
         ("to_time", [_, format, ..]) if !is_strftime_format(format) => {
             Err(Error::invalid("to_time is not supported with a format such as 'HH24:MI'"))
+        }
+        ("decode", [_, _, _, ..]) => {
+            Err(Error::invalid("decode needs a column for its value, or literals other than null to search for"))
         }
         ("soundex", _) if dialect == Dialect::Snowflake => {
             Err(Error::invalid("soundex is supported only in queries on a source's tables"))

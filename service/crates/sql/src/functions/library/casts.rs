@@ -14,17 +14,20 @@ use crate::functions::values::calendar::{MAX_DIGITS, clamp_time, round_datetime,
 use crate::functions::values::numbers::{MAX_PRECISION, MAX_SCALE, round_decimal};
 use crate::functions::values::time_input::full_year;
 use crate::functions::values::value::Value;
-use crate::types::{Kind, SqlType};
+use crate::types::{Collated, Collation, Kind, SqlType};
 
 const DEFAULT_PRECISION: u8 = 10;
 
 pub const INTERNAL: &[Definition] = &[
-    define("cast_signed(value)", signed, to_signed),
-    define("cast_unsigned(value)", unsigned, |call| Ok(Value::integer(call.bits(0)?))),
+    define("cast_signed(value)", signed, |call| Ok(Value::integer(call.bits(0)?.cast_signed()))),
+    define("cast_unsigned(value)", unsigned, to_unsigned),
+    // What the operators and aggregates of bits take a value for.
+    define("cast_bits(value)", unsigned, |call| Ok(Value::integer(call.bits(0)?))),
     define("cast_double(value)", double, |call| Ok(Value::Double(call.double(0)?))),
     define("cast_float(value)", |_| Ok(SqlType::of(DataType::Float32)), to_float),
     define("cast_decimal(value[, precision[, scale]])", decimal_type, to_decimal),
     define("cast_char(value[, length])", converted_text, to_char),
+    define("cast_utf8mb3(value)", |_| Ok(SqlType::text(Collated::implicit(Collation::NATIONAL))), to_utf8mb3),
     define("cast_binary(value[, length])", binary, to_binary),
     define("cast_date(value)", date, |call| Ok(Value::Date(call.date(0)?))),
     define("cast_datetime(value[, digits])", |all| Ok(SqlType::datetime(all.size(1, 0, MAX_DIGITS)?)), to_datetime),
@@ -33,12 +36,8 @@ pub const INTERNAL: &[Definition] = &[
     define("cast_json(value)", json, to_json),
 ];
 
-/// An unsigned integer wraps around, and a decimal stops at the end of the range.
-fn to_signed<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
-    Ok(match call.value(0)? {
-        decimal @ Value::Decimal(_) => Value::Integer(decimal.to_integer().clamp(i64::MIN.into(), i64::MAX.into())),
-        _ => Value::integer(call.bits(0)?.cast_signed()),
-    })
+fn to_unsigned<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
+    Ok(Value::integer(call.value(0)?.to_integer().clamp(i64::MIN.into(), u64::MAX.into()) as u64))
 }
 
 fn to_float<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
@@ -79,6 +78,11 @@ fn to_char<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
         return Ok(Value::Text(text));
     }
     Ok(Value::text(text[..byte_offset(&text, call.integer(1)?)].to_owned()))
+}
+
+/// A character of four bytes becomes a question mark.
+fn to_utf8mb3<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
+    Ok(Value::text(to_char(call)?.to_text().replace(|character: char| character.len_utf8() == 4, "?")))
 }
 
 fn to_binary<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {

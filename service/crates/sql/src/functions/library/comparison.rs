@@ -5,9 +5,9 @@ use std::cmp::Ordering;
 use snapflight_core::{Error, Result};
 
 use super::text::{byte_offset, count_characters};
-use crate::functions::arguments::{Arguments, operand_text, small_integer};
+use crate::functions::arguments::{Arguments, Operands, operand_text, small_integer};
 use crate::functions::call::Call;
-use crate::functions::definition::{Definition, Operands, define};
+use crate::functions::definition::{Definition, define};
 use crate::functions::outcome::{Outcome, invalid, optional};
 use crate::functions::values::value::Value;
 use crate::types::{Dialect, Kind, SqlType};

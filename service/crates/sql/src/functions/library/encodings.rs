@@ -3,14 +3,14 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
+use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD};
 use md5::{Digest, Md5};
 use sha2::{Sha224, Sha256, Sha384, Sha512};
 use uuid::Uuid;
 
-use crate::functions::arguments::{binary, boolean, new_text, signed, small_integer};
+use crate::functions::arguments::{Operands, binary, boolean, new_text, signed, small_integer};
 use crate::functions::call::Call;
-use crate::functions::definition::{Definition, Operands, define};
+use crate::functions::definition::{Definition, define};
 use crate::functions::outcome::{NoValue, OrNull, Outcome, invalid, null_unless, optional};
 use crate::functions::values::value::Value;
 
@@ -27,6 +27,7 @@ pub const FUNCTIONS: &[Definition] = &[
     define("conv(number, from_base, to_base)", new_text, conv),
     define("to_base64(bytes)", new_text, to_base64),
     define("from_base64(text)", binary, from_base64),
+    define("encode(bytes, encoding)", new_text, encode),
     define("md5(bytes)", new_text, |call| hex_text(&Md5::digest(call.bytes(0)?))),
     define("sha1|sha(bytes)", new_text, |call| hex_text(&<sha1::Sha1 as sha1::Digest>::digest(call.bytes(0)?))),
     define("sha2(bytes[, bits])", new_text, sha2),
@@ -66,12 +67,17 @@ fn bytes_of_numbers<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
 }
 
 fn to_hex<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
-    let number = match call.value(0)? {
-        Value::Boolean(_) | Value::Integer(_) | Value::Bits(_) => call.bits(0)?,
-        Value::Decimal(_) | Value::Float(_) | Value::Double(_) => call.integer(0)?.cast_unsigned(),
-        _ => return Ok(Value::text(hex::encode_upper(call.bytes(0)?))),
-    };
-    Ok(Value::text(format!("{number:X}")))
+    Ok(Value::text(match call.value(0)? {
+        Value::Boolean(_)
+        | Value::Integer(_)
+        | Value::Bits(_)
+        | Value::Decimal(_)
+        | Value::Float(_)
+        | Value::Double(_) => {
+            format!("{:X}", call.bits(0)?)
+        }
+        _ => hex::encode_upper(call.bytes(0)?),
+    }))
 }
 
 fn from_hex<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
@@ -117,6 +123,17 @@ fn to_base64<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
     let bytes = call.bytes(0)?;
     let lines: Vec<_> = bytes.chunks(BASE64_LINE_LENGTH / 4 * 3).map(|line| BASE64_STANDARD.encode(line)).collect();
     Ok(Value::text(lines.join("\n")))
+}
+
+/// This is DataFusion's function, with a bound on its result.
+fn encode<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
+    let bytes = call.bytes(0)?;
+    match &*call.text(1)? {
+        "hex" => hex_text(&bytes),
+        "base64" => Ok(Value::text(BASE64_STANDARD_NO_PAD.encode(bytes))),
+        "base64pad" => Ok(Value::text(BASE64_STANDARD.encode(bytes))),
+        _ => invalid("the encoding must be 'hex', 'base64' or 'base64pad'"),
+    }
 }
 
 fn from_base64<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {

@@ -26,7 +26,7 @@ pub const FUNCTIONS: &[Definition] = &[
     define("truncate(number, places)", rounded_number, |call| round(call, RoundingMode::Down, f64::trunc)),
     define("floor(number)", whole_number, |call| round(call, RoundingMode::Floor, f64::floor)),
     define("ceil|ceiling(number)", whole_number, |call| round(call, RoundingMode::Ceiling, f64::ceil)),
-    define("format(number, places)", new_text, format),
+    define("format(number, places[, locale])", new_text, format),
     define("pow|power(base, exponent)", double, |call| finite(call.double(0)?.powf(call.double(1)?))),
     define("sqrt(number)", double, |call| null_if_undefined(call.double(0)?.sqrt())),
     define("exp(number)", double, |call| finite(call.double(0)?.exp())),
@@ -116,6 +116,9 @@ fn round_double(number: f64, places: i64, to_whole: fn(f64) -> f64) -> f64 {
 }
 
 fn format<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
+    if !call.text_or(2, "en_US")?.eq_ignore_ascii_case("en_US") {
+        return invalid("the only locale that is supported is en_US");
+    }
     let places = call.integer(1)?.clamp(0, MAX_SCALE.into());
     let (number, is_negative) = match call.value(0)? {
         Value::Boolean(_) | Value::Integer(_) | Value::Decimal(_) | Value::Bits(_) => {
@@ -147,7 +150,6 @@ fn atan<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
 fn bit_count<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
     Ok(Value::integer(match call.value(0)? {
         Value::Bytes(bytes) => bytes.iter().map(|byte| byte.count_ones()).sum(),
-        Value::Decimal(_) => call.integer(0)?.count_ones(),
         _ => call.bits(0)?.count_ones(),
     }))
 }

@@ -7,9 +7,9 @@ use snapflight_core::{Error, Result};
 
 use super::patterns::{End, Options, compile, matches};
 use super::text::{byte_offset, count_characters};
-use crate::functions::arguments::{Arguments, boolean, operand_text, small_integer};
+use crate::functions::arguments::{Arguments, Operands, boolean, operand_text, small_integer};
 use crate::functions::call::Call;
-use crate::functions::definition::{Definition, Operands, define};
+use crate::functions::definition::{Definition, define};
 use crate::functions::outcome::{OrNull, Outcome, invalid};
 use crate::functions::values::value::Value;
 use crate::types::{Kind, SqlType};

@@ -2,9 +2,9 @@
 
 use std::borrow::Cow;
 
-use crate::functions::arguments::{new_text, operand_text, small_integer};
+use crate::functions::arguments::{Operands, new_text, operand_text, small_integer};
 use crate::functions::call::Call;
-use crate::functions::definition::{Definition, Operands, define};
+use crate::functions::definition::{Definition, define};
 use crate::functions::outcome::{OrNull, Outcome, optional};
 use crate::functions::values::value::Value;
 

@@ -2,9 +2,9 @@
 
 use std::cmp::Ordering;
 
-use crate::functions::arguments::{operand_text, small_integer};
+use crate::functions::arguments::{Operands, operand_text, small_integer};
 use crate::functions::call::Call;
-use crate::functions::definition::{Definition, Operands, define};
+use crate::functions::definition::{Definition, define};
 use crate::functions::library::comparison::{common_type, extreme};
 use crate::functions::library::text::{char_length, concat_ws, replace, splice, substring};
 use crate::functions::outcome::Outcome;
