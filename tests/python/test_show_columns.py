@@ -22,6 +22,10 @@ def server(tmp_path_factory):
     binlog = Binlog(Lake(tmp_path_factory.mktemp("lake")))
     binlog.create(1, "users", *COLUMNS, more="primary key (id), unique key (token), unique key (tenant, email)")
     binlog.alter(10, "users", "add column age smallint", *COLUMNS, "age smallint")
+    for event in binlog.events[1:]:
+        described = {column["name"]: column for column in event["tableChanges"][0]["table"]["columns"]}
+        described["active"]["defaultValueExpression"] = "1"
+        described["price"]["defaultValueExpression"] = "0"
     with binlog.serve() as server:
         yield server
 

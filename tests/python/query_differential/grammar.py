@@ -58,7 +58,8 @@ FORMS = {
         year({d}) ; quarter({d}) ; month({d}) ; day({d}) ; dayofweek({d}) ; dayofyear({d}) ; weekday({d})
         week({d}, {mode}) ; yearweek({d}, {mode}) ; weekofyear({d}) ; hour({d}) ; hour({t}) ; minute({t}) ; second({t})
         microsecond({d}) ; to_days({d}) ; to_seconds({d}) ; time_to_sec({t}) ; unix_timestamp({d}) ; datediff({d}, {d})
-        timestampdiff({unit}, {d}, {d}) ; extract({unit} from {d}) ; extract({units} from {d})
+        timestampdiff({unit}, {d}, {d}) ; extract({unit} from {d})
+        extract({units} from precise) ; extract({units} from born) ; extract({units} from {t})
         json_length({j}) ; json_length({j}, {path}) ; json_depth({j})
     """),
     "s": forms("""
@@ -71,7 +72,8 @@ FORMS = {
         format({n}, {places}) ; cast({a} as char) ; cast({s} as char(2)) ; (concat({s}) collate {collation})
         greatest({s}, {s}) ; if({c}, {s}, {a}) ; ifnull({a}, {s}) ; coalesce({s}, {s}) ; nullif({s}, {s})
         case when {c} then {s} else {s} end ; regexp_replace({s}, {regexp}, '<$0>') ; regexp_substr({s}, {regexp})
-        date_format({d}, {format}) ; time_format({t}, '%H:%i:%s %p') ; monthname({d}) ; dayname({d})
+        date_format({d}, {format}) ; time_format({t}, '%H:%i:%s %p') ; monthname({d})
+        concat(dayname({d}))
         from_unixtime({n}, {format}) ; {doc}->>{path} ; json_unquote({j}) ; json_type({j}) ; json_quote({s})
         concat({d} + interval {i} {unit}) ; convert({s} using utf8mb3) ; json_value({j}, {path}) ; json_pretty({j})
     """),
@@ -83,7 +85,7 @@ FORMS = {
         str_to_date(date_format({d}, '%d/%m/%Y %H:%i'), '%d/%m/%Y %H:%i') ; coalesce({e}, {e}) ; if({c}, {e}, {e})
     """),
     "t": forms("""
-        time({d}) ; cast({d} as time) ; cast({t} as time) ; timediff({d}, {d}) ; timediff({t}, {t}) ; addtime({t}, {t})
+        time({d}) ; cast({d} as time) ; cast({t} as time) ; timediff({e}, {e}) ; timediff({t}, {t}) ; addtime({t}, {t})
         subtime({t}, {t}) ; sec_to_time({n}) ; maketime({i}, 30, 5) ; coalesce({t}, {t})
     """),
     "j": forms("""
@@ -120,7 +122,7 @@ AGGREGATES = forms("""
 WINDOWS = forms("""
     row_number() over (partition by {k} order by id) ; rank() over (order by {s})
     dense_rank() over (order by {n} desc)
-    count(*) over (partition by {s}) ; sum({n}) over (order by id) ; avg({n}) over (partition by {c})
+    count(*) over (partition by {s}) ; sum({n}) over (order by id) ; avg(price) over (partition by {c})
     sum({n}) over (order by id rows between 1 preceding and 1 following) ; lag({a}) over (order by id)
     first_value({a}) over (partition by {c} order by id) ; ntile(3) over (order by {d}, id)
     max({d}) over (order by {n})

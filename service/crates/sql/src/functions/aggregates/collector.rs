@@ -130,8 +130,11 @@ impl Collector {
                 }
                 entry.separator = separator.to_bytes().into();
                 for (part, sql_type) in parts.iter().zip(&self.settings.argument_types) {
-                    match joining {
-                        Joining::Listagg => entry.text.extend_from_slice(part.to_snowflake_text().as_bytes()),
+                    match part {
+                        Value::Bits(number) => entry.text.extend_from_slice(number.to_string().as_bytes()),
+                        _ if joining == Joining::Listagg => {
+                            entry.text.extend_from_slice(part.to_snowflake_text().as_bytes())
+                        }
                         _ => entry.text.extend_from_slice(&part.to_bytes()),
                     }
                     if self.settings.is_distinct {
