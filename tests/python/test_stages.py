@@ -42,12 +42,15 @@ def parquet(**columns):
             gzip.compress('\ufeffid|v\r\n1|a,"b\r\n2|NULL\r\n'.encode()),
             "field_delimiter = '|' skip_header = 1 null_if = ('NULL')",
         ),
+        ('1,"a,""b"\r \t\r,\r2,\r\x1a', ""),
+        ('1\t"a,""b"\r\n2\t\r\n'.encode("utf-16"), r"field_delimiter = '\t'"),
+        ('1§a,"b\n2§\n'.encode("cp1252"), "field_delimiter = '§' encoding = 'windows1252'"),
         ('V,extra,ID\n"a,""b",x,1\n,y,2', "parse_header = true"),
         ('{"id": 1, "V": "a,\\"b"}\n{"id": "2", "other": []}', "type = json"),
         ('[{"id": 1, "v": "a,\\"b"},\n {"id": 2, "v": null}]', "type = 'json', strip_outer_array = true"),
         (parquet(v=['a,"b', None], id=[1, 2]), "type = parquet"),
     ],
-    ids=["csv", "gzip", "header", "lines", "array", "parquet"],
+    ids=["csv", "gzip", "blank rows", "utf-16", "windows", "header", "lines", "array", "parquet"],
 )
 def test_each_format_loads_and_each_file_once(sql, folder, content, options):
     put(folder / "in/one", content)
@@ -97,12 +100,11 @@ def test_files_are_chosen_and_a_changed_one_needs_force(sql, folder):
     ("content", "message"),
     [
         ("2,b\nthree,c", '"three" is not a value'),
-        ("2,b\n3", "line 2 has 1 fields"),
+        ("2,b\n3", "line 2: it has 1 field, and the table takes 2"),
         (b"2,\xff", "invalid utf-8"),
-        ("2,b".encode("utf-16"), "UTF-16"),
         (gzip.compress(b"2,b\n" * 999)[:-9], "b.csv"),
     ],
-    ids=["value", "width", "bytes", "utf-16", "cut"],
+    ids=["value", "width", "bytes", "cut"],
 )
 def test_a_bad_file_stops_the_load_or_is_passed_over(sql, folder, content, message):
     put(folder / "a.csv", "1,a")

@@ -210,6 +210,7 @@ pub fn query(asked: v1::QueryRequest) -> Result<Request> {
         wait: wait(asked.scope.as_ref())?,
         read_only: asked.read_only,
         transaction: TransactionUse::from_field(asked.transaction),
+        ..SqlRequest::default()
     };
     Ok(Request { operation: Operation::Sql(sql), options: session_options(asked.scope)? })
 }

@@ -32,9 +32,10 @@ mod statements;
 mod syntax;
 mod types;
 
-pub use api::{Landed, Landings, Sql, database_used, ends_transaction, is_repeatable};
+pub use api::{Landed, Landings, Sql, ends_transaction, is_repeatable, session_change, session_for};
 pub use scheduler::{Failure, Scheduler};
 pub use statements::environment::Warehouse;
+pub use statements::statement::session_settings::{SessionChange, SessionSettings};
 pub use syntax::parameters::{count_parameters, to_parameter};
-pub use syntax::split::split_statements;
+pub use syntax::split::{numbered_statements, split_statements};
 pub use types::parse_collation;

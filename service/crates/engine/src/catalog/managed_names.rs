@@ -6,5 +6,8 @@ pub const MANAGED_SOURCE: &str = "$managed";
 /// The database of a managed table that is named without one, where the session has none either.
 pub const DEFAULT_DATABASE: &str = "public";
 
+/// A session's temporary tables are in a database whose name starts with this. No other session sees them.
+pub const TEMPORARY_DATABASE_PREFIX: &str = "$temporary";
+
 /// The key column of a managed table that declares no key.
 pub const ROW_NUMBER: &str = "METADATA$ROW_NUMBER";

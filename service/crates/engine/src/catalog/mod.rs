@@ -42,7 +42,7 @@ pub use connector_starts::connector_starts;
 pub use foreign_keys::{ForeignKeyPeriod, foreign_keys};
 pub use key_evidence::KeyEvidence;
 pub use logs::Logs;
-pub use managed_names::{DEFAULT_DATABASE, MANAGED_SOURCE, ROW_NUMBER};
+pub use managed_names::{DEFAULT_DATABASE, MANAGED_SOURCE, ROW_NUMBER, TEMPORARY_DATABASE_PREFIX};
 pub use manifest::SliceManifest;
 pub use positioned::{PositionedDdl, PositionedSegment};
 pub use premises::{Assumption, Completeness, IncompletenessReason, Premise, PremiseStatus};

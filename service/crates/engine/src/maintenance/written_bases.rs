@@ -201,12 +201,11 @@ impl BaseWriter<'_> {
         for (index, is_current) in is_current.into_iter().enumerate().filter(|(_, rows)| rows.contains(&true)) {
             let source = Arc::clone(&self.file_slice.manifest.segments[index].segment);
             let filled = open.take();
-            for builder in self.read(index, move |events| Ok(copy_rows(&source, &events, &is_current, filled))).await? {
-                if builder.is_full() {
-                    stored.push(self.store_segment(builder).await?);
-                } else {
-                    open = Some(builder);
-                }
+            let copy = move |events| Ok(copy_rows(&source, &events, &is_current, filled));
+            let mut builders = self.read(index, copy).await?;
+            open = builders.pop_if(|last| !last.is_full());
+            for builder in builders {
+                stored.push(self.store_segment(builder).await?);
             }
         }
         if let Some(builder) = open {
@@ -232,6 +231,8 @@ fn copy_rows(
 ) -> Vec<SegmentBuilder> {
     let hints: Hints = source.fields.iter().filter_map(|field| Some((field.name.clone(), field.hint?))).collect();
     let mut builders = Vec::new();
+    // A segment has one type for each name, and ALTER TABLE may have come between two.
+    builders.extend(open.take_if(|builder| builder.hints != hints));
     for row in (0..is_chosen.len()).filter(|row| is_chosen[*row]) {
         let event = Event { op: Op::Create, before: None, ..events.event(row) };
         let builder = open.get_or_insert_with(|| SegmentBuilder::new(source.table.clone(), Arc::clone(&hints)));

@@ -11,12 +11,13 @@ use snapflight_core::column_type::ColumnType;
 use snapflight_core::error::quoted;
 use snapflight_core::literal::Literal;
 use snapflight_core::render::Renderer;
-use snapflight_core::{Error, Result};
+use snapflight_core::{Error, Result, wire};
 
 /// Digits beyond the column's scale are rounded, half away from zero. Any other value that does not fit is an error.
 pub fn convert(array: &ArrayRef, column_type: ColumnType, zone: &TimeZone) -> Result<ArrayRef> {
     let from = array.data_type();
     let to = column_type.data_type();
+    let type_name = || sql_type_name(column_type);
     match from {
         DataType::Null => return Ok(cast(array, &to)?),
         DataType::Dictionary(_, values) => return convert(&cast(array, values)?, column_type, zone),
@@ -32,19 +33,52 @@ pub fn convert(array: &ArrayRef, column_type: ColumnType, zone: &TimeZone) -> Re
     }
     match column_type {
         ColumnType::Text | ColumnType::Json => render(array, column_type),
-        ColumnType::Date | ColumnType::Timestamp | ColumnType::Time if from.is_numeric() => {
-            Err(Error::invalid(format!("a number is not a value of type {to}; convert it, as with from_unixtime")))
-        }
+        ColumnType::Date | ColumnType::Timestamp | ColumnType::Time if from.is_numeric() => Err(Error::invalid(
+            format!("a number is not a value of type {}; convert it, as with from_unixtime", type_name()),
+        )),
         ColumnType::Time if matches!(from, DataType::Time32(_) | DataType::Time64(_)) => {
             let micros = cast_exactly(array, &DataType::Time64(TimeUnit::Microsecond))?;
             cast_exactly(&cast_exactly(&micros, &DataType::Int64)?, &to)
         }
         // Arrow truncates a fraction on its way to an integer, and rounds it on its way to a decimal.
         _ if column_type.is_integer() && from.is_numeric() && !from.is_integer() => {
-            cast_exactly(&cast_exactly(array, &DataType::Decimal128(38, 0))?, &to)
+            cast_to_column(&cast_exactly(array, &DataType::Decimal128(38, 0))?, column_type)
         }
-        _ => cast_exactly(array, &to),
+        _ => cast_to_column(array, column_type),
     }
+}
+
+/// A column's type as CREATE TABLE spells it.
+pub fn sql_type_name(column_type: ColumnType) -> String {
+    let name = match column_type {
+        ColumnType::Decimal(precision, scale) => return format!("NUMBER({precision},{scale})"),
+        ColumnType::Int32 | ColumnType::Int64 => "INT",
+        ColumnType::Unsigned | ColumnType::Bits => "BIGINT UNSIGNED",
+        ColumnType::Float | ColumnType::Double => "FLOAT",
+        ColumnType::Date => "DATE",
+        ColumnType::Timestamp => "TIMESTAMP",
+        ColumnType::Time => "TIME",
+        ColumnType::Text => "VARCHAR",
+        ColumnType::Json => "VARIANT",
+        ColumnType::Binary | ColumnType::Geometry => "BINARY",
+        ColumnType::Boolean => "BOOLEAN",
+    };
+    name.to_owned()
+}
+
+/// The error names the first value that does not fit.
+fn cast_to_column(array: &ArrayRef, column_type: ColumnType) -> Result<ArrayRef> {
+    let to = column_type.data_type();
+    cast_exactly(array, &to).map_err(|error| {
+        let unfit_row =
+            (0..array.len()).find(|row| array.is_valid(*row) && cast_exactly(&array.slice(*row, 1), &to).is_err());
+        match unfit_row.and_then(|row| Renderer::new(array).ok()?.text(row)) {
+            Some(value) => {
+                Error::invalid(format!("{} does not fit type {}", quoted(&value), sql_type_name(column_type)))
+            }
+            None => error,
+        }
+    })
 }
 
 /// A value that does not fit is an error, and not null.
@@ -69,7 +103,7 @@ fn parse(texts: &StringArray, column_type: ColumnType, zone: &TimeZone) -> Resul
             column.push(&Cell::Null);
             continue;
         };
-        let unfit = || Error::invalid(format!("{} is not a value of type {}", quoted(text), column_type.data_type()));
+        let unfit = || not_a_value(text, column_type);
         match literal_of(text, column_type).cell(column_type, zone).map_err(|_| unfit())? {
             Some(cell) => column.push(&cell),
             // The text is a number with too many digits, after the point or before it.
@@ -82,8 +116,25 @@ fn parse(texts: &StringArray, column_type: ColumnType, zone: &TimeZone) -> Resul
     column.finish()
 }
 
-/// A text that is not JSON goes into a JSON column as a JSON string.
+fn not_a_value(text: &str, column_type: ColumnType) -> Error {
+    let remedy = match column_type {
+        ColumnType::Date => "; write it like 2025-10-21, or give the file format a DATE_FORMAT",
+        ColumnType::Timestamp => "; write it like 2025-10-21 09:00:00, or give the file format a TIMESTAMP_FORMAT",
+        ColumnType::Time => "; write it like 21:30:00, or give the file format a TIME_FORMAT",
+        ColumnType::Binary => "; write it in hex",
+        _ if column_type.data_type().is_numeric() && text.contains(',') => "; write it like 1234.5, with no comma",
+        _ => "",
+    };
+    Error::invalid(format!("{} is not a value of type {}{remedy}", quoted(text), sql_type_name(column_type)))
+}
+
+/// A text that is not JSON goes into a JSON column as a JSON string. One for a binary column is hex if it can be.
 fn literal_of(text: &str, column_type: ColumnType) -> Literal {
+    if column_type == ColumnType::Binary
+        && let Some(bytes) = wire::hex(text.trim())
+    {
+        return Literal::Bytes(bytes);
+    }
     if column_type == ColumnType::Json && serde_json::from_str::<serde::de::IgnoredAny>(text).is_err() {
         return Literal::Text(serde_json::Value::from(text).to_string());
     }

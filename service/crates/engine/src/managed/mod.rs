@@ -13,8 +13,10 @@ mod table_writer;
 mod transaction;
 mod unload;
 
-pub use conversion::convert;
-pub use formats::{CsvFormat, Format, ParquetRows};
+pub use conversion::{convert, sql_type_name};
+pub use formats::{
+    CsvFormat, CsvSyntax, FilePart, FileRows, Format, ParquetRows, Place, ReadOptions, TextEncoding, spelled_alike,
+};
 pub use stages::{Location, StagedFile, StagedRows, Stages};
 pub(crate) use streams::versions_held_by_streams;
 pub use streams::{MovedBy, Retention, Stream, StreamMode, check_offset_kept};
@@ -22,5 +24,5 @@ pub use table_writer::{Counts, RepeatedRows, StatementReads, Writer};
 pub use transaction::Transaction;
 pub use unload::ParquetFile;
 
-pub use crate::catalog::{DEFAULT_DATABASE, MANAGED_SOURCE, ROW_NUMBER};
+pub use crate::catalog::{DEFAULT_DATABASE, MANAGED_SOURCE, ROW_NUMBER, TEMPORARY_DATABASE_PREFIX};
 pub use crate::log::{Document, Documents};

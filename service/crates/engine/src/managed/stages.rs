@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use async_stream::try_stream;
 use bytes::Bytes;
@@ -12,10 +11,10 @@ use snapflight_core::error::quoted;
 use snapflight_core::name::natural_key;
 use snapflight_core::{Error, ErrorKind, Result};
 
-use super::formats::{FileDecoder, Format, ParquetRows};
+use super::formats::{FileDecoder, FilePart, ReadOptions};
 use super::unload::{ParquetFile, parquet_files};
 use crate::catalog::Logs;
-use crate::read::{Answer, Batches, Session};
+use crate::read::{Answer, Session};
 use crate::runtime::{Context, catch_decoder_panic};
 use crate::source::debezium::holds_events;
 use crate::storage::{Folder, file_version};
@@ -98,7 +97,9 @@ pub struct StagedFile {
 
 pub struct StagedRows {
     pub schema: SchemaRef,
-    pub batches: Batches,
+    /// Which options would suit the file better, for an error to say.
+    pub advice: Option<String>,
+    pub parts: BoxStream<'static, Result<FilePart>>,
 }
 
 /// The files of a stage whose paths start with a prefix.
@@ -126,30 +127,27 @@ impl Location {
     }
 
     /// The file is held in memory, under the budget, until its last batch has been read.
-    pub async fn read(&self, file: &StagedFile, format: &Format, parquet_rows: ParquetRows) -> Result<StagedRows> {
+    pub async fn read(&self, file: &StagedFile, options: &ReadOptions) -> Result<StagedRows> {
         let context = self.context.clone();
         let memory = context.resources.loads.reserve(file.bytes).await;
         let bytes = self.folder.read(&self.folder.path(&file.path)?).await?;
-        let format = format.clone();
-        let open =
-            move || catch_decoder_panic(|| FileDecoder::open(bytes, format, parquet_rows)).map_err(Error::invalid);
-        let FileDecoder { schema, batches: mut decoder } = context.compute(open).await?;
-        let schema = Arc::new(schema);
-        let batch_schema = Arc::clone(&schema);
-        let batches = try_stream! {
+        let options = options.clone();
+        let open = move || catch_decoder_panic(|| FileDecoder::open(bytes, &options)).map_err(Error::invalid);
+        let FileDecoder { schema, advice, parts: mut decoder } = context.compute(open).await?;
+        let parts = try_stream! {
             loop {
                 // The decoder goes to a compute thread for each batch, and comes back with it.
                 let decode_next = move || {
-                    let columns = catch_decoder_panic(|| decoder.next().transpose()).map_err(Error::invalid)?;
-                    Ok((columns, decoder))
+                    let part = catch_decoder_panic(|| decoder.next().transpose()).map_err(Error::invalid)?;
+                    Ok((part, decoder))
                 };
-                let (Some(columns), returned) = context.compute(decode_next).await? else { break };
+                let (Some(part), returned) = context.compute(decode_next).await? else { break };
                 decoder = returned;
                 memory.progress();
-                yield RecordBatch::try_new(Arc::clone(&batch_schema), columns)?;
+                yield part;
             }
         };
-        Ok(StagedRows { schema, batches: batches.boxed() })
+        Ok(StagedRows { schema: Arc::new(schema), advice, parts: parts.boxed() })
     }
 
     /// Encodes an answer's rows as files of about `file_bytes` each. It writes none of them.
@@ -160,6 +158,11 @@ impl Location {
     /// Gives the path from the stage's folder of a file within the prefix, which is here taken as a folder.
     pub fn path(&self, name: &str) -> String {
         if self.prefix.is_empty() { name.to_owned() } else { format!("{}/{name}", self.prefix.trim_end_matches('/')) }
+    }
+
+    /// The path from the stage's folder of the file with this URL, if that is among the location's.
+    pub fn path_of<'a>(&self, url: &'a str) -> Option<&'a str> {
+        path_within(url, &self.folder.url()).filter(|path| path.starts_with(&self.prefix))
     }
 
     fn check_writable(&self, path: &str) -> Result<()> {

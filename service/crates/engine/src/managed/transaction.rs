@@ -60,6 +60,7 @@ pub struct Transaction {
     /// The writes so far. Their events get positions and a time only when they are committed.
     pending: Commit,
     relied_on: BTreeSet<DocumentId>,
+    tables_relied_on: BTreeSet<TableName>,
     /// The base session with the pending rows and tables, if that has been made since the last write.
     view: Option<Session>,
 }
@@ -89,7 +90,15 @@ impl Transaction {
         }
         let began = base.clock().now();
         let id = base.live_logs().managed_numbers.take(began, 1);
-        Ok(Self { base, id, began, pending: Commit::default(), relied_on: BTreeSet::new(), view: None })
+        Ok(Self {
+            base,
+            id,
+            began,
+            pending: Commit::default(),
+            relied_on: BTreeSet::new(),
+            tables_relied_on: BTreeSet::new(),
+            view: None,
+        })
     }
 
     /// Later transactions have higher ids.
@@ -171,11 +180,33 @@ impl Transaction {
 
     /// With a definition, creates an empty table. With none, drops the table. Its rows must be written after this.
     pub fn define(&mut self, table: &TableName, definition: Option<Definition>) -> Result<()> {
+        self.add_schema_change(table, definition.map_or(Action::Drop, Action::Create))
+    }
+
+    /// Changes a table's columns, and keeps its rows.
+    pub fn alter(&mut self, table: &TableName, definition: Definition) -> Result<()> {
+        self.add_schema_change(table, Action::Alter(definition))
+    }
+
+    /// Makes the commit fail if another transaction first writes any row of the table, even by a plain insert.
+    pub fn rely_on_rows_of(&mut self, table: &TableName) {
+        self.tables_relied_on.insert(table.clone());
+    }
+
+    /// Gives the session that a commit would lead to, and commits nothing.
+    pub fn as_if_committed(&self) -> Result<Session> {
+        let managed = self.base.managed_catalog();
+        let commit = self.commit_after(&managed.state, self.began)?;
+        let state = managed.state.after(&[commit]).ok_or_else(|| Error::internal("a write has an export"))?;
+        Ok(self.base.with_managed_catalog(Arc::new(managed.at_state(Arc::new(state)))))
+    }
+
+    fn add_schema_change(&mut self, table: &TableName, action: Action) -> Result<()> {
         self.pending.ddl.push(Arc::new(Ddl {
             table: table.clone(),
             coordinate: Coordinate::default(),
             time: Instant::default(),
-            action: definition.map_or(Action::Drop, Action::Create),
+            action,
         }));
         self.view = None;
         self.put(&document_name(table), &LastDefined(self.id))
@@ -234,6 +265,14 @@ impl Transaction {
         if !self.pending.segments.is_empty() && age_micros > self.base.settings().ticket_lifetime.as_micros() as i64 {
             return Err(ErrorKind::TooLarge.error("the transaction is older than ticket_lifetime, and was rolled back"));
         }
+        for table in &self.tables_relied_on {
+            let as_found = self.base.managed_catalog().state.sequence;
+            if state.tables.get(table).is_some_and(|log| log.segments.last_arrival() > as_found) {
+                return Err(
+                    ErrorKind::Conflict.error(format!("another transaction wrote to {table} first; run it again"))
+                );
+            }
+        }
         for DocumentId { kind, name } in &self.relied_on {
             let as_found = self.base.documents().raw(kind, name).map(|document| document.get());
             let as_it_is = Documents::of(state).raw(kind, name).map(|document| document.get());
@@ -249,6 +288,9 @@ impl Transaction {
 
     /// Returns when the writes are durable and can be read. It goes on to its end even if the caller leaves.
     pub async fn commit(mut self) -> Result<()> {
+        if self.base.is_dry_run() {
+            return Err(Error::internal("a dry run was about to commit"));
+        }
         if self.is_empty() {
             return Ok(());
         }

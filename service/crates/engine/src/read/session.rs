@@ -10,7 +10,8 @@ use snapflight_core::position::{ReadBound, Sequence};
 use snapflight_core::{Error, ErrorKind, Instant, Result, TableName};
 
 use super::scope::Scope;
-use crate::catalog::{Candidate, Catalog, DEFAULT_DATABASE, Logs, NameMatch, Table};
+use super::spellings::spellings;
+use crate::catalog::{Candidate, Catalog, DEFAULT_DATABASE, Logs, NameMatch, TEMPORARY_DATABASE_PREFIX, Table};
 use crate::index::versions::VersionStore;
 use crate::log::Documents;
 use crate::request::{Request, SessionOptions};
@@ -31,6 +32,10 @@ struct View {
     scope: Scope,
     /// Whether the caller has left it to the server where the reads end.
     is_open_ended: bool,
+    /// Where the caller's temporary tables lie, if it has any.
+    temporary_database: Option<String>,
+    /// Whether the managed tables are as a script would leave them, in a version that the log does not have.
+    is_dry_run: bool,
     /// For each source, the latest instant that was asked for beyond its watermark.
     awaited_instants: Arc<Mutex<BTreeMap<String, Instant>>>,
 }
@@ -61,6 +66,8 @@ impl Session {
             catalogs,
             scope,
             is_open_ended: false,
+            temporary_database: None,
+            is_dry_run: false,
             awaited_instants: Arc::default(),
         }))
     }
@@ -106,6 +113,24 @@ impl Session {
         let mut view = View::clone(&self.0);
         view.scope.database = database.map(str::to_owned);
         Self(Arc::new(view))
+    }
+
+    /// Gives the same view, in which the tables of a hidden database come before any others of their names.
+    pub fn with_temporary_database(&self, database: Option<String>) -> Self {
+        Self(Arc::new(View { temporary_database: database, ..View::clone(&self.0) }))
+    }
+
+    pub fn temporary_database(&self) -> Option<&str> {
+        self.0.temporary_database.as_deref()
+    }
+
+    /// Gives the same view for statements that are only planned. No transaction that begins in it can commit.
+    pub fn for_dry_run(&self) -> Self {
+        Self(Arc::new(View { is_dry_run: true, ..View::clone(&self.0) }))
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.0.is_dry_run
     }
 
     /// Gives the same view for a read that names no instant to end at, and so shows all that has arrived.
@@ -196,7 +221,10 @@ impl Session {
             return false;
         }
         if table.source.is_managed {
-            return table.timeline.base_at(scope.ceiling).is_some();
+            let database = &table.name.database;
+            let is_of_another_session = database.starts_with(TEMPORARY_DATABASE_PREFIX)
+                && database.split('.').next() != self.temporary_database();
+            return !is_of_another_session && table.timeline.base_at(scope.ceiling).is_some();
         }
         !scope.has_ceiling() || table.first_sign() <= scope.ceiling
     }
@@ -221,9 +249,9 @@ impl Session {
 
     /// Finds `source.db.table`, `db.table` or a bare table name, in any letter case. An exact match wins.
     pub fn table(&self, typed: &str) -> Result<Arc<Table>> {
-        let in_database = self.scope().database.as_ref().map(|database| format!("{database}.{typed}"));
-        for spelling in in_database.as_deref().into_iter().chain([typed]) {
-            match &self.best_matches(spelling)[..] {
+        let database = self.scope().database.as_deref();
+        for spelling in spellings(typed, database, self.temporary_database()) {
+            match &self.best_matches(&spelling)[..] {
                 [] => {}
                 [only] => return Ok(Arc::clone(&only.table)),
                 several => {

@@ -50,6 +50,10 @@ pub struct SqlRequest {
     /// Whether a statement that writes is refused.
     pub read_only: bool,
     pub transaction: TransactionUse,
+    /// An id that the caller has made up. Requests that have the same one share their temporary tables.
+    pub session: Option<String>,
+    /// Whether nothing is run, and the answer lists the statements that would fail.
+    pub check: bool,
 }
 
 impl SqlRequest {
@@ -60,7 +64,8 @@ impl SqlRequest {
 
 impl RequestKind for SqlRequest {
     const NAME: &str = "sql";
-    const FIELDS: &[&str] = &["parameters", "before_transaction", "limit", "wait", "read_only", "transaction"];
+    const FIELDS: &[&str] =
+        &["parameters", "before_transaction", "limit", "wait", "read_only", "transaction", "session", "check"];
 
     fn read(fields: &Fields<'_>) -> Result<Self> {
         Ok(Self {
@@ -71,6 +76,8 @@ impl RequestKind for SqlRequest {
             wait: Wait::read(fields)?,
             read_only: fields.get_or_default("read_only")?,
             transaction: TransactionUse::from_field(fields.get("transaction")?),
+            session: fields.get("session")?,
+            check: fields.get_or_default("check")?,
         })
     }
 
@@ -81,6 +88,8 @@ impl RequestKind for SqlRequest {
         out.put_if_given("limit", &self.limit)?;
         out.put_if_given("wait", &self.wait)?;
         out.put_if_true("read_only", self.read_only)?;
+        out.put_if_given("session", &self.session)?;
+        out.put_if_true("check", self.check)?;
         match &self.transaction {
             TransactionUse::SelfContained => Ok(()),
             TransactionUse::KeepOpen => out.put("transaction", &""),

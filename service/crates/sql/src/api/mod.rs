@@ -7,5 +7,5 @@ mod sql;
 mod stream_token;
 
 pub use self::consumers::{Landed, Landings};
-pub use self::inspection::{database_used, ends_transaction, is_repeatable};
+pub use self::inspection::{ends_transaction, is_repeatable, session_change, session_for};
 pub use self::sql::Sql;

@@ -14,12 +14,14 @@ use super::consumers::{Follower, Landings, StreamReader, commit_token};
 use super::open_transactions::OpenTransactions;
 use super::stream_token::StreamToken;
 use crate::catalog::stream::{has_data, require_stream};
+use crate::catalog::temporary_space::with_temporary_tables;
 use crate::query::resolver::Resolver;
 use crate::query::scope::{Purpose, QueryScope};
 use crate::query::state::{SharedState, new_state};
 use crate::statements::dispatch::parse_script;
 use crate::statements::environment::{Environment, Warehouse, WriteLocks};
-use crate::statements::script::{Script, SessionSource};
+use crate::statements::script::{Script, ScriptInputs, SessionSource};
+use crate::statements::statement::session_settings::SessionChange;
 use crate::statements::statement::{Statement, leaves_transaction_open};
 use crate::syntax::parameters::Parameters;
 
@@ -74,6 +76,13 @@ impl Sql {
         headers: &'a Headers,
     ) -> BoxFuture<'a, Result<Answer>> {
         Box::pin(async move {
+            if request.check {
+                session.scope().require_admin("check a script")?;
+                let sessions = SessionSource { options, headers };
+                let script =
+                    Script::new(&self.environment, self.state.get(), sessions, session.scope().database.clone());
+                return script.check(&request.sql).await;
+            }
             let statements = parse_script(&request.sql)?;
             let is_lone_read = statements.iter().all(Statement::only_reads) && request.transaction.open_id().is_none();
             let answer = if is_lone_read {
@@ -88,8 +97,8 @@ impl Sql {
     /// The columns of a query whose parameters are not known yet. Anything else has none until it is run.
     pub fn describe<'a>(&'a self, session: &'a Session, request: &'a SqlRequest) -> BoxFuture<'a, Result<SchemaRef>> {
         Box::pin(async move {
-            let statements = parse_script(&request.sql)?;
-            if !statements.iter().all(Statement::only_reads) {
+            let statements = if request.check { Vec::new() } else { parse_script(&request.sql)? };
+            if request.check || !statements.iter().all(Statement::only_reads) {
                 return Ok(Arc::new(Schema::empty()));
             }
             Ok(self.read(session, request, statements, Purpose::Describe).await?.schema)
@@ -155,11 +164,20 @@ impl Sql {
         mut statements: Vec<Statement>,
         purpose: Purpose,
     ) -> Result<Answer> {
+        let session = match &request.session {
+            Some(id) => &with_temporary_tables(session, id)?,
+            None => session,
+        };
         let count = statements.len();
         let query = match statements.pop() {
             Some(Statement::Query(query)) if count == 1 => query,
             Some(Statement::Listing(listing)) if count == 1 => {
                 return listing.answer(&self.environment.engine, session).await;
+            }
+            Some(Statement::Reading(reading)) if count == 1 => {
+                let parameters = &parameters_of(session, request)?;
+                let inputs = ScriptInputs { environment: &self.environment, state: self.state.get(), parameters };
+                return reading.answer(inputs, session).await;
             }
             _ => return Err(Error::invalid(format!("send one query, not {count}"))),
         };
@@ -196,6 +214,9 @@ impl Sql {
         let database = session.scope().database.clone();
         let mut script =
             Script::new(&self.environment, self.state.get(), sessions, database).with_parameters(&parameters);
+        if let Some(id) = &request.session {
+            script = script.in_session(id);
+        }
         let known_id = request.transaction.open_id();
         if let Some(id) = known_id {
             script = script.within(self.open_transactions.take(id)?);
@@ -233,8 +254,16 @@ fn check_may_run_script(
     if request.wait.is_some() || request.before_transaction.is_some() || options.log_versions.is_some() {
         return Err(Error::invalid("wait, before_transaction and log_versions are for a lone query"));
     }
-    if matches!(statements.last(), Some(Statement::UseDatabase(_))) {
-        return Err(Error::invalid("USE holds to the end of its request; for later ones, set their database"));
+    match statements.last() {
+        Some(Statement::Session(SessionChange::Database(_) | SessionChange::Schema(_))) => {
+            return Err(Error::invalid("USE holds to the end of its request; for later ones, set their database"));
+        }
+        Some(Statement::Session(SessionChange::TimeZone(Some(_)))) => {
+            return Err(Error::invalid(
+                "TIMEZONE holds to the end of its request; for later ones, set their time_zone",
+            ));
+        }
+        _ => {}
     }
     if leaves_transaction_open(statements) && request.transaction == TransactionUse::SelfContained {
         return Err(Error::invalid(

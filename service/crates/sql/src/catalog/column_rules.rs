@@ -19,6 +19,33 @@ impl Document for ColumnRules {
     const KIND: &'static str = "column rules of table";
 }
 
+impl ColumnRules {
+    /// Adds the rules of other columns.
+    pub fn extend(&mut self, other: &Self) {
+        self.required.extend_from_slice(&other.required);
+        self.defaults.extend(other.defaults.clone());
+        self.counters.extend(other.counters.clone());
+    }
+
+    pub fn forget(&mut self, column: &str) {
+        self.required.retain(|required| required != column);
+        self.defaults.remove(column);
+        self.counters.remove(column);
+    }
+
+    pub fn rename(&mut self, old: &str, new: &str) {
+        for required in self.required.iter_mut().filter(|required| *required == old) {
+            new.clone_into(required);
+        }
+        if let Some(default) = self.defaults.remove(old) {
+            self.defaults.insert(new.to_owned(), default);
+        }
+        if let Some(counter) = self.counters.remove(old) {
+            self.counters.insert(new.to_owned(), counter);
+        }
+    }
+}
+
 /// The state of an AUTOINCREMENT column. It is stored as `[next, increment]`.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(from = "(i64, i64)", into = "(i64, i64)")]

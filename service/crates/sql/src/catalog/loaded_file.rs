@@ -17,6 +17,14 @@ pub struct LoadedFile {
     pub at: Instant,
     /// Why none of its rows were taken.
     pub error: Option<String>,
+    /// How many of its rows could not be taken.
+    #[serde(default)]
+    pub bad_rows: u64,
+    #[serde(default)]
+    pub rows_parsed: Option<u64>,
+    /// Of a file that was loaded, the error of the first row that was left out, or a warning.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
 }
 
 impl Document for LoadedFile {
@@ -34,7 +42,21 @@ impl LoadedFile {
     }
 
     pub fn status(&self) -> &'static str {
-        if self.error.is_some() { "LOAD_FAILED" } else { "LOADED" }
+        if self.error.is_some() {
+            "LOAD_FAILED"
+        } else if self.bad_rows > 0 {
+            "PARTIALLY_LOADED"
+        } else {
+            "LOADED"
+        }
+    }
+
+    pub fn rows_parsed(&self) -> u64 {
+        self.rows_parsed.unwrap_or(self.rows)
+    }
+
+    pub fn first_error(&self) -> Option<&str> {
+        self.error.as_deref().or(self.note.as_deref())
     }
 
     /// Removes a table's records, so that it takes the same files again.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use snapflight_core::{Instant, Result, TableName};
-use snapflight_engine::managed::{Document, Format, Location, Stages};
+use snapflight_engine::managed::{Document, Location, Stages};
 use snapflight_engine::read::Session;
 
 use super::file_format::FileFormat;
@@ -39,7 +39,7 @@ impl StagePath {
     }
 
     /// The format that a statement's options give, or else that of the stage.
-    pub fn format(&self, session: &Session, options: &Options) -> Result<Format> {
-        FileFormat::from_option(session, options)?.as_ref().unwrap_or(&self.stage_format).to_format()
+    pub fn file_format(&self, session: &Session, options: &Options) -> Result<FileFormat> {
+        Ok(FileFormat::from_option(session, options)?.unwrap_or_else(|| self.stage_format.clone()))
     }
 }

@@ -1,12 +1,15 @@
 //! A task as it is stored, and what its options mean.
 
+use std::ops::RangeInclusive;
+
 use serde::{Deserialize, Serialize};
 use snapflight_core::instant::{DAY, HOUR, SECOND, parse_zone};
 use snapflight_core::schedule::Schedule;
-use snapflight_core::{Instant, Result, TableName};
+use snapflight_core::{Error, Instant, Result, TableName};
 use snapflight_engine::managed::Document;
 
 use super::lookup::object_key;
+use super::warehouse::{MEMORY_PARTS, memory_parts};
 use crate::syntax::options::Options;
 
 /// The options that hold for a whole graph, so that only its root may have them.
@@ -21,10 +24,16 @@ pub const ROOT_OPTIONS: &[&str] = &[
 pub const COMMON_OPTIONS: &[&str] = &[
     "WAREHOUSE",
     "USER_TASK_MANAGED_INITIAL_WAREHOUSE_SIZE",
+    "SERVERLESS_TASK_MIN_STATEMENT_SIZE",
+    "SERVERLESS_TASK_MAX_STATEMENT_SIZE",
+    "TARGET_COMPLETION_INTERVAL",
     "USER_TASK_TIMEOUT_MS",
     "FINALIZE",
     "TIMEZONE",
     "ERROR_INTEGRATION",
+    "SUCCESS_INTEGRATION",
+    "LOG_LEVEL",
+    "QUERY_TAG",
     "COMMENT",
 ];
 
@@ -65,6 +74,8 @@ pub struct TaskSettings {
     pub schedule: Option<Schedule>,
     /// The warehouse's name, in lower case.
     pub warehouse: Option<String>,
+    /// How many parts of the shared memory a run with no warehouse may have.
+    pub memory_parts: RangeInclusive<usize>,
     pub time_zone: Option<String>,
     pub timeout: i64,
     /// Whether a run of the graph may begin while the children of an earlier one still run.
@@ -110,7 +121,15 @@ impl Task {
         if let Some(name) = time_zone {
             parse_zone(name)?;
         }
+        let least_parts = memory_parts(options, "SERVERLESS_TASK_MIN_STATEMENT_SIZE")?.unwrap_or(1);
+        let most_parts = memory_parts(options, "SERVERLESS_TASK_MAX_STATEMENT_SIZE")?.unwrap_or(MEMORY_PARTS);
+        if least_parts > most_parts {
+            return Err(Error::invalid(
+                "SERVERLESS_TASK_MIN_STATEMENT_SIZE is above SERVERLESS_TASK_MAX_STATEMENT_SIZE",
+            ));
+        }
         Ok(TaskSettings {
+            memory_parts: least_parts..=most_parts,
             schedule: options.text("SCHEDULE")?.map(Schedule::parse).transpose()?,
             warehouse: options.text("WAREHOUSE")?.map(str::to_lowercase),
             time_zone: time_zone.map(str::to_owned),

@@ -123,6 +123,9 @@ pub struct TaskRun {
     /// How many of the body's statements have committed.
     #[serde(rename = "done")]
     pub committed_statements: usize,
+    /// Where the statement after those stands, if it is a call that has made a commit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call: Option<CallProgress>,
     pub started: Option<Instant>,
     pub completed: Option<Instant>,
     pub error: Option<String>,
@@ -130,6 +133,14 @@ pub struct TaskRun {
     pub limit_bytes: u64,
     /// The most memory that they did hold.
     pub peak_bytes: u64,
+}
+
+/// How far a procedure or a block with variables has come.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct CallProgress {
+    pub commits: u64,
+    /// The interpreter's stack after the last of those commits.
+    pub stack: serde_json::Value,
 }
 
 impl Document for TaskRun {
@@ -145,6 +156,7 @@ impl TaskRun {
             state: RunState::Scheduled,
             body: task.body.clone(),
             committed_statements: 0,
+            call: None,
             started: None,
             completed: None,
             error: None,
@@ -199,6 +211,7 @@ impl TaskRun {
     pub fn end(&mut self, state: RunState, error: Option<String>, now: Instant) {
         self.state = state;
         self.error = error;
+        self.call = None;
         self.completed = Some(now);
     }
 

@@ -17,6 +17,7 @@ use snapflight_core::Result;
 use snapflight_engine::Threads;
 use snapflight_engine::read::{Answer, Batches, Receipt};
 
+use super::flatten::plan_flatten;
 use super::plan_cache::PlanCache;
 use super::providers::NamedTable;
 use super::scope::{Purpose, QueryScope};
@@ -43,7 +44,7 @@ pub async fn logical_plan(state: &SessionState, statement: Statement, tables: Ve
     let plan = with_tables(tables, state.statement_to_plan(statement)).await.map_err(from_datafusion)?;
     let only_queries = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
     only_queries.verify_plan(&plan).map_err(from_datafusion)?;
-    Ok(plan)
+    plan_flatten(plan).map_err(from_datafusion)
 }
 
 /// The answer of a plan. Nothing runs until its batches are polled.

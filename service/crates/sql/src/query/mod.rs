@@ -7,6 +7,7 @@ pub mod constants;
 mod engine_reads;
 mod execution;
 mod fixed_order;
+mod flatten;
 mod information_schema;
 pub mod lineage;
 mod plan_cache;

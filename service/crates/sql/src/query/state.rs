@@ -10,10 +10,11 @@ use datafusion::catalog::{
     TableProvider,
 };
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder, TaskContext};
 use datafusion::prelude::SessionConfig;
 use snapflight_core::{Error, Result};
 
+use super::flatten::marker_function;
 use super::plan_cache::PlanCache;
 use super::providers::NamedTable;
 use crate::functions::registry::build_with_functions;
@@ -60,9 +61,11 @@ pub fn new_state(memory_bytes: usize) -> Result<SessionState> {
         .set_str("datafusion.execution.time_zone", "UTC");
     let runtime = RuntimeEnvBuilder::new().with_memory_limit(memory_bytes, 1.0).build_arc().map_err(Error::internal)?;
     let catalogs = catalogs().map_err(Error::internal)?;
-    build_with_functions(
+    let mut state = build_with_functions(
         SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_catalog_list(catalogs),
-    )
+    )?;
+    state.register_udf(Arc::new(marker_function())).map_err(Error::internal)?;
+    Ok(state)
 }
 
 /// Runs `planning` with the state's catalog holding some tables, and no others.

@@ -2,6 +2,7 @@
 
 use datafusion::sql::sqlparser::ast::{Expr, TableVersion};
 use snapflight_core::instant::parse_zoned;
+use snapflight_core::literal::Literal;
 use snapflight_core::position::ReadBound;
 use snapflight_core::{Error, Instant, Result};
 use snapflight_engine::read::{TransactionBounds, When};
@@ -9,6 +10,7 @@ use snapflight_engine::read::{TransactionBounds, When};
 use super::constants;
 use super::scope::QueryScope;
 use crate::catalog::stream::require_stream;
+use crate::syntax::expressions::string_literal;
 use crate::syntax::table_references::{Argument, Clause, TableReference};
 
 /// Where a table stands that is read for its rows, and not for its CHANGES.
@@ -33,6 +35,11 @@ fn time_of_arguments(scope: &QueryScope<'_>, reference: &TableReference, argumen
     if arguments.iter().any(|argument| argument.name.is_some()) {
         return Err(usage());
     }
+    // With a null `to` there is no series, whatever the interval.
+    let arguments = match arguments {
+        [_, to] | [_, to, _] if is_null(scope, to.value)? => &arguments[..1],
+        all => all,
+    };
     let texts: Option<Vec<String>> =
         arguments.iter().map(|argument| constants::text(scope, argument.value)).collect::<Result<_>>()?;
     match texts.as_deref() {
@@ -51,6 +58,10 @@ fn time_of_arguments(scope: &QueryScope<'_>, reference: &TableReference, argumen
         }
         Some(_) => Err(usage()),
     }
+}
+
+fn is_null(scope: &QueryScope<'_>, argument: &Expr) -> Result<bool> {
+    Ok(string_literal(argument).is_none() && constants::literal(scope, argument)? == Literal::Null)
 }
 
 /// The read bound of an AT, BEFORE or END clause. It is `None` if the clause's value is not known yet.

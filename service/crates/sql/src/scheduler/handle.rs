@@ -43,7 +43,7 @@ impl Scheduler {
             for pipe in all_pipes.into_iter().filter(Pipe::is_running) {
                 // A pipe has no record of the memory that it needs, and gets the smallest grant.
                 let expected_bytes = 0;
-                let grant = self.compute.grant_shared(expected_bytes).await?;
+                let grant = self.compute.grant_shared(expected_bytes, 1..=1).await?;
                 let sql = Arc::clone(&self.sql);
 
                 let turn = async move { pipes::take_turn(&pipe, sql.environment(), &grant.state).await };

@@ -1,6 +1,5 @@
 //! Takes one attempt of one task to its end.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -16,7 +15,7 @@ use crate::catalog::task::{Task, TaskSettings};
 use crate::catalog::task_runs::{RunState, TaskRun};
 use crate::query::task_condition;
 use crate::statements::dispatch::parse_script;
-use crate::statements::script::{Script, SessionSource, run_to_end};
+use crate::statements::script::{Progress, Script, SessionSource, release_temporary_space, run_to_end};
 
 /// A task's memory is sized from this many of its runs.
 const RUNS_SIZED_FROM: usize = 6;
@@ -45,6 +44,7 @@ impl TaskRunner {
                 outcome = self.wait_until_ended_elsewhere(&run_key) => outcome,
             };
             commit_with_retries(self.sql.engine(), &|transaction| {
+                release_temporary_space(transaction, &run_key)?;
                 record_end(transaction, &run_key, &outcome, grant.as_deref(), self.sql.engine().clock().now())
             })
             .await
@@ -106,10 +106,17 @@ impl TaskRunner {
     }
 
     async fn grant(&self, settings: &TaskSettings, expected_bytes: u64) -> Result<Grant> {
-        match &settings.warehouse {
-            Some(name) => self.compute.grant_in_warehouse(name).await,
-            None => self.compute.grant_shared(expected_bytes).await,
+        let Some(name) = &settings.warehouse else {
+            return self.compute.grant_shared(expected_bytes, settings.memory_parts.clone()).await;
+        };
+        if let Some(grant) = self.compute.grant_in_configured_warehouse(name).await? {
+            return Ok(grant);
         }
+        let Some(warehouse) = background_session(self.sql.engine()).await?.documents().get(name)? else {
+            return Err(ErrorKind::NotFound
+                .error(format!("warehouse {name:?} is no longer in the server's config, or was dropped")));
+        };
+        self.compute.grant_in_stored_warehouse(&warehouse, expected_bytes).await
     }
 
     /// Runs the statements that have not committed yet. If another server commits some first, it goes on after those.
@@ -119,16 +126,17 @@ impl TaskRunner {
             let sessions = SessionSource { options: &options, headers: &background_headers() };
             while let Some(run) = self.unfinished_run(&run_key).await? {
                 let is_overtaken = AtomicBool::new(false);
-                let before_commit = |transaction: &mut Transaction, statements: Range<usize>| {
-                    if record_progress(transaction, &run_key, statements)? {
+                let before_commit = |transaction: &mut Transaction, progress: Progress| {
+                    if record_progress(transaction, &run_key, progress)? {
                         return Ok(());
                     }
                     is_overtaken.store(true, Ordering::Relaxed);
                     Err(ErrorKind::Exists.error("the statement has run elsewhere"))
                 };
                 let mut script = Script::new(self.sql.environment(), &grant.state, sessions, task.database.clone())
+                    .in_session(&run_key)
                     .with_commit_hook(&before_commit);
-                let answer = script.resume(&parse_script(&run.body)?, run.committed_statements).await;
+                let answer = script.resume(&parse_script(&run.body)?, run.committed_statements, run.call).await;
                 if !is_overtaken.load(Ordering::Relaxed) {
                     return run_to_end(answer?).await;
                 }
@@ -150,13 +158,20 @@ fn record_start(transaction: &mut Transaction, run_key: &str, now: Instant) -> R
     transaction.put(run_key, &run)
 }
 
-/// Records that some statements commit. Returns false instead if the run is over, or any of them has committed before.
-fn record_progress(transaction: &mut Transaction, run_key: &str, statements: Range<usize>) -> Result<bool> {
+/// Records what commits. Returns false instead if the run is over, or any of that has committed before.
+fn record_progress(transaction: &mut Transaction, run_key: &str, progress: Progress) -> Result<bool> {
     let Some(mut run) = TaskRun::unfinished(transaction, run_key)? else { return Ok(false) };
+    let Progress { statements, call } = progress;
     if run.committed_statements > statements.start {
         return Ok(false);
     }
-    run.committed_statements = statements.end;
+    let stored_call = run.call.as_ref().filter(|_| run.committed_statements == statements.start);
+    let stored_commits = stored_call.map_or(0, |stored| stored.commits);
+    if call.as_ref().is_some_and(|call| call.commits != stored_commits + 1) {
+        return Ok(false);
+    }
+    run.committed_statements = if call.is_some() { statements.start } else { statements.end };
+    run.call = call;
     transaction.put(run_key, &run)?;
     Ok(true)
 }

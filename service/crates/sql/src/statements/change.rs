@@ -13,6 +13,12 @@ use crate::syntax::name::Name;
 /// The rows with which a statement says what it has done.
 pub type Report<'a> = BoxFuture<'a, Result<RecordBatch>>;
 
+/// The statements that a definition stores, to be run later.
+pub enum StoredBody<'a> {
+    Task(&'a str),
+    Procedure { text: &'a str, parameters: Vec<String> },
+}
+
 /// A parsed statement that changes something.
 pub trait Change: Send + Sync {
     /// Adds the statement's effects to the transaction. If that then loses a conflict, this is called again.
@@ -29,6 +35,15 @@ pub trait Change: Send + Sync {
     /// Whether it defines something, and so must be a transaction of its own.
     fn is_definition(&self) -> bool {
         self.target().is_none()
+    }
+
+    /// Whether it creates a temporary table.
+    fn needs_temporary_space(&self) -> bool {
+        false
+    }
+
+    fn stored_body(&self) -> Option<StoredBody<'_>> {
+        None
     }
 }
 

@@ -88,13 +88,22 @@ impl<'a> StatementContext<'a> {
             for table in tables {
                 resolver.supply(table.clone());
             }
-            let rows = resolver.traced_answer(query, self.supplied_lineage.clone()).await?;
+            let mut rows = resolver.traced_answer(query, self.supplied_lineage.clone()).await?;
+            if self.is_dry_run() {
+                rows.answer.batches = Box::pin(futures::stream::empty());
+                return Ok(rows);
+            }
             for stream in resolver.consumed_streams() {
                 self.transaction.put(&object_key(&stream.name), stream)?;
             }
             self.receipt.merge(&rows.answer.receipt);
             Ok(rows)
         })
+    }
+
+    /// Whether the statement is only being planned. Its queries then give no rows, and it must touch no file.
+    pub fn is_dry_run(&self) -> bool {
+        self.transaction.base().is_dry_run()
     }
 
     pub fn stages(&self) -> &'a Stages {

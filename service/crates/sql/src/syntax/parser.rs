@@ -9,6 +9,7 @@ use snapflight_core::{Error, Result};
 use super::dialect::SnapflightDialect;
 use super::name::Name;
 use super::snippet::Snippet;
+use super::split::end_of_statement;
 use super::tokens::{ByteOffsets, is_word, syntax_error, tokenize};
 
 /// What a rule has parsed, with the tokens that it took.
@@ -46,6 +47,27 @@ impl<'a> TokenParser<'a> {
 
     pub fn is_at_end_of_statement(&self) -> bool {
         matches!(self.peek(0), Token::SemiColon | Token::EOF)
+    }
+
+    /// The line of the next token, counted from one.
+    pub fn line(&self) -> u64 {
+        self.parser.peek_token_ref().span.start.line
+    }
+
+    /// The tokens from the next one to the end of its statement, which may hold blocks.
+    pub fn statement_ahead(&self) -> Vec<&Token> {
+        let rest = (self.parser.index()..).map(|index| &self.parser.token_at(index).token);
+        let rest = rest.take_while(|token| **token != Token::EOF);
+        rest.clone().take(end_of_statement(rest).unwrap_or(usize::MAX)).collect()
+    }
+
+    /// Takes the tokens of [`Self::statement_ahead`] unparsed, and returns their text.
+    pub fn rest_of_statement(&mut self) -> Result<String> {
+        let start = self.parser.index();
+        for _ in 0..self.statement_ahead().len() {
+            self.parser.advance_token();
+        }
+        self.text_since(start)
     }
 
     /// Fails with an error that says `what` was expected, and what was found instead.

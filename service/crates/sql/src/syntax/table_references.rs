@@ -3,12 +3,14 @@
 use std::collections::HashSet;
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName, ObjectNamePart, Query, Select, Statement,
-    TableAlias, TableFactor, TableVersion, TableWithJoins,
+    Expr, FunctionArg, FunctionArguments, Ident, ObjectName, ObjectNamePart, Query, Select, Statement, TableAlias,
+    TableFactor, TableVersion, TableWithJoins,
 };
 use snapflight_core::{Error, Result};
 
+pub use super::argument::Argument;
 use super::expressions::arguments;
+use super::flatten::rewrite_flatten;
 use super::name::Name;
 use super::walk::{Tree, Visitor, copy_query};
 
@@ -45,25 +47,6 @@ impl TableReference {
 
     pub fn arguments(&self) -> Result<Vec<Argument<'_>>> {
         self.arguments.iter().flatten().map(Argument::parse).collect()
-    }
-}
-
-/// An argument of a table function or of a time travel clause.
-pub struct Argument<'a> {
-    /// The name before `=>`, in lower case.
-    pub name: Option<String>,
-    pub value: &'a Expr,
-}
-
-impl<'a> Argument<'a> {
-    fn parse(argument: &'a FunctionArg) -> Result<Self> {
-        match argument {
-            FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => Ok(Self { name: None, value }),
-            FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. } => {
-                Ok(Self { name: Some(name.value.to_lowercase()), value })
-            }
-            other => Err(Error::invalid(format!("{other} is no argument for a table"))),
-        }
     }
 }
 
@@ -132,6 +115,7 @@ pub fn take_table_references(
     statement: &mut Statement,
     is_builtin_function: &dyn Fn(&str) -> bool,
 ) -> Result<TakenTables> {
+    rewrite_flatten(statement)?;
     let mut collector = Collector { is_builtin_function, common_tables: HashSet::new(), references: Vec::new() };
     statement.walk(&mut collector)?;
     Ok(TakenTables { references: collector.references, has_common_tables: !collector.common_tables.is_empty() })

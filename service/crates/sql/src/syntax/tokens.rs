@@ -9,7 +9,10 @@ use snapflight_core::{Error, ErrorKind, Result};
 
 use super::dialect::SnapflightDialect;
 use super::mysql_phrases::respell;
+use super::snowflake_escapes::unescape;
 
+/// The words that start the statements which sqlparser reads whole.
+const QUERY_KEYWORDS: &[&str] = &["select", "with", "values", "from", "explain", "describe", "desc", "show"];
 /// Chains of operators parse to trees as deep as they are long, which are walked by recursion.
 const MAX_OPERATORS: usize = 2000;
 /// A syntax tree takes many times the memory of its text.
@@ -34,14 +37,37 @@ pub fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
     let mut tokens = Tokenizer::new(&SnapflightDialect, sql).tokenize_with_location().map_err(syntax_error)?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     let mut tokens = respell(tokens);
+    let mut offsets = ByteOffsets::new(sql);
+    let has_escapes = sql.contains('\\');
     for statement in tokens.split_mut(|token| token.token == Token::SemiColon) {
         check_operator_count(statement)?;
+        if has_escapes && !statement.first().is_some_and(|first| starts_query(&first.token)) {
+            read_snowflake_escapes(statement, sql, &mut offsets);
+        }
         if loads_files(statement) {
             quote_file_columns(statement);
         }
     }
     number_parameters(&mut tokens);
     Ok(tokens)
+}
+
+/// Whether a token is the first of a statement that only reads.
+pub fn starts_query(token: &Token) -> bool {
+    *token == Token::LParen || QUERY_KEYWORDS.iter().any(|word| is_word(token, word))
+}
+
+/// A statement that is no query has Snowflake's meaning, and so have the escapes in its strings.
+fn read_snowflake_escapes(statement: &mut [TokenWithSpan], sql: &str, offsets: &mut ByteOffsets<'_>) {
+    for token in statement {
+        if let Token::SingleQuotedString(value) = &mut token.token
+            && let Some(quoted) = sql.get(offsets.of(token.span.start)..offsets.of(token.span.end))
+            && let Some(raw) = quoted.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\''))
+            && let Some(unescaped) = unescape(raw)
+        {
+            *value = unescaped;
+        }
+    }
 }
 
 fn check_operator_count(statement: &[TokenWithSpan]) -> Result<()> {

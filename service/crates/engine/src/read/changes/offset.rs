@@ -70,6 +70,10 @@ impl Offset {
 
     /// Gives the table as it is at this offset's version of the log.
     pub async fn table_at_version(&self, session: &Session) -> Result<Arc<Table>> {
+        // The log does not have the versions that a dry run makes up, and no row of them is read.
+        if session.is_dry_run() {
+            return self.table_in(session, session.catalog(&self.source));
+        }
         let catalog = match session.live_logs().named(&self.source) {
             Some(log) => Some(log.at(session.context(), self.version).await?),
             None => None,
@@ -98,7 +102,8 @@ impl Offset {
             return Ok(true);
         }
         if table.source.is_managed {
-            return Ok(false);
+            // A column that is added with a default changes each row.
+            return Ok(table.ddl.last().is_some_and(|change| change.ddl.time > self.bound.at));
         }
         // A new base or a schema change can alter rows without any event.
         let consumed_table = self.table_at_version(session).await?;

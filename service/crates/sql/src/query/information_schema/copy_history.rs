@@ -26,7 +26,9 @@ pub fn copy_history(session: &Session, arguments: &Options) -> Result<RecordBatc
         ("file_name", rows.text(|file| &file.url)),
         ("status", rows.text(LoadedFile::status)),
         ("row_count", rows.number(|file| file.rows)),
-        ("first_error_message", rows.optional_text(|file| file.error.as_ref())),
+        ("first_error_message", rows.optional_text(LoadedFile::first_error)),
         ("last_load_time", rows.timestamp(|file| file.at)),
+        ("row_parsed", rows.number(LoadedFile::rows_parsed)),
+        ("error_count", rows.number(|file| file.bad_rows)),
     ])
 }

@@ -5,6 +5,7 @@ use snapflight_core::{Error, Result};
 use crate::catalog::file_format::FileFormat;
 use crate::catalog::lookup::full_name;
 use crate::catalog::stage::Stage;
+use crate::catalog::storage_integration::StorageIntegration;
 use crate::statements::change::{Change, Report};
 use crate::statements::context::StatementContext;
 use crate::statements::objects::CreateClause;
@@ -22,7 +23,7 @@ impl CreateStage {
         if options.contains("CREDENTIALS") {
             return Err(Error::invalid("a stage is read with the server's own credentials; remove CREDENTIALS"));
         }
-        options.check_known(&["URL", "FILE_FORMAT", "STORAGE_INTEGRATION", "COMMENT"])?;
+        options.check_known(&["URL", "FILE_FORMAT", "STORAGE_INTEGRATION", "DIRECTORY", "COMMENT"])?;
         Ok(Self { clause, options })
     }
 }
@@ -36,6 +37,12 @@ impl Change for CreateStage {
             };
             // A URL that the server does not allow is refused now, and not at its first use.
             context.stages().location(&session, url, "")?;
+            // A stage may name an integration that only Snowflake has.
+            if let Some(name) = self.options.text("STORAGE_INTEGRATION")?
+                && let Some(integration) = context.transaction.get::<StorageIntegration>(&name.to_lowercase())?
+            {
+                integration.check_allows(url)?;
+            }
             let stage = Stage {
                 name: full_name(&session, &self.clause.name),
                 url: url.to_owned(),

@@ -1,54 +1,85 @@
-//! Brings the rows of a staged file to the columns of a table: by their names, or through a query.
+//! Takes values for a table's columns from the rows of a staged file: by position, by name, or through a query.
 
 use std::future::ready;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray};
-use arrow::datatypes::{DataType, Field, Schema};
-use futures::{FutureExt, StreamExt, TryStreamExt};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::sql::sqlparser::ast::{self, Expr};
+use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use snapflight_core::column_type::ColumnType;
 use snapflight_core::ddl::Column;
 use snapflight_core::name::position_of;
 use snapflight_core::{Error, Result, json};
-use snapflight_engine::managed::Format;
-use snapflight_engine::read::Answer;
+use snapflight_engine::read::Batches;
 
 use crate::functions::json_path::json_to_text;
 use crate::query::providers::{NamedTable, StreamedTable};
 use crate::query::resolver::TracedAnswer;
 use crate::statements::context::StatementContext;
-use crate::statements::tables::TargetTable;
+use crate::syntax::expressions::{call, text};
 use crate::syntax::letter_case::{lower_case_schema, make_output_names_unique};
 use crate::syntax::snippet::Snippet;
+use crate::syntax::walk::{Tree, copy};
 
 /// The name under which a load's query finds the rows of the file.
 pub const FILE_TABLE: &str = "#file";
 
-/// Runs a load's query on the rows of one file.
+/// Some consecutive rows of a file, for a load's query.
+pub struct QueryInput<'a> {
+    pub path: &'a str,
+    pub schema: &'a SchemaRef,
+    pub batches: Batches,
+    /// How many rows of the file come before these.
+    pub rows_before: u64,
+}
+
+/// Runs a load's query on rows of one file.
 pub async fn transform(
     context: &mut StatementContext<'_>,
     query: &Snippet,
-    rows: Answer,
-    path: &str,
+    input: QueryInput<'_>,
 ) -> Result<TracedAnswer> {
     let mut query = query.to_query()?;
     make_output_names_unique(&mut query);
-    let file = NamedTable { name: FILE_TABLE.to_owned(), provider: Arc::new(with_metadata_columns(rows, path)) };
+    query.edit_expressions(&mut |expr| {
+        cast_empty_field_to_null(expr);
+        Ok(())
+    })?;
+    let file = NamedTable { name: FILE_TABLE.to_owned(), provider: Arc::new(with_metadata_columns(input)) };
     context.query_over(query, &[file]).await
 }
 
+/// A program that quotes every field writes `""` for a missing number or date.
+fn cast_empty_field_to_null(expr: &mut Expr) {
+    let Expr::Cast { expr: value, data_type, .. } = expr else { return };
+    let name = match &**value {
+        Expr::Identifier(name) => Some(name),
+        Expr::CompoundIdentifier(parts) => parts.last(),
+        _ => None,
+    };
+    let is_field = name.is_some_and(|name| name.value.starts_with('$'));
+    let is_to_text = matches!(
+        data_type,
+        ast::DataType::Text | ast::DataType::String(_) | ast::DataType::Varchar(_) | ast::DataType::Char(_)
+    );
+    if is_field && !is_to_text {
+        **value = call("nullif", vec![copy(value), text("")]);
+    }
+}
+
 /// A file's rows with its path and their numbers, as a table that can be scanned once.
-fn with_metadata_columns(rows: Answer, path: &str) -> StreamedTable {
-    let mut fields = rows.schema.fields().to_vec();
+fn with_metadata_columns(input: QueryInput<'_>) -> StreamedTable {
+    let mut fields = input.schema.fields().to_vec();
     fields.push(Arc::new(Field::new("METADATA$FILENAME", DataType::Utf8, true)));
     fields.push(Arc::new(Field::new("METADATA$FILE_ROW_NUMBER", DataType::Int64, true)));
     let schema = Arc::new(lower_case_schema(&Schema::new(fields)));
 
     let batch_schema = Arc::clone(&schema);
-    let path = path.to_owned();
-    let mut next_row_number = 1;
-    let batches = rows.batches.map(move |batch| {
+    let path = input.path.to_owned();
+    let mut next_row_number = input.rows_before as i64 + 1;
+    let batches = input.batches.map(move |batch| {
         let (_, mut columns, count) = batch?.into_parts();
         let row_numbers = next_row_number..next_row_number + count as i64;
         next_row_number = row_numbers.end;
@@ -62,40 +93,9 @@ fn with_metadata_columns(rows: Answer, path: &str) -> StreamedTable {
     })
 }
 
-/// Fills each of the columns at `indexes` from the file's column, or JSON member, of the same name. One that the file
-/// lacks gets its default.
-pub async fn insert_by_name(
-    target: &mut TargetTable,
-    indexes: &[usize],
-    mut rows: Answer,
-    format: &Format,
-) -> Result<()> {
-    let file_columns = rows.schema.fields().iter().map(|field| field.name().as_str());
-    let positions_in_file: Vec<Option<usize>> =
-        indexes.iter().map(|index| position_of(&target.layout().columns[*index].name, file_columns.clone())).collect();
-    while let Some(batch) = rows.batches.try_next().await? {
-        let mut found_indexes = Vec::new();
-        let mut found_values = Vec::new();
-        for (index, position) in indexes.iter().zip(&positions_in_file) {
-            let values = match format {
-                Format::Json { .. } => member_values(batch.column(0).as_string(), &target.layout().columns[*index]),
-                _ => position.map(|position| Arc::clone(batch.column(position))),
-            };
-            if let Some(values) = values {
-                found_indexes.push(*index);
-                found_values.push(values);
-            }
-        }
-        if found_indexes.is_empty() && batch.num_rows() > 0 {
-            return Err(Error::invalid(format!("it has none of the columns of {}", target.layout().table.label)));
-        }
-        target.insert(&found_indexes, &found_values, batch.num_rows()).await?;
-    }
-    Ok(())
-}
-
 /// From each document, the member that has a column's name. It is `None` if no document has that member.
-fn member_values(documents: &StringArray, column: &Column) -> Option<ArrayRef> {
+pub fn member_values(documents: &ArrayRef, column: &Column) -> Option<ArrayRef> {
+    let documents = documents.as_string::<i32>();
     let members: Vec<Option<&str>> = documents.iter().map(|document| member(document?, &column.name)).collect();
     if members.iter().all(Option::is_none) {
         return None;

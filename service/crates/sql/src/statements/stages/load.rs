@@ -3,21 +3,21 @@
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use regex::Regex;
-use snapflight_core::column_type::ColumnType;
 use snapflight_core::name::unknown;
 use snapflight_core::{Error, ErrorKind, Result, TableName};
-use snapflight_engine::managed::{Format, Location, ParquetRows, StagedFile, StagedRows, StatementReads};
-use snapflight_engine::read::Answer;
+use snapflight_engine::managed::{Location, StagedFile};
 
-use super::file_rows::{FILE_TABLE, insert_by_name, transform};
+use super::file_load::FileLoad;
+use super::file_rows::FILE_TABLE;
 use super::load_report::{FILES_PER_TURN, LoadReport};
+use super::on_error::{OnError, RowTally};
+use crate::catalog::file_format::FileFormat;
 use crate::catalog::loaded_file::LoadedFile;
 use crate::catalog::pipe::Pipe;
 use crate::catalog::stage::StagePath;
-use crate::query::resolver::TracedAnswer;
 use crate::statements::change::{Change, Report};
 use crate::statements::context::StatementContext;
-use crate::statements::tables::{TargetTable, find_managed_table};
+use crate::statements::tables::find_managed_table;
 use crate::syntax::name::Name;
 use crate::syntax::options::Options;
 use crate::syntax::parser::TokenParser;
@@ -45,10 +45,10 @@ struct LoadSource {
 
 /// What a load would take now.
 pub struct LoadPlan {
-    table: TableName,
-    location: Location,
-    format: Format,
-    new_files: Vec<StagedFile>,
+    pub table: TableName,
+    pub location: Location,
+    format: FileFormat,
+    pub new_files: Vec<StagedFile>,
     /// The files that were loaded, and have been written again since.
     changed_files: Vec<StagedFile>,
 }
@@ -101,9 +101,9 @@ impl Load {
         self.options.is_on("FORCE")
     }
 
-    fn skips_bad_files(&self) -> Result<bool> {
-        let on_error = self.options.choice("ON_ERROR", &["ABORT_STATEMENT", "SKIP_FILE"])?;
-        Ok(on_error.map_or(self.is_of_pipe, |on_error| on_error == "SKIP_FILE"))
+    fn on_error(&self) -> Result<OnError> {
+        let default = if self.is_of_pipe { OnError::SKIP_FILE } else { OnError::AbortStatement };
+        Ok(OnError::from_option(&self.options)?.unwrap_or(default))
     }
 
     fn asks_to_match_names(&self) -> Result<bool> {
@@ -116,10 +116,11 @@ impl Load {
         let session = context.session()?;
         let table = find_managed_table(&session, &self.table)?.name.clone();
         let stage_path = StagePath::open(context.stages(), &session, &self.source.stage_path)?;
-        let format = stage_path.format(&session, &self.options)?;
+        let format = stage_path.file_format(&session, &self.options)?;
         let location = stage_path.location;
         let files = location.files().await?;
-        self.skips_bad_files()?;
+        self.on_error()?;
+        format.to_format()?;
         self.asks_to_match_names()?;
 
         let mut new_files = Vec::new();
@@ -165,6 +166,20 @@ impl Load {
         plan: &LoadPlan,
         file: &StagedFile,
     ) -> Result<LoadedFile> {
+        let on_error = self.on_error()?;
+        let load = FileLoad {
+            table: &self.table,
+            columns: self.columns.as_deref(),
+            query: self.source.query.as_ref(),
+            asks_to_match_names: self.asks_to_match_names()?,
+            format: &plan.format,
+            location: &plan.location,
+            file,
+            on_error,
+        };
+        let savepoint = context.transaction.clone();
+        let mut tally = RowTally::new(on_error);
+        let outcome = load.run(context, &mut tally).await;
         let mut record = LoadedFile {
             table: plan.table.clone(),
             url: file.url.clone(),
@@ -172,12 +187,18 @@ impl Load {
             rows: 0,
             at: context.now,
             error: None,
+            bad_rows: tally.bad_rows,
+            rows_parsed: Some(tally.rows),
+            note: None,
         };
-        let savepoint = context.transaction.clone();
-        match self.insert_file(context, plan, file).await {
-            Ok(rows) => record.rows = rows,
-            Err(error) if error.kind == ErrorKind::Invalid && self.skips_bad_files()? => {
+        match outcome {
+            Ok(inserted) => {
+                record.rows = inserted.rows;
+                record.note = inserted.note;
+            }
+            Err(error) if error.kind == ErrorKind::Invalid && on_error != OnError::AbortStatement => {
                 context.transaction = savepoint;
+                record.bad_rows = record.bad_rows.max(1);
                 record.error = Some(error.message);
             }
             Err(error) => return Err(error.within(&file.path)),
@@ -189,40 +210,6 @@ impl Load {
         context.transaction.put(&LoadedFile::key(&plan.table, &file.url), &record)?;
         Ok(record)
     }
-
-    /// Inserts the rows of a file, and counts them.
-    async fn insert_file(&self, context: &mut StatementContext<'_>, plan: &LoadPlan, file: &StagedFile) -> Result<u64> {
-        let mut target = TargetTable::open(context, &self.table).await?;
-        let names = self.columns.as_deref();
-        let indexes = target.column_indexes(names)?;
-        let matches_names = self.matches_names(&plan.format, &target, &indexes)?;
-        let parquet_rows =
-            if matches_names && self.source.query.is_none() { ParquetRows::Columns } else { ParquetRows::Json };
-        let StagedRows { schema, batches } = plan.location.read(file, &plan.format, parquet_rows).await?;
-        let rows = Answer::new(&schema, context.receipt.clone(), batches);
-        let is_empty = schema.fields().is_empty();
-        match &self.source.query {
-            _ if is_empty => {}
-            Some(query) => target.insert_all(names, transform(context, query, rows, &file.path).await?).await?,
-            None if matches_names => insert_by_name(&mut target, &indexes, rows, &plan.format).await?,
-            None => target.insert_all(names, TracedAnswer { answer: rows, origins: Vec::new() }).await?,
-        }
-        Ok(target.finish(&mut context.transaction, StatementReads::OnlyOtherTables).await?.inserted)
-    }
-
-    /// Whether the columns at `indexes` are filled by name, and not by position.
-    fn matches_names(&self, format: &Format, target: &TargetTable, indexes: &[usize]) -> Result<bool> {
-        if let Format::Csv(csv) = format {
-            if self.asks_to_match_names()? && !csv.has_names {
-                return Err(Error::invalid("MATCH_BY_COLUMN_NAME needs PARSE_HEADER = TRUE for CSV"));
-            }
-            return Ok(csv.has_names);
-        }
-        // A lone JSON column takes each row whole, unless the statement says otherwise.
-        let takes_whole_rows =
-            matches!(indexes, [only] if target.layout().columns[*only].column_type == ColumnType::Json);
-        Ok(self.asks_to_match_names()? || !takes_whole_rows)
-    }
 }
 
 impl Change for Load {
@@ -230,10 +217,11 @@ impl Change for Load {
         Box::pin(async move {
             let plan = self.plan(context).await?;
             let mut report = LoadReport::default();
-            for file in plan.new_files.iter().take(self.max_files) {
+            let max_files = if context.is_dry_run() { 0 } else { self.max_files };
+            for file in plan.new_files.iter().take(max_files) {
                 report.add_tried(file, self.try_file(context, &plan, file).await?);
             }
-            report.finish(&plan.changed_files)
+            report.finish(&plan.changed_files, self.on_error()?)
         })
     }
 

@@ -5,6 +5,7 @@ use snapflight_core::Result;
 use snapflight_engine::managed::StagedFile;
 use snapflight_engine::read::listing;
 
+use super::on_error::OnError;
 use crate::catalog::listing::Rows;
 use crate::catalog::loaded_file::LoadedFile;
 
@@ -13,6 +14,7 @@ pub const FILES_PER_TURN: usize = 100;
 
 const SKIPPED: &str = "LOAD_SKIPPED";
 const CHANGED_SINCE_LOAD: &str = "it has changed since it was loaded; COPY INTO with FORCE = TRUE loads it again";
+const COLUMNS_OF_WHOLE_FILES: &[usize] = &[0, 1, 2, 3];
 const FILE_COLUMN: usize = 0;
 const STATUS_COLUMN: usize = 1;
 
@@ -20,6 +22,8 @@ struct FileOutcome {
     path: String,
     status: &'static str,
     rows: u64,
+    rows_parsed: u64,
+    bad_rows: u64,
     error: Option<String>,
 }
 
@@ -33,23 +37,30 @@ impl LoadReport {
             path: file.path.clone(),
             status: record.status(),
             rows: record.rows,
-            error: record.error,
+            rows_parsed: record.rows_parsed(),
+            bad_rows: record.bad_rows,
+            error: record.first_error().map(str::to_owned),
         });
     }
 
-    /// `skipped` has the files that were loaded before, and have been written again since.
-    pub fn finish(mut self, skipped: &[StagedFile]) -> Result<RecordBatch> {
+    /// `skipped` has the files that were loaded before, and have been written again since. Rows are counted in more
+    /// columns only if `on_error` may leave some out.
+    pub fn finish(mut self, skipped: &[StagedFile], on_error: OnError) -> Result<RecordBatch> {
         for file in skipped {
             let error = Some(CHANGED_SINCE_LOAD.to_owned());
-            self.0.push(FileOutcome { path: file.path.clone(), status: SKIPPED, rows: 0, error });
+            let path = file.path.clone();
+            self.0.push(FileOutcome { path, status: SKIPPED, rows: 0, rows_parsed: 0, bad_rows: 0, error });
         }
         let rows = Rows(&self.0);
-        listing([
+        let report = listing([
             ("file", rows.text(|file| &file.path)),
             ("status", rows.text(|file| file.status)),
             ("rows_loaded", rows.number(|file| file.rows)),
             ("first_error", rows.optional_text(|file| file.error.as_ref())),
-        ])
+            ("rows_parsed", rows.number(|file| file.rows_parsed)),
+            ("errors_seen", rows.number(|file| file.bad_rows)),
+        ])?;
+        Ok(if on_error.skips_bad_rows() { report } else { report.project(COLUMNS_OF_WHOLE_FILES)? })
     }
 }
 

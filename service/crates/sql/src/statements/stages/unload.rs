@@ -142,7 +142,7 @@ impl Change for Unload {
         Box::pin(async move {
             let session = context.session()?;
             let stage_path = StagePath::open(context.stages(), &session, &self.stage_path)?;
-            if !matches!(stage_path.format(&session, &self.options)?, Format::Parquet) {
+            if !matches!(stage_path.file_format(&session, &self.options)?.to_format()?, Format::Parquet) {
                 return Err(Error::invalid("only Parquet can be unloaded; add FILE_FORMAT = (TYPE = PARQUET)"));
             }
             let location = &stage_path.location;
@@ -151,6 +151,9 @@ impl Change for Unload {
             // A bad size is refused before the query is planned.
             self.max_file_bytes()?;
             let rows = context.query(self.query.to_query()?).await?.answer;
+            if context.is_dry_run() {
+                return counts(&[("rows_unloaded", 0)]);
+            }
 
             // No reader is left with some of the files, or with a mix of old and new ones.
             let mut written = Written::default();

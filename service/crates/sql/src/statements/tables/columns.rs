@@ -43,14 +43,38 @@ impl ColumnList {
         Ok(list)
     }
 
-    /// Reads a column or a primary key.
+    /// Reads the one column of ALTER TABLE ... ADD.
+    pub fn parse_one(parser: &mut TokenParser<'_>) -> Result<Self> {
+        let mut list = Self::default();
+        list.parse_element(parser)?;
+        Ok(list)
+    }
+
+    /// The column of a list from [`Self::parse_one`].
+    pub fn only_column(&self) -> Result<Column> {
+        match &self.columns[..] {
+            [DeclaredColumn { name, column_type: Some(column_type) }] if self.key.is_empty() => {
+                Ok(new_column(name.clone(), *column_type))
+            }
+            _ => Err(Error::invalid("a new column needs a type, and cannot be the primary key")),
+        }
+    }
+
+    /// Reads a column or a constraint.
     fn parse_element(&mut self, parser: &mut TokenParser<'_>) -> Result<()> {
         parser.optional("constraint", TokenParser::word)?;
         if parser.consume("primary key") {
             return self.set_key(parser.list(TokenParser::word)?);
         }
+        // As in Snowflake, unique and foreign keys are not enforced.
+        if (parser.is_at("unique") && *parser.peek(1) == Token::LParen) || parser.is_at("foreign key") {
+            parser.consume_any(&["unique", "foreign key"]);
+            parser.list(TokenParser::word)?;
+            return consume_reference(parser).map(drop);
+        }
         let name = parser.word()?;
-        let has_type = !matches!(parser.peek(0), Token::Comma | Token::RParen) && !parser.is_at("primary");
+        let has_type = !matches!(parser.peek(0), Token::Comma | Token::RParen | Token::SemiColon | Token::EOF)
+            && !parser.is_at("primary");
         let column_type = if has_type { Some(parse_column_type(parser)?) } else { None };
         self.parse_attributes(parser, &name)?;
         self.columns.push(DeclaredColumn { name, column_type });
@@ -66,12 +90,10 @@ impl ColumnList {
             } else if parser.consume("comment") {
                 parser.string()?;
             } else if parser.consume("default") {
-                let default =
-                    parser.with_text(|parser| parser.parse_with(|sql| sql.parse_subexpr(DEFAULT_PRECEDENCE)))?;
-                self.rules.defaults.insert(column.to_owned(), default.text);
+                self.rules.defaults.insert(column.to_owned(), parse_default(parser)?);
             } else if parser.consume_any(&["autoincrement", "auto_increment", "identity"]) {
                 self.rules.counters.insert(column.to_owned(), parse_counter(parser)?);
-            } else if !parser.consume("null") {
+            } else if !parser.consume_any(&["null", "unique", "foreign key"]) && !consume_reference(parser)? {
                 return Ok(());
             }
         }
@@ -95,17 +117,13 @@ impl ColumnList {
         for (index, DeclaredColumn { name, column_type }) in
             self.declared_or_queried(query_fields)?.into_iter().enumerate()
         {
-            let is_reserved = is_added(&name) || same_name(&name, ROW_NUMBER);
-            if is_reserved || columns.iter().any(|other| same_name(&other.name, &name)) {
-                return Err(Error::invalid(format!("the column name {name:?} is repeated or reserved; pick another")));
-            }
+            check_name_is_free(&name, &columns)?;
             let column_type = match (column_type, query_fields) {
                 (Some(declared), _) => declared,
                 (None, Some(fields)) => column_type_of(&fields[index])?,
                 (None, None) => return Err(Error::invalid(format!("column {name:?} has no type"))),
             };
-            let digits = column_type.declared_digits(Some(FRACTIONAL_DIGITS));
-            columns.push(Column::new(name, column_type, digits));
+            columns.push(new_column(name, column_type));
         }
         let mut key = self.key_among(&columns)?;
         if key.is_empty() {
@@ -145,6 +163,32 @@ impl ColumnList {
         }
         Ok(key)
     }
+}
+
+pub fn new_column(name: String, column_type: ColumnType) -> Column {
+    Column::new(name, column_type, column_type.declared_digits(Some(FRACTIONAL_DIGITS)))
+}
+
+pub fn check_name_is_free(name: &str, columns: &[Column]) -> Result<()> {
+    let is_reserved = is_added(name) || same_name(name, ROW_NUMBER);
+    if is_reserved || columns.iter().any(|other| same_name(&other.name, name)) {
+        return Err(Error::invalid(format!("the column name {name:?} is repeated or reserved; pick another")));
+    }
+    Ok(())
+}
+
+/// Reads the expression after DEFAULT, and returns its text.
+pub fn parse_default(parser: &mut TokenParser<'_>) -> Result<String> {
+    Ok(parser.with_text(|parser| parser.parse_with(|sql| sql.parse_subexpr(DEFAULT_PRECEDENCE)))?.text)
+}
+
+/// Reads `REFERENCES table [(column, ...)]`, and says whether that came next.
+fn consume_reference(parser: &mut TokenParser<'_>) -> Result<bool> {
+    let is_reference = parser.optional("references", TokenParser::name)?.is_some();
+    if is_reference {
+        parser.column_list()?;
+    }
+    Ok(is_reference)
 }
 
 /// Reads `(start, increment)`, `START start INCREMENT increment`, or nothing.

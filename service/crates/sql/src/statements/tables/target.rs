@@ -8,12 +8,12 @@ use futures::TryStreamExt;
 use jiff::tz::TimeZone;
 use snapflight_core::ddl::Column;
 use snapflight_core::name::{position_of, unknown};
-use snapflight_core::{Error, ErrorKind, Result};
+use snapflight_core::{Error, ErrorKind, Result, TableName};
 use snapflight_engine::managed::{Counts, ROW_NUMBER, RepeatedRows, StatementReads, Transaction, Writer, convert};
 use snapflight_engine::read::{ColumnLineage, Origins, Session, Table};
 
 use crate::catalog::column_rules::ColumnRules;
-use crate::catalog::lookup::{full_name, object_key};
+use crate::catalog::lookup::{full_name, object_key, possible_names, temporary_name};
 use crate::query::constants::Formula;
 use crate::query::resolver::TracedAnswer;
 use crate::query::scope::QueryScope;
@@ -24,7 +24,8 @@ use crate::syntax::snippet::Snippet;
 /// The managed table of a name. The error says so if the name is that of a source's table.
 pub fn find_managed_table(session: &Session, name: &Name) -> Result<Arc<Table>> {
     let full_name = full_name(session, name);
-    if let Some(table) = session.managed_table(&full_name) {
+    let mut names = temporary_name(session, name).into_iter().chain(possible_names(session, name));
+    if let Some(table) = names.find_map(|name| session.managed_table(&name)) {
         return Ok(table);
     }
     if let Ok(table) = session.table(&name.to_string())
@@ -70,8 +71,14 @@ pub struct TargetTable {
 
 impl TargetTable {
     pub async fn open(context: &mut StatementContext<'_>, name: &Name) -> Result<Self> {
+        let table = find_managed_table(&context.session()?, name)?;
+        Self::open_exactly(context, &table.name).await
+    }
+
+    /// Opens the table that has this whole name, even if a temporary one hides it.
+    pub async fn open_exactly(context: &mut StatementContext<'_>, name: &TableName) -> Result<Self> {
         let scope = context.query_scope()?;
-        let table = find_managed_table(&scope.session, name)?;
+        let table = scope.session.managed_table(name).ok_or_else(|| Error::internal("a write has no table"))?;
         let definition =
             table.managed_definition().cloned().ok_or_else(|| Error::internal("a table has no columns"))?;
         let rules: ColumnRules = context.transaction.get(&object_key(&table.name))?.unwrap_or_default();
@@ -89,6 +96,11 @@ impl TargetTable {
 
     pub fn layout(&self) -> &TableLayout {
         &self.layout
+    }
+
+    /// Whether a column gets anything but null where a statement leaves it out.
+    pub fn has_default(&self, index: usize) -> bool {
+        self.defaults[index].is_some() || self.rules.counters.contains_key(&self.layout.columns[index].name)
     }
 
     /// The indexes of the named columns, or with no names those of all that are declared.
@@ -127,6 +139,17 @@ impl TargetTable {
 
     /// Inserts rows that have `values` in the columns of `indexes`, and defaults in the others.
     pub async fn insert(&mut self, indexes: &[usize], values: &[ArrayRef], rows: usize) -> Result<()> {
+        let columns = self.whole_rows(indexes, values, rows)?;
+        self.insert_whole_rows(columns).await
+    }
+
+    /// Inserts rows that [`Self::whole_rows`] has made.
+    pub async fn insert_whole_rows(&mut self, columns: Vec<ArrayRef>) -> Result<()> {
+        self.writer.insert(columns).await
+    }
+
+    /// The rows that [`Self::insert`] would insert, in the table's types. It is an error if a value does not fit.
+    pub fn whole_rows(&mut self, indexes: &[usize], values: &[ArrayRef], rows: usize) -> Result<Vec<ArrayRef>> {
         let mut columns = Vec::new();
         for index in 0..self.layout.declared_columns().len() {
             let column_values = match indexes.iter().position(|given| *given == index) {
@@ -135,7 +158,7 @@ impl TargetTable {
             };
             columns.push(self.checked_values(index, &column_values)?);
         }
-        self.writer.insert(columns).await
+        Ok(columns)
     }
 
     /// Inserts all rows of an answer, whose columns go by position to those that are named.
@@ -219,7 +242,7 @@ impl TargetTable {
     }
 }
 
-fn compile_default(scope: &QueryScope<'_>, rules: &ColumnRules, column: &str) -> Result<Option<Formula>> {
+pub fn compile_default(scope: &QueryScope<'_>, rules: &ColumnRules, column: &str) -> Result<Option<Formula>> {
     let Some(text) = rules.defaults.get(column) else { return Ok(None) };
     let compiled = Snippet::stored(text).and_then(|tokens| Formula::compile(scope, tokens.to_expression()?));
     compiled.map(Some).map_err(|error| error.within(format_args!("the default of {column:?}")))

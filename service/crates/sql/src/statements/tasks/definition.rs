@@ -10,7 +10,7 @@ use crate::catalog::lookup::{full_name, key_of, require};
 use crate::catalog::task::{COMMON_OPTIONS, ROOT_OPTIONS, Task};
 use crate::catalog::task_graph::TaskGraphs;
 use crate::catalog::task_runs::{GraphState, TaskRun};
-use crate::statements::change::{Change, Report, status};
+use crate::statements::change::{Change, Report, StoredBody, status};
 use crate::statements::context::StatementContext;
 use crate::statements::objects::{CreateClause, ExistingName, Stored};
 use crate::syntax::name::Name;
@@ -75,6 +75,10 @@ impl Change for CreateTask {
             check_task(context, &task).await?;
             self.clause.store(context, &task)
         })
+    }
+
+    fn stored_body(&self) -> Option<StoredBody<'_>> {
+        Some(StoredBody::Task(&self.body))
     }
 }
 

@@ -6,15 +6,15 @@ use snapflight_core::{Error, ErrorKind, Result};
 use crate::catalog::task::Task;
 use crate::catalog::task_graph::TaskGraphs;
 use crate::catalog::task_runs::GraphState;
+use crate::catalog::warehouse::StoredWarehouse;
 use crate::query::task_condition;
 use crate::statements::context::StatementContext;
-use crate::statements::environment::Warehouse;
 
 /// Checks a task, and the graph as it would be with it.
 pub async fn check_task(context: &mut StatementContext<'_>, task: &Task) -> Result<()> {
     let settings = task.settings()?;
     if let Some(name) = &settings.warehouse {
-        check_warehouse(name, &context.inputs.environment.warehouses)?;
+        check_warehouse(context, name)?;
     }
     if let Err(error) = task_condition::holds(task, context.transaction.base(), context.inputs.state).await {
         // Its streams may be created after it, but must be there when it is resumed.
@@ -50,11 +50,13 @@ pub fn starts_only_on_command(task: &Task) -> Result<bool> {
 }
 
 /// `name` is in lower case.
-fn check_warehouse(name: &str, warehouses: &[Warehouse]) -> Result<()> {
-    if warehouses.iter().any(|warehouse| warehouse.name.to_lowercase() == name) {
+fn check_warehouse(context: &mut StatementContext<'_>, name: &str) -> Result<()> {
+    let configured = context.inputs.environment.warehouses.iter().map(|warehouse| warehouse.name.as_str());
+    let is_configured = configured.clone().any(|other| other.to_lowercase() == name);
+    if is_configured || context.transaction.get::<StoredWarehouse>(name)?.is_some() {
         return Ok(());
     }
-    let known = warehouses.iter().map(|warehouse| warehouse.name.as_str());
-    let error = unknown(ErrorKind::NotFound, "warehouse", name, known);
-    Err(error.kind.error(format!("{error}. Add it to the server's config, or remove WAREHOUSE")))
+    let stored = context.transaction.base().documents().names::<StoredWarehouse>("");
+    let error = unknown(ErrorKind::NotFound, "warehouse", name, configured.chain(stored));
+    Err(error.kind.error(format!("{error}. Use CREATE WAREHOUSE, add it to the server's config, or remove WAREHOUSE")))
 }

@@ -6,10 +6,10 @@ use arrow::array::RecordBatch;
 use snapflight_core::{ErrorKind, Result, TableName};
 use snapflight_engine::managed::{Document, Stream};
 
-use super::change::{Change, Report, status};
-use super::context::StatementContext;
-use crate::catalog::lookup::{full_name, key_of, not_found, object_key};
+use crate::catalog::lookup::{full_name, key_of, key_of_existing, not_found, object_key};
 use crate::catalog::view::View;
+use crate::statements::change::{Change, Report, status};
+use crate::statements::context::StatementContext;
 use crate::syntax::name::Name;
 use crate::syntax::parser::TokenParser;
 
@@ -57,6 +57,10 @@ impl CreateClause {
         }
     }
 
+    pub fn replaces(&self) -> bool {
+        matches!(self.if_exists, IfExists::Replace)
+    }
+
     pub fn report_kept(&self) -> Result<RecordBatch> {
         status(format!("{} exists already", self.name))
     }
@@ -72,24 +76,28 @@ impl CreateClause {
         status(format!("created {} {}", T::KIND, self.name))
     }
 
-    /// Tables, views and streams are all read by their names, so none may take the name of one of another kind.
     pub fn check_no_other_kind_has_name(&self, context: &mut StatementContext<'_>, kind: &str) -> Result<()> {
-        let session = context.session()?;
-        let name = full_name(&session, &self.name);
-        let key = object_key(&name);
-        let kinds = [
-            ("source table", session.is_source_table(&name)),
-            (TABLE_KIND, session.managed_table(&name).is_some()),
-            (View::KIND, context.transaction.get::<View>(&key)?.is_some()),
-            (Stream::KIND, context.transaction.get::<Stream>(&key)?.is_some()),
-        ];
-        for (other_kind, has_name) in kinds {
-            if has_name && other_kind != kind {
-                return Err(ErrorKind::Exists.error(format!("{name} is a {other_kind}; pick another name")));
-            }
-        }
-        Ok(())
+        check_no_other_kind_has_name(context, &self.name, kind)
     }
+}
+
+/// Tables, views and streams are all read by their names, so none may take the name of one of another kind.
+pub fn check_no_other_kind_has_name(context: &mut StatementContext<'_>, name: &Name, kind: &str) -> Result<()> {
+    let session = context.session()?;
+    let name = full_name(&session, name);
+    let key = object_key(&name);
+    let kinds = [
+        ("source table", session.is_source_table(&name)),
+        (TABLE_KIND, session.managed_table(&name).is_some()),
+        (View::KIND, context.transaction.get::<View>(&key)?.is_some()),
+        (Stream::KIND, context.transaction.get::<Stream>(&key)?.is_some()),
+    ];
+    for (other_kind, has_name) in kinds {
+        if has_name && other_kind != kind {
+            return Err(ErrorKind::Exists.error(format!("{name} is a {other_kind}; pick another name")));
+        }
+    }
+    Ok(())
 }
 
 /// An object, with the key that it is stored under.
@@ -112,7 +120,7 @@ impl ExistingName {
     /// The object of this name. If there is none, that is `None` under IF EXISTS, and otherwise an error.
     pub fn get<T: Document>(&self, context: &mut StatementContext<'_>) -> Result<Option<Stored<T>>> {
         let session = context.session()?;
-        let key = key_of(&session, &self.name);
+        let key = key_of_existing::<T>(&session, &self.name);
         match context.transaction.get(&key)? {
             Some(object) => Ok(Some(Stored { key, object })),
             None if self.may_be_missing => Ok(None),
@@ -154,14 +162,5 @@ impl<T: Document> DropObject<T> {
 impl<T: Document> Change for DropObject<T> {
     fn apply<'a>(&'a self, context: &'a mut StatementContext<'_>) -> Report<'a> {
         Box::pin(std::future::ready(self.remove(context)))
-    }
-}
-
-/// CREATE DATABASE or CREATE SCHEMA, which are accepted and do nothing.
-pub struct CreateDatabase;
-
-impl Change for CreateDatabase {
-    fn apply<'a>(&'a self, _: &'a mut StatementContext<'_>) -> Report<'a> {
-        Box::pin(async { status("a database exists as soon as something is created in it") })
     }
 }
