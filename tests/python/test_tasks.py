@@ -166,7 +166,7 @@ def test_with_no_warehouse_a_task_is_sized_from_its_runs(lake):
         ("create task c after last as select 1", "is a finalizer"),
         ("create task c schedule = 'USING CRON 0 9 * * * Mars' as select 1", "Mars"),
         ("create task c warehouse = smal as select 1", 'the nearest is "small"'),
-        ("create task c shedule = '1 minute' as select 1", 'the nearest is "SCHEDULE"'),
+        ("create task c shedule = '1 minute' as select 1", 'unknown option "SHEDULE"; use SCHEDULE'),
         ("create task c as selec 1", "cannot be read"),
         ("create task c as begin begin; select 1; end", "no COMMIT"),
         ("create task c when nonsense(1) as select 1", "WHEN"),
