@@ -20,7 +20,7 @@ pub struct Context {
     pub statistics: Arc<Statistics>,
     /// Whether this is background work, all of which together computes on half of the cores at most.
     pub is_background: bool,
-    /// Whether this is the work of a scan. All scans together leave one thread free for small reads.
+    /// Whether this is the work of a scan. Scans have threads apart from those of small reads.
     pub is_scan: bool,
 }
 
@@ -41,8 +41,9 @@ impl Context {
     /// Runs `work` off the I/O threads.
     pub async fn compute<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
         let _background = if self.is_background { self.resources.background_cores.acquire().await.ok() } else { None };
-        let _scan = if self.is_scan { self.resources.scan_cores.acquire().await.ok() } else { None };
-        self.resources.compute_pool.run(work).await
+        let is_bulk = self.is_background || self.is_scan;
+        let pool = if is_bulk { &self.resources.bulk_pool } else { &self.resources.compute_pool };
+        pool.run(work).await
     }
 
     /// Returns a value if it is in the cache, and never loads it.

@@ -49,11 +49,12 @@ pub struct Resources {
     /// The folder for indexes that do not fit in memory.
     pub scratch: PathBuf,
     pub cores: usize,
+    /// Computes for small reads and for ingest.
     pub(super) compute_pool: ComputePool,
+    /// Computes for scans and in the background, so that no small read queues behind those.
+    pub(super) bulk_pool: ComputePool,
     /// One permit for each core that background work may use.
     pub(super) background_cores: Semaphore,
-    /// One permit for each core. Scans queue here, and not ahead of a small read in the pool.
-    pub(super) scan_cores: Semaphore,
 }
 
 impl Resources {
@@ -69,8 +70,8 @@ impl Resources {
             disk,
             scratch,
             cores,
-            compute_pool: ComputePool::new(cores + 1)?,
-            scan_cores: Semaphore::new(cores),
+            compute_pool: ComputePool::new("compute", cores)?,
+            bulk_pool: ComputePool::new("bulk", cores)?,
             background_cores: Semaphore::new(cores.div_ceil(2)),
         })
     }

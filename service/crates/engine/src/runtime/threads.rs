@@ -23,10 +23,6 @@ impl Threads {
     pub fn new(name: &str, count: usize) -> Result<Self> {
         let mut builder = Builder::new_multi_thread();
         builder.worker_threads(count).max_blocking_threads(MAX_BLOCKING_THREADS).enable_all().thread_name(name);
-        Self::start(builder)
-    }
-
-    fn start(mut builder: Builder) -> Result<Self> {
         let runtime = builder.thread_stack_size(STACK_BYTES).build().map_err(Error::internal)?;
         Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
     }
@@ -51,7 +47,7 @@ impl Drop for Threads {
 /// The allocator keeps free pages for each thread. Work that went to whichever thread was idle would leave such pages
 /// on all of them, outside the memory budget.
 pub(super) struct ComputePool {
-    /// A runtime that runs no async tasks. The work goes to its pool of blocking threads.
+    /// Each piece of work is a task that never waits, and has its thread to itself.
     threads: Threads,
     /// One permit for each thread. Work waits for a permit and not in the pool's queue, so that it is dropped with its
     /// request.
@@ -59,16 +55,14 @@ pub(super) struct ComputePool {
 }
 
 impl ComputePool {
-    pub fn new(count: usize) -> Result<Self> {
-        let mut builder = Builder::new_current_thread();
-        builder.max_blocking_threads(count).thread_name("compute");
-        Ok(Self { threads: Threads::start(builder)?, idle_threads: Arc::new(Semaphore::new(count)) })
+    pub fn new(name: &str, count: usize) -> Result<Self> {
+        Ok(Self { threads: Threads::new(name, count)?, idle_threads: Arc::new(Semaphore::new(count)) })
     }
 
     /// Runs `work` when a thread is idle. Once it has begun, dropping the future does not stop it.
     pub async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
         let permit = Arc::clone(&self.idle_threads).acquire_owned().await.map_err(Error::internal)?;
-        let task = self.threads.handle.spawn_blocking(move || {
+        let task = self.threads.handle.spawn(async move {
             let _permit = permit;
             work()
         });
