@@ -84,3 +84,19 @@ def test_requests_that_run_at_once_share_no_keys_and_no_top_rows(server):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(check, range(100)))
     assert is_reused(server, TOP, 0)
+
+
+@pytest.mark.parametrize("late", [None, "Ab7", "AB7 ", "ÁB7"])
+def test_a_join_on_text_is_a_search_until_its_column_has_another_spelling(lake, late):
+    """The codes are in upper case. One more comes at hour 6, which MySQL's default collation may take for `AB7`."""
+    codes = [{"id": code, "code": f"AB{code}"} for code in range(3000)]
+    lake.export(4, codes=pa.Table.from_pylist(codes), wanted={"id": [1], "code": ["ab7"]})
+    added = [lake.event(6, "codes", None, {"id": -1, "code": late})]
+    lake.write([lake.tick(0), *added, lake.tick(12)])
+    expected = [(-1,), (7,)] if late in ("Ab7", "ÁB7") else [(7,)]
+    join = "select c.id from wanted w join codes c on c.code = w.code order by 1"
+    with lake.serve() as server:
+        assert server.sql(join, as_of=hour(7)) == expected
+        assert server.sql("select id from codes where code = 'áb7' order by 1", as_of=hour(7)) == expected
+        rows_taken = server.statistics(sql=join, as_of=hour(7))["rows_returned"]
+        assert rows_taken == (2 if late is None else 3002)

@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use snapflight_core::name::position_of;
+use snapflight_core::position::ReadBound;
 use snapflight_core::schema::VersionColumn;
+use snapflight_core::spelling::Spelling;
 use snapflight_core::{Instant, Result};
 
 use super::access_policy::AccessPolicy;
 use super::session::Session;
 use crate::catalog::Table;
 use crate::index::versions::SliceVersions;
-use crate::index::{FileSlice, FoundRows, Probe, ReadField, find_rows};
+use crate::index::{FileSlice, FoundRows, Probe, ReadField, find_rows, spelling_in_parts};
 use crate::runtime::Context;
 
 #[derive(Clone)]
@@ -74,6 +76,21 @@ impl SchemaEpoch {
             Some(versions) => versions.find_rows(context, key, probes, fields).await,
             None => find_rows(context, &self.file_slice, key, probes, fields).await,
         }
+    }
+
+    /// How a column's texts are spelled at `bounds`. The answer may take in the rows of other instants too.
+    pub async fn spelling_of(&self, context: &Context, column: &str, bounds: &[ReadBound]) -> Result<Spelling> {
+        let Some(field_id) = self.column(column).and_then(|column| self.policy.field(column).field_id()) else {
+            return Ok(Spelling::default());
+        };
+        // A run holds the rows of instants, and not those just before a transaction.
+        if bounds.iter().all(|bound| bound.before.is_none())
+            && let Some(run) = self.versions.as_ref().and_then(SliceVersions::run)
+            && let Some(spelling) = run.description.by_key.spellings.get(field_id)
+        {
+            return Ok(*spelling);
+        }
+        spelling_in_parts(context, &self.file_slice, field_id).await
     }
 
     pub fn column(&self, name: &str) -> Option<&VersionColumn> {

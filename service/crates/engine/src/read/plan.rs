@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::Schema;
 use snapflight_core::name::same_name;
 use snapflight_core::position::ReadBound;
+use snapflight_core::spelling::Spelling;
 use snapflight_core::{Error, Instant, Result};
 
 use super::epoch::SchemaEpoch;
@@ -82,6 +83,15 @@ impl Plan {
     /// The same columns, with the row number of a managed table that has no primary key.
     pub fn whole_schema(&self) -> Schema {
         Projection::all(&self.output_schema).arrow_schema()
+    }
+
+    /// How a column's texts are spelled, at all of the plan's instants together. The first call may read the column.
+    pub async fn spelling_of(&self, column: &str) -> Result<Spelling> {
+        let mut spelling = Spelling::default();
+        for epoch in &self.epochs {
+            spelling = spelling.with(epoch.spelling_of(self.session.context(), column, &self.bounds).await?);
+        }
+        Ok(spelling)
     }
 
     /// Adds the named columns that the table has only at other instants, up to the ceiling. They read as null, so

@@ -35,6 +35,8 @@ pub enum CacheKey {
     KeyIndex(Digest, u32),
     /// The index of one column's values in one part of a file slice.
     ColumnIndex(Digest),
+    /// How one column's texts are spelled in one part of a file slice.
+    Spelling(Digest),
     /// The visibility ranges of the rows in one part of a file slice, by the number of the part.
     VisibilityRanges(Digest, u32),
     /// A segment's row images, decoded into columns.

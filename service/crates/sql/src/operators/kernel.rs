@@ -69,7 +69,11 @@ pub fn apply<K: Kernel>(kernel: K, operands: Vec<Expr>) -> Expr {
 /// The kernel and the operands of an expression that [`apply`] has made with a kernel of this type.
 pub fn applied<K: Kernel>(expr: &Expr) -> Option<(&K, &[Expr])> {
     let Expr::ScalarFunction(call) = expr else { return None };
-    Some((&call.func.inner().downcast_ref::<KernelFunction<K>>()?.kernel, &call.args))
+    Some((kernel_of(&call.func)?, &call.args))
+}
+
+pub fn kernel_of<K: Kernel>(function: &ScalarUDF) -> Option<&K> {
+    Some(&function.inner().downcast_ref::<KernelFunction<K>>()?.kernel)
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]

@@ -6,12 +6,12 @@ use arrow::array::{ArrayRef, AsArray, BinaryBuilder, StringBuilder};
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, SortField};
-use datafusion::logical_expr::{Expr, SortExpr, lit};
+use datafusion::logical_expr::{Expr, ScalarUDF, SortExpr, lit};
 use snapflight_core::{Error, Result};
 
 use super::constant::{folded, value_of};
 use super::conversion::{as_shown, cast_with, label_number};
-use super::kernel::{Kernel, Operands, applied, apply};
+use super::kernel::{Kernel, Operands, applied, apply, kernel_of};
 use crate::functions::calls::CallContext;
 use crate::types::{Collation, Kind, SqlType, Typed};
 
@@ -35,6 +35,11 @@ pub fn text_key(text: Expr, collation: Collation) -> Result<Expr> {
 pub fn keyed_text(key: &Expr) -> Option<(Collation, &Expr)> {
     let (CollationKey(collation), [text]) = applied::<CollationKey>(key)? else { return None };
     Some((*collation, text))
+}
+
+/// The collation of the function that [`text_key`] calls.
+pub fn collation_of_key(function: &ScalarUDF) -> Option<Collation> {
+    kernel_of::<CollationKey>(function).map(|key| key.0)
 }
 
 /// Computes the key of a constant.

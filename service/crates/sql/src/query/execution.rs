@@ -22,14 +22,11 @@ use super::plan_cache::PlanCache;
 use super::providers::NamedTable;
 use super::scope::{Purpose, QueryScope};
 use super::series_aggregate;
-use super::snapshot_exec::SnapshotExec;
+use super::snapshot_exec::is_large;
 use super::state::{task_context, with_tables};
 use crate::errors::from_datafusion;
 use crate::syntax::letter_case::Spellings;
 use crate::syntax::walk::copy_statement;
-
-/// A query over more rows than this would hold up the I/O threads, and with them every small read.
-const MOST_ROWS_OF_SMALL_QUERY: usize = 16_384;
 
 /// The names, in lower case, that DataFusion will look up as tables. It knows the scope of each WITH clause.
 pub fn table_names(state: &SessionState, statement: &Statement) -> Result<Vec<String>> {
@@ -60,7 +57,7 @@ pub async fn execute(
         None => physical_plan(state, plan).await.map_err(from_datafusion)?,
     };
     let schema = Arc::new(output_schema(&physical.schema(), spellings));
-    let threads = scope.threads_if_large.filter(|_| rows_scanned(&*physical) > MOST_ROWS_OF_SMALL_QUERY).cloned();
+    let threads = scope.threads_if_large.filter(|_| is_large(&*physical)).cloned();
     let context = task_context(state);
     let batch_schema = Arc::clone(&schema);
     let batches = stream::once(async move { execute_stream(physical, context) })
@@ -71,13 +68,6 @@ pub async fn execute(
         None => batches.boxed(),
     };
     Ok(Answer::new(&schema, receipt, batches))
-}
-
-/// About how many rows a plan takes from its tables. A scan that a join hands its keys to counts only if the join's
-/// other side is large.
-fn rows_scanned(plan: &dyn ExecutionPlan) -> usize {
-    let own = plan.downcast_ref::<SnapshotExec>().map_or(0, SnapshotExec::rows_unless_joined);
-    plan.children().into_iter().map(|child| rows_scanned(&**child)).fold(own, usize::saturating_add)
 }
 
 /// Has each batch made on `threads`. The tasks that DataFusion spawns for it then run there too.

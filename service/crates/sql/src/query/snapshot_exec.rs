@@ -20,11 +20,14 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PhysicalExpr, PlanProperties, Statistics,
     StatisticsArgs, apply_expression_roots,
 };
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use snapflight_engine::read::{Batches, Plan, Scan, Selection};
 
 use super::pushdown::join_key_conditions;
+use super::text_lookup::spelled_join_conditions;
 use crate::errors::to_datafusion;
+
+const MOST_ROWS_OF_SMALL_QUERY: usize = 16_384;
 
 #[derive(Clone)]
 pub struct SnapshotExec {
@@ -57,17 +60,33 @@ impl SnapshotExec {
     }
 
     /// The joins test every row themselves, so their keys are used where they can be, and left out where not.
-    fn batches(&self) -> Batches {
+    async fn batches(self) -> snapflight_core::Result<Batches> {
         let schema = self.schema();
-        let known_filters = self.join_filters.iter().filter_map(|filter| as_dynamic(filter)?.current().ok());
-        let conditions: Vec<_> = known_filters.flat_map(|filter| join_key_conditions(&schema, &filter)).collect();
-        if conditions.is_empty() {
-            return self.scan.batches();
+        let mut conditions = Vec::new();
+        for filter in &self.join_filters {
+            let Some(Ok(filter)) = as_dynamic(filter).map(DynamicFilterPhysicalExpr::current) else { continue };
+            conditions.extend(join_key_conditions(&schema, &filter));
+            conditions.extend(spelled_join_conditions(&self.plan, &schema, &filter).await?);
         }
-        let mut selection = self.selection.clone();
+        if conditions.is_empty() {
+            return Ok(self.scan.batches());
+        }
+        let mut selection = self.selection;
         selection.filter.conditions.extend(conditions);
-        Scan::new(&self.plan, &selection).map_or_else(|_| self.scan.batches(), |narrowed| narrowed.batches())
+        Ok(Scan::new(&self.plan, &selection).map_or_else(|_| self.scan.batches(), |narrowed| narrowed.batches()))
     }
+}
+
+/// Whether a plan takes so many rows from its tables that it is worth more threads than one, and would hold up the I/O
+/// threads.
+pub fn is_large(plan: &dyn ExecutionPlan) -> bool {
+    rows_scanned(plan) > MOST_ROWS_OF_SMALL_QUERY
+}
+
+/// A scan that a join hands its keys to counts only if the join's other side is large.
+fn rows_scanned(plan: &dyn ExecutionPlan) -> usize {
+    let own = plan.downcast_ref::<SnapshotExec>().map_or(0, SnapshotExec::rows_unless_joined);
+    plan.children().into_iter().map(|child| rows_scanned(&**child)).fold(own, usize::saturating_add)
 }
 
 fn as_dynamic(filter: &Arc<dyn PhysicalExpr>) -> Option<&DynamicFilterPhysicalExpr> {
@@ -139,8 +158,7 @@ impl ExecutionPlan for SnapshotExec {
 
     fn execute(&self, _: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         // A join has read its other side by the time that it asks for the first batch, and not before.
-        let started = self.clone();
-        let batches = stream::once(async move { started.batches() }).flatten();
+        let batches = self.clone().batches().try_flatten_stream();
         let schema = self.schema();
         let positions = self.positions.clone();
         let renamed = batches.map_err(to_datafusion).map(move |batch| {

@@ -1,6 +1,7 @@
 //! MySQL's collations: which texts are equal, and in what order the others stand.
 
 use std::cmp::Ordering;
+use std::collections::HashMap;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
@@ -152,6 +153,41 @@ impl Collation {
         }
     }
 
+    /// For each sort key, a text of printable ASCII that has it. No other such text has it but in another letter case,
+    /// or with spaces at its end. `None` if there is a key for which no text is found.
+    pub fn plain_texts_with_keys(self, keys: &[Vec<u8>]) -> Option<Vec<String>> {
+        let first_level = self.0.levels.first().map(|level| level.get());
+        let weight_of = |character: char| match first_level {
+            Some(table) => table.weights_of(character).next(),
+            None => Some(character as u16),
+        };
+        // Of two characters with one weight, the later stays, which is the one in lower case.
+        let characters: HashMap<u16, char> =
+            (' '..='~').filter_map(|character| Some((weight_of(character)?, character))).collect();
+        let weight_bytes = if first_level.is_some() { 2 } else { 1 };
+        let text_with = |key: &Vec<u8>| {
+            let text = self.spell_out(key, weight_bytes, &characters);
+            (self.sort_key(&text) == *key).then_some(text)
+        };
+        keys.iter().map(text_with).collect()
+    }
+
+    /// Reads a sort key for as long as its weights are those of `characters`.
+    fn spell_out(self, mut key: &[u8], weight_bytes: usize, characters: &HashMap<u16, char>) -> String {
+        let mut text = String::new();
+        while let Some((weight, rest)) = key.split_at_checked(weight_bytes)
+            && let Some(character) = characters.get(&weight.iter().fold(0, |high, low| high << 8 | u16::from(*low)))
+        {
+            let has_mark = *character == ' ' && self.0.padding == Padding::Spaces;
+            if has_mark && rest == [AT_END] {
+                break;
+            }
+            text.push(*character);
+            key = rest.get(usize::from(has_mark)..).unwrap_or_default();
+        }
+        text
+    }
+
     /// Appends bytes that are the same for two characters just if the collation takes them for equal.
     pub fn push_weights(self, character: char, weights: &mut Vec<u8>) {
         if self.weighs_bytes() {
@@ -274,5 +310,32 @@ mod tests {
             constants.map(Collation::name),
             ["utf8mb4_0900_ai_ci", "utf8mb4_bin", "utf8mb3_general_ci", "bytes"]
         );
+    }
+
+    #[test]
+    fn each_printable_ascii_character_has_one_weight_that_only_its_other_case_shares() {
+        for collation in DEFINITIONS.iter().map(Collation) {
+            for character in ' '..='~' {
+                if let Some(level) = collation.0.levels.first() {
+                    assert_eq!(level.get().weights_of(character).count(), 1, "{character} in {}", collation.name());
+                }
+                for other in (' '..='~').filter(|other| collation.is_same_character(character, *other)) {
+                    let is_other_case = !collation.is_case_sensitive() && other.eq_ignore_ascii_case(&character);
+                    assert!(other == character || is_other_case, "{character} and {other} in {}", collation.name());
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_sort_key_leads_back_to_a_plain_text() {
+        let plain = |name, text| {
+            let collation = Collation::named(name).unwrap();
+            collation.plain_texts_with_keys(&[collation.sort_key(text)]).map(|texts| texts.concat())
+        };
+        assert_eq!(plain("utf8mb4_0900_ai_ci", "Café 1 ").as_deref(), Some("cafe 1 "));
+        assert_eq!(plain("utf8mb4_general_ci", "A  b-C ").as_deref(), Some("a  b-c"));
+        assert_eq!(plain("utf8mb4_bin", "A b ").as_deref(), Some("A b"));
+        assert_eq!(plain("utf8mb4_0900_ai_ci", "a日"), None);
     }
 }

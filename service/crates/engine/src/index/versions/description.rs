@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use snapflight_core::Instant;
+use snapflight_core::spelling::Spelling;
 
 use super::layout::Layout;
 use crate::index::file_slice::FileSlice;
@@ -99,6 +100,9 @@ pub struct SortedDescription {
     pub decoded_bytes: u64,
     pub directory_checksum: u32,
     pub files: Vec<FileDescription>,
+    /// How the values of each column are spelled.
+    #[serde(default)]
+    pub spellings: Vec<Spelling>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -12,6 +12,7 @@ use parquet::basic::Compression;
 use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
+use snapflight_core::spelling::Spelling;
 use snapflight_core::{Error, Result};
 
 use super::description::{FileDescription, SortedDescription};
@@ -70,7 +71,10 @@ impl SortedWriter {
             first_rows: Vec::new(),
             group_rows: Vec::new(),
             group_checksums: Vec::new(),
-            description: SortedDescription::default(),
+            description: SortedDescription {
+                spellings: vec![Spelling::default(); width],
+                ..SortedDescription::default()
+            },
         }
     }
 
@@ -100,6 +104,9 @@ impl SortedWriter {
             self.first_rows.push(first_row);
             for batch in &group {
                 parquet.write(batch).map_err(Error::internal)?;
+                for (spelling, column) in self.description.spellings.iter_mut().zip(batch.columns()) {
+                    *spelling = spelling.with(Spelling::of(column));
+                }
             }
             parquet.flush().map_err(Error::internal)?;
         }

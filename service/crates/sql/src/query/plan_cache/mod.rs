@@ -18,6 +18,7 @@ use moka::sync::Cache;
 
 use self::shape::{Arguments, Shape};
 use self::template::Template;
+use super::snapshot_exec::is_large;
 
 const MOST_SHAPES: u64 = 256;
 
@@ -53,10 +54,24 @@ impl PlanCache {
             }
             None => {}
         }
-        let template = Template::plan(state, &shape, &arguments).await?.map(Arc::new);
-        self.0.insert(Arc::new(shape), template.clone());
-        let Some(template) = template else { return Ok(None) };
-        let scans = template.scans(state, &arguments).await?;
-        Ok(Some(Planned { plan: template.around(state, scans)?, was_reused: false }))
+        // A small query is fastest in one partition, and only its plan shows whether it is small.
+        let mut made = make(state, &shape, &arguments, 1).await?;
+        if made.as_ref().is_some_and(|made| is_large(&*made.plan)) {
+            made = make(state, &shape, &arguments, state.config().target_partitions()).await?;
+        }
+        self.0.insert(Arc::new(shape), made.as_ref().map(|made| Arc::clone(&made.template)));
+        Ok(made.map(|made| Planned { plan: made.plan, was_reused: false }))
     }
+}
+
+/// A new template, and its copy for the request that it was made for.
+struct Made {
+    template: Arc<Template>,
+    plan: Arc<dyn ExecutionPlan>,
+}
+
+async fn make(state: &SessionState, shape: &Shape, arguments: &Arguments, partitions: usize) -> Result<Option<Made>> {
+    let Some(template) = Template::plan(state, shape, arguments, partitions).await? else { return Ok(None) };
+    let plan = template.around(state, template.scans(state, arguments).await?)?;
+    Ok(Some(Made { template: Arc::new(template), plan }))
 }

@@ -71,12 +71,18 @@ struct ScanTemplate {
 impl Template {
     /// Plans a shape for the sizes that it has with `arguments`. Gives `None` if a placeholder stays outside the scans,
     /// or if an operator cannot be copied.
-    pub async fn plan(state: &SessionState, shape: &Shape, arguments: &Arguments) -> Result<Option<Self>> {
+    pub async fn plan(
+        state: &SessionState,
+        shape: &Shape,
+        arguments: &Arguments,
+        partitions: usize,
+    ) -> Result<Option<Self>> {
         let recorder = Arc::new(Recorder { arguments: arguments.clone(), log: Mutex::default() });
         let query = shape.over(|index| Arc::new(RecordingTable { index, recorder: Arc::clone(&recorder) }))?;
         // A join shares the filter of its keys with a scan, so each copy has to make its own.
         let mut state = state.clone();
         state.config_mut().options_mut().optimizer.enable_join_dynamic_filter_pushdown = false;
+        state.config_mut().options_mut().execution.target_partitions = partitions;
         let planned = state.create_physical_plan(&query).await;
 
         let log = std::mem::take(&mut *recorder.log.lock());
