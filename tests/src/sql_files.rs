@@ -1,6 +1,7 @@
 //! Runs the `sqllogictest` files of `tests/sql`, each on a new engine. The README there says what a file can do.
 
 mod shop;
+mod staff;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -37,7 +38,7 @@ struct Server {
 }
 
 impl Server {
-    async fn start() -> Self {
+    async fn start(file: &Path) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let new_folder = |name: &str| {
             fs::create_dir(folder.path().join(name)).unwrap();
@@ -50,7 +51,8 @@ impl Server {
             stage_locations: vec![new_folder("files")],
             ..Settings::new(new_folder("state"), vec![source])
         };
-        shop::write_start(folder.path());
+        let has_staff = file.file_name().unwrap().to_string_lossy().starts_with("mysql_");
+        shop::write_start(folder.path(), has_staff);
         let engine = Engine::open(settings).await.unwrap();
         let sql = Arc::new(Sql::new(Arc::clone(&engine), SQL_MEMORY_BYTES, Vec::new()).unwrap());
         let scheduler = Scheduler::new(Arc::clone(&sql), drop).unwrap();
@@ -185,7 +187,7 @@ fn printed_rows(batch: &RecordBatch) -> Vec<Vec<String>> {
 
 /// Runs every record of a file, also after one has failed, and describes each failure.
 async fn failures_of(file: &Path) -> Vec<String> {
-    let server = Arc::new(Server::start().await);
+    let server = Arc::new(Server::start(file).await);
     let tasks = tokio::spawn(Arc::clone(&server.scheduler).run_tasks());
     let mut runner =
         Runner::new(|| std::future::ready(Ok(Connection { server: Arc::clone(&server), transaction: None })));

@@ -7,6 +7,8 @@ use snapflight::demo::lake::{Event, Row, Table, Value, write_export, write_lines
 use snapflight_core::Instant;
 use snapflight_core::instant::parse_zone;
 
+use super::staff;
+
 const CONNECTOR_START: &str = "2025-09-30 00:00";
 const EXPORT_START: &str = "2025-09-30 12:00";
 /// So small that even these tables span row groups.
@@ -41,15 +43,19 @@ fn item(invoice_id: i64, line: i64, product: &str) -> Row {
 }
 
 /// Writes the export, and the events with which the connector announces the tables.
-pub fn write_start(folder: &Path) {
+pub fn write_start(folder: &Path, has_staff: bool) {
     let customers = [customer(1, "Ada"), customer(2, "Bo")];
     let invoices = [invoice(1, 1, "draft", 1000), invoice(2, 2, "sent", 2050)];
     let items = [item(1, 1, "pen"), item(1, 2, "ink")];
-    let tables = [
+    let staff = staff::rows();
+    let mut tables: Vec<(&Table, Vec<&Row>)> = vec![
         (&CUSTOMERS, customers.iter().collect()),
         (&INVOICES, invoices.iter().collect()),
         (&ITEMS, items.iter().collect()),
     ];
+    if has_staff {
+        tables.push((&staff::STAFF, staff.iter().collect()));
+    }
     write_export(&folder.join("exports"), instant(EXPORT_START), &tables, ROWS_PER_GROUP).unwrap();
     let announcements = tables.iter().map(|(table, _)| table.announcement(instant(CONNECTOR_START)));
     write_lines(&folder.join("changes/schema.json"), announcements).unwrap();

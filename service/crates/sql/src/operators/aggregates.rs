@@ -8,6 +8,7 @@ use snapflight_core::{Error, Result};
 use super::arithmetic::{divide, shown_digits};
 use super::conversion::{Class, to_number, to_text, widened};
 use super::decimals::Digits;
+use super::exact_sum::exact_sum;
 use super::keys::{group_key, ordered_row_key, packed_behind, row_key, text_key, unpacked};
 use crate::errors::from_datafusion;
 use crate::functions::calls::{AggregateCall, CallContext};
@@ -21,7 +22,8 @@ pub fn is_aggregate(name: &str) -> bool {
 }
 
 /// `COUNT(*)` has no arguments. The call's order is that of the rows, and decides between texts that are equal.
-pub fn aggregate(name: &str, call: AggregateCall, context: &CallContext) -> Result<Typed> {
+/// If `is_repeatable`, a sum of doubles does not depend on the order in which the rows are read.
+pub fn aggregate(name: &str, call: AggregateCall, is_repeatable: bool, context: &CallContext) -> Result<Typed> {
     let AggregateCall { mut arguments, distinct, order_by } = call;
     if name == "count" && (distinct || arguments.len() <= 1) {
         return count_of(arguments, distinct, context);
@@ -29,9 +31,16 @@ pub fn aggregate(name: &str, call: AggregateCall, context: &CallContext) -> Resu
     let (Some(value), true) = (arguments.pop(), arguments.is_empty()) else {
         return Err(Error::invalid(format!("{name} takes one argument")));
     };
+    let is_summed = matches!(name, "sum" | "avg");
+    let value = if is_summed { to_number(value, context)? } else { value };
     match name {
-        "sum" => Ok(sum_of(to_number(value, context)?, distinct)),
-        "avg" => average_of(to_number(value, context)?, distinct, context),
+        "sum" | "avg" if is_repeatable && !distinct && Class::of(&value) == Class::Double => {
+            let total = Typed::new(exact_sum(value.expr.clone()), SqlType::double());
+            let values = Typed::new(count(value.expr), SqlType::signed());
+            if name == "sum" { Ok(total) } else { divide(total, values, context) }
+        }
+        "sum" => Ok(sum_of(value, distinct)),
+        "avg" => average_of(value, distinct, context),
         "min" => extreme_of(value, min, order_by, context),
         _ => extreme_of(value, max, order_by.iter().map(SortExpr::reverse).collect(), context),
     }
@@ -64,12 +73,12 @@ fn sum_of(number: Typed, distinct: bool) -> Typed {
         return Typed::new(with_distinct(sum(widened(number, SqlType::signed()).expr), distinct), SqlType::signed());
     }
     let is_signed_integer = number.data_type().is_signed_integer();
-    let total = exact_sum(number, distinct);
+    let total = decimal_sum(number, distinct);
     if is_signed_integer { widened(total, SqlType::signed()) } else { total }
 }
 
 /// DataFusion's sums wrap around, so the values are first given a type with room for the carry.
-fn exact_sum(number: Typed, distinct: bool) -> Typed {
+fn decimal_sum(number: Typed, distinct: bool) -> Typed {
     let digits = Digits::of(&number);
     let kind = Kind::Decimal { scale: shown_digits(&number) };
     let is_wide = digits.total() + DIGITS_FOR_CARRY > u32::from(DECIMAL128_MAX_PRECISION);
@@ -86,7 +95,7 @@ fn average_of(number: Typed, distinct: bool, context: &CallContext) -> Result<Ty
         return Ok(Typed::new(with_distinct(avg(number.expr), distinct), SqlType::double()));
     }
     let values = Typed::new(with_distinct(count(number.expr.clone()), distinct), SqlType::signed());
-    divide(exact_sum(number, distinct), values, context)
+    divide(decimal_sum(number, distinct), values, context)
 }
 
 /// The labels of an `ENUM` count as texts here, and not by their positions.

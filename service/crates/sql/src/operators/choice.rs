@@ -10,7 +10,7 @@ use snapflight_core::{Error, Result};
 use super::arithmetic::shown_digits;
 use super::comparison::compare;
 use super::constant::null_of;
-use super::conversion::{Class, cast_with, to_binary, to_double, to_text, to_wall_clock, widened};
+use super::conversion::{Class, bounded, cast_with, to_binary, to_double, to_text, to_wall_clock, widened};
 use super::decimals::Digits;
 use crate::functions::calls::CallContext;
 use crate::types::{Collated, Kind, SqlType, Typed};
@@ -115,5 +115,5 @@ pub fn convert(value: Typed, sql_type: &SqlType, context: &CallContext) -> Resul
         (Kind::DateTime { .. }, Class::Date | Class::Time) => cast_with("cast_datetime", value, &[6], context)?,
         _ => value,
     };
-    Ok(widened(converted, sql_type.clone()).expr)
+    Ok(bounded(widened(converted, sql_type.clone()), context)?.expr)
 }

@@ -3,6 +3,7 @@
 //! Where one side is a constant, it is the one that is converted, so that a scan still sees a bare column.
 
 use arrow::datatypes::DataType;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Expr, Operator, binary_expr, lit, when};
 use datafusion::scalar::ScalarValue;
 use snapflight_core::column_type::timestamp_type;
@@ -14,13 +15,10 @@ use super::conversion::{
     Class, cast_with, label_number, to_binary, to_double, to_instant, to_number, to_text, to_wall_clock, widened,
 };
 use super::decimals::Digits;
-use super::keys::{computed, require_known, row_key, text_key};
+use super::keys::{require_known, row_key, text_key};
 use crate::errors::from_datafusion;
 use crate::functions::calls::CallContext;
 use crate::types::{Collated, Kind, SqlType, Typed};
-
-/// A longer list of texts is tested through a hash table, and a scan no longer looks its texts up.
-const MOST_TEXTS_TO_LOOK_UP: usize = 64;
 
 /// What a comparison asks.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -88,56 +86,6 @@ pub fn compare_rows(left: Vec<Typed>, operator: Operator, right: Vec<Typed>, con
     Ok(rest)
 }
 
-pub fn is_in(value: &Typed, items: Vec<Typed>, context: &CallContext) -> Result<Expr> {
-    /// The items that are compared with the value in one type.
-    struct List {
-        value: Expr,
-        items: Vec<Expr>,
-    }
-    let is_long = items.len() > MOST_TEXTS_TO_LOOK_UP;
-    let mut lists: Vec<List> = Vec::new();
-    let mut has_null = false;
-    for item in items {
-        if *item.kind() == Kind::Null {
-            has_null = true;
-            continue;
-        }
-        let Comparable { left, right } = comparable(value.clone(), item, Question::Equality, context)?;
-        let item = if is_long { computed(right) } else { right };
-        match lists.iter_mut().find(|list| list.value == left) {
-            Some(list) => list.items.push(item),
-            None => lists.push(List { value: left, items: vec![item] }),
-        }
-    }
-    let tests = lists.into_iter().map(|list| list.value.in_list(list.items, false));
-    Ok(any_of(tests.chain(has_null.then(|| null_of(SqlType::boolean()).expr)).collect()))
-}
-
-/// The tree is balanced, so that a long list does not make it deep.
-pub fn any_of(mut conditions: Vec<Expr>) -> Expr {
-    if conditions.len() <= 1 {
-        return conditions.pop().unwrap_or_else(|| lit(false));
-    }
-    let second_half = conditions.split_off(conditions.len() / 2);
-    any_of(conditions).or(any_of(second_half))
-}
-
-/// One type serves for both ends, so a text is compared as a number if any of the three is one.
-pub fn is_between(value: Typed, low: Typed, high: Typed, context: &CallContext) -> Result<Expr> {
-    let classes = [&value, &low, &high].map(Class::of);
-    let has_number = classes.iter().any(|class| class.is_number());
-    let as_numbers = has_number && !classes.iter().any(|class| class.is_temporal());
-    let prepared = |operand: Typed| match Class::of(&operand) {
-        Class::Text if as_numbers && let Some(number) = as_text(&operand).and_then(exact_number) => Ok(number),
-        Class::Text | Class::Json if as_numbers => to_double(operand, context),
-        Class::Json => to_text(operand, context),
-        _ => Ok(operand),
-    };
-    let value = prepared(value)?;
-    let from_low = compare(value.clone(), Operator::GtEq, prepared(low)?, context)?;
-    Ok(from_low.and(compare(value, Operator::LtEq, prepared(high)?, context)?))
-}
-
 /// The test of one `WHEN` of `CASE value`, which takes JSON for a text or a number.
 pub fn is_case(value: Typed, candidate: Typed, context: &CallContext) -> Result<Expr> {
     let as_numbers = Class::of(&value).is_number() || Class::of(&candidate).is_number();
@@ -172,12 +120,15 @@ pub fn comparable(left: Typed, right: Typed, question: Question, context: &CallC
     }
 }
 
-/// A literal such as `x'41'` takes the collation of a column that it is compared with.
+/// Constant bytes such as `x'41'` take the collation of a column that they are compared with, unless `BINARY` made them.
 pub fn hex_as_text(value: Typed, other: &Typed, context: &CallContext) -> Typed {
-    if let Some(ScalarValue::Binary(Some(bytes))) = as_literal(&value)
+    let is_cast = |part: &Expr| matches!(part, Expr::ScalarFunction(call) if call.name() == "cast_binary");
+    if Class::of(&value) == Class::Binary
         && Class::of(other) == Class::Text
         && as_literal(other).is_none()
-        && let Ok(text) = String::from_utf8(bytes.clone())
+        && matches!(value.expr.exists(|part| Ok(is_cast(part))), Ok(false))
+        && let Some(ScalarValue::Binary(Some(bytes))) = value_of(&value.expr)
+        && let Ok(text) = String::from_utf8(bytes)
     {
         return constant::text(text, Collated::coercible(context.collation));
     }
@@ -303,12 +254,11 @@ fn numbers(left: Typed, right: Typed, context: &CallContext) -> Result<Comparabl
         return Ok(Comparable::of(left, right));
     }
     let spelled = as_text(&right).filter(|_| Class::of(&left).is_exact() && as_literal(&left).is_none());
-    let mut right = spelled.and_then(exact_number).unwrap_or(right);
+    let mut right = to_number(label_number(spelled.and_then(exact_number).unwrap_or(right)), context)?;
     if let (Kind::Year, Some(ScalarValue::Int64(Some(year @ 1..=99)))) = (left.kind(), as_literal(&right)) {
         right = integer(year + if *year < 70 { 2000 } else { 1900 });
     }
     let left = to_number(label_number(left), context)?;
-    let right = to_number(label_number(right), context)?;
     if !Class::of(&left).is_exact() || !Class::of(&right).is_exact() {
         return Ok(Comparable::of(to_double(left, context)?, to_double(right, context)?));
     }

@@ -19,6 +19,7 @@ use crate::types::{Kind, Labels, SqlType, Typed};
 
 /// A date and a time of day as one number have this many digits before the point.
 const DATETIME_DIGITS: i64 = 14;
+const MOST_BYTES_OF_PLAIN_CONSTANT: usize = 8 << 10;
 
 /// What decides how a value is compared and computed with.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -141,7 +142,7 @@ pub fn to_bits(value: Typed, context: &CallContext) -> Result<Typed> {
         Kind::Enum(_) | Kind::Set(_) => label_number(value),
         _ => value,
     };
-    if *value.data_type() == DataType::UInt64 { Ok(value) } else { cast_with("cast_unsigned", value, &[], context) }
+    if *value.data_type() == DataType::UInt64 { Ok(value) } else { cast_with("cast_bits", value, &[], context) }
 }
 
 /// An `ENUM` becomes its label, and JSON its text.
@@ -159,6 +160,15 @@ pub fn to_binary(value: Typed, context: &CallContext) -> Result<Typed> {
         Kind::Binary | Kind::Null => Ok(widened(value, SqlType::binary())),
         _ => cast_with("cast_binary", as_shown(value), &[], context),
     }
+}
+
+/// DataFusion copies a constant into each row of a batch, however long it is. A function counts what it makes.
+pub fn bounded(value: Typed, context: &CallContext) -> Result<Typed> {
+    if as_literal(&value).is_none_or(|constant| constant.size() <= MOST_BYTES_OF_PLAIN_CONSTANT) {
+        return Ok(value);
+    }
+    let sql_type = value.sql_type.clone();
+    Ok(Typed::new(cast_with("concat", value, &[], context)?.expr, sql_type))
 }
 
 /// Any number but zero is true.

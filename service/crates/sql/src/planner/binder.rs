@@ -18,11 +18,13 @@ use super::relation::{NamedValue, Relation, RowOrder, ascending};
 use super::scope::{Scope, find};
 use super::subqueries::Subqueries;
 use super::windows::{Clauses, Window};
-use crate::operators::choice::first_that_holds;
-use crate::operators::comparison::{any_of, compare_rows, is_between, is_case, is_in};
-use crate::operators::conversion::{as_shown, to_condition};
+use crate::operators::choice::{coalesce, first_that_holds};
+use crate::operators::comparison::{compare_rows, is_case};
+use crate::operators::constant::integer;
+use crate::operators::conversion::{Class, as_shown, to_condition};
 use crate::operators::keys::{group_key, sort_key};
 use crate::operators::like::like;
+use crate::operators::lists::{is_between, is_in, is_row_in};
 use crate::syntax::expressions::{arguments, positional};
 use crate::syntax::walk::copy;
 use crate::types::Typed;
@@ -76,6 +78,7 @@ impl<'a> Binder<'a> {
         let context = self.scope.context;
         match expr {
             ast::Expr::Nested(inner) => self.bind(inner),
+            ast::Expr::Value(_) if let Some(name) = self.quoted_name(expr) => self.bind(&name),
             ast::Expr::Value(value) => literals::value(&value.value, context.calls()),
             ast::Expr::Identifier(_) | ast::Expr::CompoundIdentifier(_) => {
                 let named = self.name(expr)?;
@@ -141,6 +144,27 @@ impl<'a> Binder<'a> {
         self.scope.find_outer(table, name)?.ok_or_else(|| self.unknown_column(table, name))
     }
 
+    /// Double quotes hold a text in MySQL, and a name elsewhere. They hold a name if something in sight has it.
+    pub fn quoted_name(&self, expr: &ast::Expr) -> Option<ast::Expr> {
+        let name = double_quoted(expr)?.to_lowercase();
+        let is_column = self.input.iter().chain(self.aliases).any(|value| value.name == name);
+        let is_outer = || !matches!(self.scope.find_outer(None, &name), Ok(None));
+        (is_column || is_outer()).then(|| ast::Expr::Identifier(ast::Ident::new(name)))
+    }
+
+    /// In `kind = "email"`, the quotes may well hold a text although a column has that name.
+    fn check_quotes(&self, left: &ast::Expr, bound: &[Typed], right: &ast::Expr) -> Result<()> {
+        if let (None, Some(quoted), [value]) = (double_quoted(left), double_quoted(right), bound)
+            && Class::of(value) == Class::Text
+            && self.quoted_name(right).is_some()
+        {
+            return Err(Error::invalid(format!(
+                "\"{quoted}\" may be a text or a column; write '{quoted}' or `{quoted}`"
+            )));
+        }
+        Ok(())
+    }
+
     fn unknown_column(&self, table: Option<&str>, name: &str) -> Error {
         let in_sight = self.input.iter().filter(|column| table.is_none() || column.table.as_deref() == table);
         match table {
@@ -186,9 +210,10 @@ impl<'a> Binder<'a> {
         {
             return Err(ambiguous_bars());
         }
-        let left = self.row(left)?;
-        let is_of_rows = left.len() > 1;
-        let condition = compare_rows(left, operator, self.row(right)?, self.scope.calls())?;
+        let values = self.row(left)?;
+        self.check_quotes(left, &values, right)?;
+        let is_of_rows = values.len() > 1;
+        let condition = compare_rows(values, operator, self.row(right)?, self.scope.calls())?;
         if is_of_rows {
             self.scope.context.count_repeated(&condition)?;
         }
@@ -256,17 +281,12 @@ impl<'a> Binder<'a> {
     fn in_list(&mut self, value: &ast::Expr, items: &[ast::Expr]) -> Result<Expr> {
         let calls = self.scope.calls();
         let left = self.row(value)?;
+        items.iter().try_for_each(|item| self.check_quotes(value, &left, item))?;
         if let [value] = &left[..] {
             return is_in(value, self.bind_all(items)?, calls);
         }
         let rows = items.iter().map(|item| self.row(item)).collect::<Result<Vec<_>>>()?;
-        let equalities = rows.iter().map(|row| compare_rows(left.clone(), Operator::Eq, row.clone(), calls));
-        let mut condition = any_of(equalities.collect::<Result<_>>()?);
-        // Each column must then have one of its own values, which a scan can look up.
-        for (index, value) in left.iter().enumerate().filter(|(_, value)| matches!(value.expr, Expr::Column(_))) {
-            condition = is_in(value, rows.iter().map(|row| row[index].clone()).collect(), calls)?.and(condition);
-        }
-        Ok(condition)
+        is_row_in(&left, &rows, calls)
     }
 
     fn case(
@@ -366,16 +386,21 @@ impl<'a> Binder<'a> {
             distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
             for clause in &list.clauses {
                 let FunctionArgumentClause::OrderBy(keys) = clause else { return Err(unsupported(clause)) };
-                order_by = self.order_within_aggregate(keys, &arguments)?;
+                order_by = self.order_within_aggregate(name, keys, &arguments)?;
             }
         }
-        order_by.extend(self.order_within_aggregate(&call.within_group, &arguments)?);
+        order_by.extend(self.order_within_aggregate(name, &call.within_group, &arguments)?);
         if matches!(name, "group_concat" | "json_arrayagg" | "json_objectagg") && !has_window {
             // MySQL finds the distinct values by sorting them. It takes others as the rows come, mostly by their key.
             for argument in arguments.iter().filter(|_| distinct) {
                 order_by.push(ascending(sort_key(argument.clone(), self.scope.calls())?));
             }
-            order_by = self.input_order.after(order_by);
+            let mut ties = self.input_order.clone();
+            // It puts each value ahead of those that it ties with.
+            if !order_by.is_empty() {
+                ties.keys = ties.keys.iter().map(SortExpr::reverse).collect();
+            }
+            order_by = ties.after(order_by);
         }
         // Of texts that are equal, MySQL keeps the first. A window's rows may be groups, which have another order.
         let has_rows_of_input = !has_window || (!self.is_grouped && self.later.aggregates.is_empty());
@@ -388,13 +413,22 @@ impl<'a> Binder<'a> {
     }
 
     /// A number is the position of an argument.
-    fn order_within_aggregate(&mut self, keys: &[OrderByExpr], arguments: &[Typed]) -> Result<Vec<SortExpr>> {
+    fn order_within_aggregate(
+        &mut self,
+        name: &str,
+        keys: &[OrderByExpr],
+        arguments: &[Typed],
+    ) -> Result<Vec<SortExpr>> {
+        let takes_null_for_zero = name == "group_concat";
         let mut bound = Vec::new();
         for key in keys {
-            let value = match position_of(&key.expr, arguments.len())? {
+            let mut value = match position_of(&key.expr, arguments.len())? {
                 Some(index) => arguments[index].clone(),
                 None => self.bind(&key.expr)?,
             };
+            if takes_null_for_zero && Class::of(&value).is_number() {
+                value = coalesce(vec![value, integer(0)], self.scope.calls())?;
+            }
             bound.push(in_direction(sort_key(value, self.scope.calls())?, key)?);
         }
         Ok(bound)
@@ -416,6 +450,13 @@ impl<'a> Binder<'a> {
         }
         self.named_windows = definitions;
         Window::new(partition_by, order_by, clauses.frame)
+    }
+}
+
+fn double_quoted(expr: &ast::Expr) -> Option<&str> {
+    match expr {
+        ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::DoubleQuotedString(text), .. }) => Some(text),
+        _ => None,
     }
 }
 

@@ -112,7 +112,8 @@ pub fn output_or_expression(scope: Scope<'_>, binder: &mut Binder<'_>, key: &ast
     while let ast::Expr::Nested(inner) = bare {
         bare = inner;
     }
-    let output = match (position_of(key, binder.aliases.len())?, bare) {
+    let quoted_name = binder.quoted_name(bare);
+    let output = match (position_of(key, binder.aliases.len())?, quoted_name.as_ref().unwrap_or(bare)) {
         (Some(index), _) => Some(&binder.aliases[index]),
         (None, ast::Expr::Identifier(name)) => find(binder.aliases, None, &name.value)?,
         _ => None,

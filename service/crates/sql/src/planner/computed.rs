@@ -55,7 +55,12 @@ impl LaterColumns {
             return Err(unsupported("an aggregate of only the outer query's columns"));
         }
         let mut value = if aggregates::is_aggregate(name) {
-            aggregates::aggregate(name, AggregateCall { arguments, distinct, order_by }, context.calls())?
+            aggregates::aggregate(
+                name,
+                AggregateCall { arguments, distinct, order_by },
+                context.inputs.is_repeatable,
+                context.calls(),
+            )?
         } else {
             library_aggregate(context, name, AggregateCall { arguments, distinct, order_by })?
         };

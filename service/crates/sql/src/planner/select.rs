@@ -19,7 +19,7 @@ use super::relation::{NamedValue, Relation, RowOrder, Sorting};
 use super::scope::Scope;
 use super::subqueries::Subqueries;
 use super::windows::{break_ties, row_number};
-use crate::operators::conversion::to_text;
+use crate::operators::conversion::{bounded, to_text};
 use crate::operators::keys::group_key;
 use crate::syntax::table_references::last_part;
 use crate::types::{Kind, Typed};
@@ -114,7 +114,7 @@ fn bind(scope: Scope<'_>, input: &Relation, select: &Select, order_by: &[OrderBy
     binder.is_grouped = !matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty());
     let mut outputs = Vec::new();
     for item in &select.projection {
-        outputs.extend(bind_item(&mut binder, &input.values, item)?);
+        outputs.extend(bind_item(scope, &mut binder, &input.values, item)?);
     }
     binder.aliases = &outputs;
     let GroupKeys { keys, sets } = GroupKeys::bind(scope, &mut binder, &select.group_by)?;
@@ -136,7 +136,12 @@ fn bind(scope: Scope<'_>, input: &Relation, select: &Select, order_by: &[OrderBy
     Ok(Bound { outputs, keys, sets, having, qualify, distinct_on, order_by, later, subqueries })
 }
 
-fn bind_item(binder: &mut Binder<'_>, input: &[NamedValue], item: &SelectItem) -> Result<Vec<NamedValue>> {
+fn bind_item(
+    scope: Scope<'_>,
+    binder: &mut Binder<'_>,
+    input: &[NamedValue],
+    item: &SelectItem,
+) -> Result<Vec<NamedValue>> {
     let (mut expr, alias) = match item {
         SelectItem::UnnamedExpr(expr) => (expr, None),
         SelectItem::ExprWithAlias { expr, alias } => (expr, Some(alias.value.clone())),
@@ -149,11 +154,13 @@ fn bind_item(binder: &mut Binder<'_>, input: &[NamedValue], item: &SelectItem) -
     while let ast::Expr::Nested(inner) = expr {
         expr = inner;
     }
+    let quoted_name = binder.quoted_name(expr);
+    let expr = quoted_name.as_ref().unwrap_or(expr);
     if matches!(expr, ast::Expr::Identifier(_) | ast::Expr::CompoundIdentifier(_)) {
         let column = binder.name(expr)?;
         return Ok(vec![NamedValue { name: alias.unwrap_or(column.name), table: None, needs_table: false, ..column }]);
     }
-    Ok(vec![NamedValue::new(alias.unwrap_or_else(|| expr.to_string()), binder.bind(expr)?)])
+    Ok(vec![NamedValue::new(alias.unwrap_or_else(|| expr.to_string()), bounded(binder.bind(expr)?, scope.calls())?)])
 }
 
 fn expand<'v>(

@@ -35,7 +35,7 @@ use crate::planner::source_table::SourceTable;
 use crate::planner::{Inputs, plan_size, plan_statement};
 use crate::syntax::expansion::{check_expansion, plan_too_large};
 use crate::syntax::join_using::qualify_join_columns;
-use crate::syntax::letter_case::Spellings;
+use crate::syntax::letter_case::{DoubleQuotes, Spellings};
 use crate::syntax::snippet::Snippet;
 use crate::syntax::table_references::{TableReference, take_table_references};
 use crate::types::{Collation, Dialect};
@@ -195,9 +195,9 @@ impl<'a> Resolver<'a> {
             check_expansion(&mut statement)?;
             self.spellings.name_outputs(&mut statement);
             self.scope.parameters.bind(&mut statement)?;
+            self.scope.name_database(&mut statement)?;
             stream_functions::evaluate_calls(&self.scope, &mut statement).await?;
             let tables = self.resolve_tables(&mut statement).await?;
-            self.spellings.lower_names(&mut statement)?;
             let reads_only_sources = tables.iter().all(|table| table.source.is_some());
             // A view has Snowflake's meaning whoever reads it, so that it agrees with a stream on it.
             let plan = if reads_only_sources && self.scope.purpose != Purpose::Write && self.view_depth == 0 {
@@ -212,6 +212,7 @@ impl<'a> Resolver<'a> {
 
     fn plan_as_mysql(&mut self, mut statement: Statement, tables: Vec<ResolvedTable>) -> Result<LogicalPlan> {
         let scope = &self.scope;
+        self.spellings.lower_names(&mut statement, DoubleQuotes::LeftOpen)?;
         Rewriter { dialect: Dialect::MySql, ..scope.rewriter() }.rewrite(&mut statement)?;
         let tables: Vec<SourceTable> = tables.into_iter().filter_map(ResolvedTable::into_source_table).collect();
         let collation = if compares_bytes(&scope.session, &tables) { Collation::BYTES } else { Collation::DEFAULT };
@@ -222,7 +223,8 @@ impl<'a> Resolver<'a> {
         Ok(planned.plan)
     }
 
-    async fn plan_as_snowflake(&self, mut statement: Statement, tables: Vec<ResolvedTable>) -> Result<LogicalPlan> {
+    async fn plan_as_snowflake(&mut self, mut statement: Statement, tables: Vec<ResolvedTable>) -> Result<LogicalPlan> {
+        self.spellings.lower_names(&mut statement, DoubleQuotes::Name)?;
         qualify_join_columns(&mut statement)?;
         self.scope.rewriter().rewrite(&mut statement)?;
         let tables = tables.into_iter().map(|table| NamedTable { name: table.name, provider: table.provider });

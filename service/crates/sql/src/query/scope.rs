@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::execution::SessionState;
+use datafusion::sql::sqlparser::ast::Expr;
 use jiff::tz::TimeZone;
 use snapflight_core::position::ReadBound;
 use snapflight_core::{ErrorKind, Instant, Result};
@@ -10,7 +11,10 @@ use snapflight_engine::Threads;
 use snapflight_engine::read::{Session, TransactionBounds, When};
 
 use crate::functions::rewriter::{IntWidth, Rewriter};
+use crate::syntax::expressions::{arguments, null, text};
 use crate::syntax::parameters::Parameters;
+use crate::syntax::table_references::last_part;
+use crate::syntax::walk::Tree;
 use crate::types::Dialect;
 
 /// What a query is planned for.
@@ -92,6 +96,18 @@ impl<'a> QueryScope<'a> {
     /// The session in which the names of streams are looked up.
     pub fn stream_lookup_session(&self) -> Session {
         self.stream_session.in_database(self.session.scope().database.as_deref())
+    }
+
+    /// Puts the session's database in the place of each `DATABASE()`.
+    pub fn name_database(&self, tree: &mut dyn Tree) -> Result<()> {
+        let is_its_name = |name: &str| ["database", "schema"].iter().any(|own| name.eq_ignore_ascii_case(own));
+        tree.edit_expressions(&mut |expr| {
+            if matches!(expr, Expr::Function(call) if arguments(call).is_empty() && is_its_name(last_part(&call.name)))
+            {
+                *expr = self.session.scope().database.as_deref().map_or_else(null, text);
+            }
+            Ok(())
+        })
     }
 
     /// Rewrites for Snowflake's meaning, which constants and whatever DataFusion plans have.

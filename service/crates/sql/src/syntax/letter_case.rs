@@ -4,11 +4,19 @@
 use std::collections::{HashMap, HashSet};
 
 use arrow::datatypes::{Fields, Schema};
-use datafusion::sql::sqlparser::ast::{Expr, Ident, Select, SelectItem, SetExpr, Statement};
+use datafusion::sql::sqlparser::ast::{Expr, Ident, Select, SelectItem, SetExpr, Statement, Value};
 use snapflight_core::Result;
 
 use super::expressions::text;
 use super::walk::{Tree, Visitor, copy};
+
+/// What becomes of a word in double quotes that some column or alias of the statement has for its name.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum DoubleQuotes {
+    Name,
+    /// It becomes a double-quoted text, for the planner to decide by what is in sight there.
+    LeftOpen,
+}
 
 /// The spelling of each name, by its lower case. The first one that is noted wins.
 #[derive(Default)]
@@ -58,9 +66,9 @@ impl Spellings {
     }
 
     /// Puts every name of a statement in lower case. Call it after the tables' columns have been noted.
-    pub fn lower_names(&mut self, statement: &mut Statement) -> Result<()> {
+    pub fn lower_names(&mut self, statement: &mut Statement, double_quotes: DoubleQuotes) -> Result<()> {
         statement.walk(&mut AliasNoter(self))?;
-        statement.walk(&mut NameLowerer(self))
+        statement.walk(&mut NameLowerer { spellings: self, double_quotes })
     }
 
     fn is_noted(&self, name: &str) -> bool {
@@ -146,14 +154,20 @@ impl Visitor for AliasNoter<'_> {
     }
 }
 
-struct NameLowerer<'a>(&'a Spellings);
+struct NameLowerer<'a> {
+    spellings: &'a Spellings,
+    double_quotes: DoubleQuotes,
+}
 
 impl Visitor for NameLowerer<'_> {
     fn enter_expression(&mut self, expr: &mut Expr) {
         match expr {
             // Double quotes hold a name in Snowflake and a string in MySQL. It is a name if something has that name.
-            Expr::Identifier(name) if name.quote_style == Some('"') && !self.0.is_noted(&name.value) => {
+            Expr::Identifier(name) if name.quote_style == Some('"') && !self.spellings.is_noted(&name.value) => {
                 *expr = text(&name.value);
+            }
+            Expr::Identifier(name) if name.quote_style == Some('"') && self.double_quotes == DoubleQuotes::LeftOpen => {
+                *expr = Expr::value(Value::DoubleQuotedString(std::mem::take(&mut name.value)));
             }
             // DataFusion knows a table by its alias, which has no database.
             Expr::CompoundIdentifier(parts) if parts.len() > 2 => {

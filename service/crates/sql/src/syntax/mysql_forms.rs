@@ -83,13 +83,35 @@ fn is_standard_interval(parser: &Parser) -> bool {
         && compound_unit(&parser.peek_nth_token_ref(2).token).is_none()
 }
 
+/// Whether parentheses come next that hold several values.
+fn is_at_list(parser: &Parser) -> bool {
+    let mut depth = 0;
+    let mut index = parser.index();
+    loop {
+        match parser.token_at(index).token {
+            Token::LParen => depth += 1,
+            Token::RParen => depth -= 1,
+            Token::Comma if depth == 1 => return true,
+            Token::EOF => return false,
+            _ => {}
+        }
+        if depth <= 0 {
+            return false;
+        }
+        index += 1;
+    }
+}
+
 /// Reads `INTERVAL amount unit`, or a call of the function of that name.
 fn interval(parser: &mut Parser) -> Parsed {
     parser.advance_token();
-    let amount = match parser.parse_expr()? {
-        Expr::Tuple(arguments) => return Ok(call("interval", arguments)),
-        amount => amount,
-    };
+    if is_at_list(parser) {
+        parser.advance_token();
+        let arguments = parser.parse_comma_separated(Parser::parse_expr)?;
+        parser.expect_token(&Token::RParen)?;
+        return Ok(call("interval", arguments));
+    }
+    let amount = parser.parse_expr()?;
     let unit = if let Some(unit) = compound_unit(&parser.peek_token_ref().token) {
         parser.advance_token();
         DateTimeField::Custom(unit)

@@ -1,7 +1,7 @@
 //! Reads a DDL statement for what it does to tables. One that is not listed here counts against those that it names.
 
 use snapflight_core::TableName;
-use snapflight_core::ddl::{Action, ConstraintChanges, EVERY_TABLE, UniqueKey};
+use snapflight_core::ddl::{Action, ConstraintChanges, Definition, EVERY_TABLE, UniqueKey};
 
 use super::ddl_clauses::{Clauses, Scope, drop_index, read_key_columns};
 use super::ddl_tokens::TokenCursor;
@@ -78,6 +78,8 @@ pub struct Statement {
     pub is_conditional: bool,
     /// Whether it concerns a temporary table, which may have the name of a real one.
     pub is_temporary: bool,
+    /// The collation that it makes a database's default, as a change of [`EVERY_TABLE`].
+    pub database_default: Option<TableAction>,
 }
 
 impl Statement {
@@ -124,6 +126,10 @@ impl Statement {
             "drop" | "create" if (verb == "drop" || replaces) && tokens.take_any(&["database", "schema"]) => {
                 tokens.take("if exists");
                 self.note(TableName::new(tokens.take_name()?, EVERY_TABLE), Action::Drop);
+                Some(())
+            }
+            "create" | "alter" if tokens.take_any(&["database", "schema"]) => {
+                self.database_default = read_database_default(tokens, database);
                 Some(())
             }
             "create" if tokens.take("unique index") => self.read_unique_index(tokens, database),
@@ -248,6 +254,16 @@ impl Statement {
         }
         self.note(new, action);
     }
+}
+
+/// Reads the rest of `CREATE DATABASE` or `ALTER DATABASE`. It is `None` if that names no character set or collation.
+fn read_database_default(mut tokens: TokenCursor, session_database: &str) -> Option<TableAction> {
+    let is_conditional = tokens.take("if not exists");
+    let has_no_name = tokens.is_at_any(&["default", "character set", "char set", "charset", "collate"]);
+    let database = if has_no_name { session_database.to_owned() } else { tokens.take_name()? };
+    let options = Clauses::of_alter(tokens, Scope { session: session_database, table: &database });
+    let definition = Definition { collation: Some(options.collation()?), is_conditional, ..Definition::default() };
+    Some(TableAction { table: TableName::new(database, EVERY_TABLE), action: Action::Alter(definition) })
 }
 
 fn not_understood(words: &str) -> Action {

@@ -36,6 +36,9 @@ impl SchemaChange<'_> {
         if statement.is_temporary {
             return Ok(Vec::new());
         }
+        if let Some(database_default) = statement.database_default {
+            return Ok(vec![database_default]);
+        }
         let described: Vec<TableAction> =
             changes.into_iter().filter_map(|change| self.described_action(change, &statement)).collect();
         if !self.is_streamed {
