@@ -8,7 +8,7 @@ use snapflight_core::ddl::{Column, ColumnRename, Fill};
 use snapflight_core::name::{position_of, unknown};
 use snapflight_core::render::Renderer;
 use snapflight_core::{Error, ErrorKind, Instant, Result};
-use snapflight_engine::managed::{ROW_NUMBER, convert, sql_type_name};
+use snapflight_engine::managed::{ROW_NUMBER, Stream, StreamMode, convert, sql_type_name};
 use snapflight_engine::read::{ColumnLineage, Table};
 
 use super::column_types::parse_column_type;
@@ -195,6 +195,7 @@ impl Editor<'_, '_> {
 
     fn rename(&mut self, rename: &ColumnRename) -> Result<()> {
         let position = self.position(&rename.old)?;
+        self.check_has_no_standard_stream()?;
         let definition = &mut self.shape.definition;
         let mut column = definition.columns.remove(position);
         check_name_is_free(&rename.new, &definition.columns)?;
@@ -212,6 +213,20 @@ impl Editor<'_, '_> {
         lineage.add(&rename.new, &lineage.origins(self.table, &old, Instant::MAX));
         definition.renamed.push(ColumnRename { old, new: rename.new.clone() });
         transaction.put(&lineage_name, &lineage)
+    }
+
+    /// A standard stream compares rows by the names of their columns, so a renamed one would seem to have been null.
+    fn check_has_no_standard_stream(&self) -> Result<()> {
+        let streams: Vec<Stream> = self.context.transaction.base().documents().list("")?;
+        for stream in streams {
+            if stream.mode == StreamMode::Standard && stream.offsets.iter().any(|offset| offset.is_of(self.table)) {
+                return Err(Error::invalid(format!(
+                    "stream {} would take the rename for a change of every row; consume it, drop it, and create it afterwards",
+                    stream.name
+                )));
+            }
+        }
+        Ok(())
     }
 
     async fn change(&mut self, name: &str, property: &Property) -> Result<()> {
