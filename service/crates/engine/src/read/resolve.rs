@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use futures::future::OptionFuture;
 use futures::{StreamExt, TryStreamExt, stream};
 use snapflight_core::position::ReadBound;
 use snapflight_core::{Error, Instant, Result};
@@ -27,7 +28,7 @@ pub(super) async fn epochs_with_receipt(
     bounds: &[ReadBound],
     receipt: &mut Receipt,
 ) -> Result<Vec<SchemaEpoch>> {
-    let resolver = Resolver::new(session, table, bounds).await;
+    let resolver = Resolver::new(session, table, bounds);
     let members_by_base = resolver.members_by_base()?;
     if let Some(audit) = &session.scope().audit {
         audit.note_read(&table.label, bounds.iter().map(|bound| bound.at));
@@ -49,13 +50,13 @@ pub(super) async fn epochs_with_receipt(
 pub(super) async fn completeness_at(session: &Session, table: &Arc<Table>, instant: Instant) -> Result<Completeness> {
     let base = session.choose_base(table, instant.into())?;
     let bounds = [instant.into()];
-    let resolver = Resolver::new(session, table, &bounds).await;
+    let resolver = Resolver::new(session, table, &bounds);
     Ok(resolver.assess(base, vec![0]).await?.completeness)
 }
 
 /// Groups `bounds` as [`epochs_with_receipt`] does, where only the columns matter or the receipt is made elsewhere.
 pub(super) async fn epochs(session: &Session, table: &Arc<Table>, bounds: &[ReadBound]) -> Result<Vec<SchemaEpoch>> {
-    let resolver = Resolver::new(session, table, bounds).await;
+    let resolver = Resolver::new(session, table, bounds);
     let resolving = stream::iter(resolver.members_by_base()?).map(|(base, members)| resolver.resolve(base, members));
     resolving.buffered(FILE_SLICES_AT_ONCE).boxed().try_concat().await
 }
@@ -98,13 +99,11 @@ pub(super) fn file_slice_edges(table: &Table, from: Instant, to: Instant) -> Vec
 
 /// Gives the table's part of the version store, if it can have one and the session may use it. Background work is what
 /// verifies and builds it, and so reads each base itself.
-pub(super) async fn table_versions(session: &Session, table: &Table) -> Option<Arc<TableVersions>> {
+pub(super) fn table_versions(session: &Session, table: &Table) -> Option<Arc<TableVersions>> {
     if session.context().is_background || table.stored_bases().is_empty() {
         return None;
     }
-    let versions = session.version_store().table(&table.source, &table.name).ok()?;
-    versions.open().await;
-    Some(versions)
+    session.version_store().table(&table.source, &table.name).ok()
 }
 
 /// The epochs of one file slice, with what is known of the table at their instants.
@@ -130,8 +129,8 @@ struct Resolver<'a> {
 }
 
 impl<'a> Resolver<'a> {
-    async fn new(session: &'a Session, table: &'a Arc<Table>, bounds: &'a [ReadBound]) -> Self {
-        Self { session, table, bounds, versions: table_versions(session, table).await }
+    fn new(session: &'a Session, table: &'a Arc<Table>, bounds: &'a [ReadBound]) -> Self {
+        Self { session, table, bounds, versions: table_versions(session, table) }
     }
 
     fn versions_of(&self, base: usize, file_slice: &Arc<FileSlice>) -> Option<SliceVersions> {
@@ -218,8 +217,11 @@ impl<'a> Resolver<'a> {
         Ok(earlier_rows.row_group_sizes().iter().sum::<usize>() as u64 > earlier.events())
     }
 
+    /// A table's first read fetches its list of runs meanwhile.
     async fn open(&self, base: usize) -> Result<Arc<FileSlice>> {
-        open_file_slice(self.session.context(), self.table, base).await.map_err(|error| self.naming_table(error))
+        let listing = OptionFuture::from(self.versions.as_deref().map(TableVersions::open));
+        let (opened, _) = futures::join!(open_file_slice(self.session.context(), self.table, base), listing);
+        opened.map_err(|error| self.naming_table(error))
     }
 
     async fn index(&self, file_slice: &Arc<FileSlice>) -> Result<IndexLevels> {

@@ -44,10 +44,11 @@ impl Route {
     /// Working out a route goes through every file slice in the range, so it is cached where callers can share it.
     pub async fn of(session: &Session, table: &Arc<Table>, from: Instant, to: Instant) -> Result<Arc<Self>> {
         let scope = session.scope();
-        let versions = table_versions(session, table).await;
+        let versions = table_versions(session, table);
         let (Some(versions), false) = (versions, scope.access.is_restricted()) else {
             return Box::pin(Self::new(session.clone(), Arc::clone(table), from, to)).await.map(Arc::new);
         };
+        versions.open().await;
         let key = CacheKey::Run(Digest::of((
             (table.source_name(), &table.name, table.state.sequence),
             (table.source.usage.export_parts.changes(), versions.generation()),
