@@ -15,6 +15,7 @@ mod layout;
 mod reads;
 mod run;
 mod search;
+mod sort_values;
 mod sorted;
 mod sorter;
 mod store;

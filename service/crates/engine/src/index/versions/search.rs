@@ -1,6 +1,6 @@
 //! Finds versions in a run's sorted files: by key and instant, by the value of a column, and all of one key.
 
-use std::ops::{Range, RangeInclusive};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, new_null_array};
@@ -10,8 +10,7 @@ use snapflight_core::order::Op;
 use snapflight_core::{Error, Instant, Result};
 
 use super::layout::Added;
-use super::sorted::{RowGroup, SortValues, SortedVersions};
-use super::sorter::first_row_not;
+use super::sorted::{RowGroup, SortedVersions};
 use crate::index::gather::FoundRows;
 use crate::index::values::ReadField;
 use crate::runtime::Context;
@@ -45,20 +44,6 @@ pub struct StoredChange {
 pub struct StoredChanges {
     pub changes: Vec<StoredChange>,
     pub rows: Vec<FoundRows>,
-}
-
-/// How many of some versions sort before `key`, or have that key and begin by `at`.
-#[inline]
-fn count_until(versions: &SortValues, key: Key<'_>, at: Instant) -> usize {
-    let limit = (Some(key), at.0);
-    first_row_not(0..versions.valid_from.len(), |row| (versions.keys.get(row), versions.valid_from[row]) <= limit)
-}
-
-/// Which of some versions have `key`.
-fn rows_with(versions: &SortValues, key: Key<'_>) -> Range<usize> {
-    let rows = versions.valid_from.len();
-    let start = first_row_not(0..rows, |row| versions.keys.get(row) < Some(key));
-    start..first_row_not(start..rows, |row| versions.keys.get(row) == Some(key))
 }
 
 fn holds_at(group: &RowGroup, row: usize, at: Instant) -> bool {
@@ -137,12 +122,12 @@ impl Search<'_> {
         let directory = self.sorted.directory(self.context).await?;
         let mut searches = Vec::with_capacity(wanted.len());
         for wanted in wanted {
-            let last_group_begun = count_until(&directory.first_versions, wanted.key, wanted.at).checked_sub(1);
+            let last_group_begun = directory.first_versions.count_until(wanted.key, wanted.at).checked_sub(1);
             searches.extend(last_group_begun.map(|group| InGroup { group, wanted }));
         }
         let pick = |group: &RowGroup, wanted: &KeyAt<'_>, take: &mut dyn FnMut(u32, usize)| {
-            if let Some(row) = count_until(&group.versions, wanted.key, wanted.at).checked_sub(1)
-                && group.versions.keys.get(row) == Some(wanted.key)
+            if let Some(row) = group.versions.count_until(wanted.key, wanted.at).checked_sub(1)
+                && group.versions.has_key(row, wanted.key)
                 && holds_at(group, row, wanted.at)
             {
                 take(wanted.answer, row);
@@ -161,7 +146,7 @@ impl Search<'_> {
         let mut searches = Vec::new();
         let mut least_versions = 0;
         for value in values {
-            let beginning_with = rows_with(&directory.first_versions, value);
+            let beginning_with = directory.first_versions.rows_with(value);
             let wholly_of_value = beginning_with.clone().rev().skip(1);
             least_versions += 1 + wholly_of_value.map(|group| directory.rows[group] as usize).sum::<usize>();
             if least_versions > MOST_VERSIONS_OF_VALUES {
@@ -173,7 +158,7 @@ impl Search<'_> {
         let mut versions = 0;
         let mut answers = 0;
         let pick = |group: &RowGroup, value: &Key<'_>, take: &mut dyn FnMut(u32, usize)| {
-            let rows = rows_with(&group.versions, *value);
+            let rows = group.versions.rows_with(*value);
             versions += rows.len();
             if versions > MOST_VERSIONS_OF_VALUES {
                 return;
@@ -190,11 +175,11 @@ impl Search<'_> {
     /// Lists what events did to one key within `times`, in versions that are sorted by key.
     pub async fn changes_of_key(&self, key: Key<'_>, times: RangeInclusive<Instant>) -> Result<StoredChanges> {
         let directory = self.sorted.directory(self.context).await?;
-        let first_group = count_until(&directory.first_versions, key, times.start().plus(-1)).saturating_sub(1);
-        let groups = first_group..count_until(&directory.first_versions, key, *times.end());
+        let first_group = directory.first_versions.count_until(key, times.start().plus(-1)).saturating_sub(1);
+        let groups = first_group..directory.first_versions.count_until(key, *times.end());
         let mut changes = Vec::new();
         let pick = |group: &RowGroup, (): &(), take: &mut dyn FnMut(u32, usize)| {
-            let rows = rows_with(&group.versions, key);
+            let rows = group.versions.rows_with(key);
             for row in rows.filter(|row| times.contains(&Instant(group.versions.valid_from[*row]))) {
                 let Some(change) = change_in(group, row) else { continue };
                 if change.op != Op::Delete {

@@ -20,6 +20,7 @@ use snapflight_core::{Error, ErrorKind, Result};
 
 use super::description::SortedDescription;
 use super::layout::Added;
+use super::sort_values::SortValues;
 use super::sorter::decode_batch;
 use super::validity::times;
 use super::writer::{DIRECTORY_FILE, bytes_of_group, file_name};
@@ -30,12 +31,6 @@ const GROUPS_FETCHED_AT_ONCE: usize = 16;
 /// Once this many row groups have been fetched one by one, the others are likely to be asked for too.
 const FETCHES_BEFORE_PREFETCH: usize = 32;
 
-/// The sort values and the starts of some versions, in their order.
-pub struct SortValues {
-    pub keys: Keys,
-    pub valid_from: ScalarBuffer<i64>,
-}
-
 /// Says where each row group begins.
 pub struct Directory {
     pub first_versions: SortValues,
@@ -45,7 +40,7 @@ pub struct Directory {
 
 impl Weigh for Directory {
     fn bytes(&self) -> usize {
-        self.first_versions.keys.bytes() + self.rows.len() * (size_of::<i64>() + 2 * size_of::<u32>())
+        self.first_versions.bytes() + self.rows.len() * (size_of::<i64>() + 2 * size_of::<u32>())
     }
 }
 
@@ -57,7 +52,7 @@ pub struct RowGroup {
 
 impl Weigh for RowGroup {
     fn bytes(&self) -> usize {
-        self.batch.get_array_memory_size() + self.versions.keys.bytes()
+        self.batch.get_array_memory_size() + self.versions.bytes()
     }
 }
 
@@ -142,7 +137,7 @@ impl SortedVersions {
         };
         let valid_from = valid_from.as_primitive::<TimestampMicrosecondType>().values().clone();
         Ok(Directory {
-            first_versions: SortValues { keys: Keys::new(sort_values)?, valid_from },
+            first_versions: SortValues::new(Keys::new(sort_values)?, valid_from),
             rows: rows.as_primitive::<UInt32Type>().values().clone(),
             checksums: checksums.as_primitive::<UInt32Type>().values().clone(),
         })
@@ -201,7 +196,7 @@ impl SortedVersions {
         columns.iter_mut().for_each(ArrayRef::shrink_to_fit);
         let batch = RecordBatch::try_new(schema, columns)?;
         let keys = Keys::new(batch.project(&self.sort_columns)?.columns())?;
-        let versions = SortValues { keys, valid_from: times(&batch, Added::ValidFrom).clone() };
+        let versions = SortValues::new(keys, times(&batch, Added::ValidFrom).clone());
         Ok(RowGroup { versions, valid_to: times(&batch, Added::ValidTo).clone(), batch })
     }
 

@@ -45,8 +45,11 @@ impl Verifier {
         let Some(catalog) = session.catalog(&source.settings.name) else { return Ok(()) };
 
         let mut round = Round::new(&session, catalog, &mut work.takeovers, &mut work.pace);
-        let compared = if has_comparisons { work.queue.work_off(&mut round).await } else { Ok(()) };
+        // Building goes first, as it compares day after day and so decodes each export once. The queue is left for a
+        // round in which the log has those outcomes.
         let built = work.run_builder.work_off(&mut round).await;
+        let is_turn_of_queue = has_comparisons && round.verifications.is_empty();
+        let compared = if is_turn_of_queue { work.queue.work_off(&mut round).await } else { Ok(()) };
         let verifications = round.verifications;
         if !verifications.is_empty() {
             let commit = |_: &_| Some(Commit { verifications: verifications.clone(), ..Commit::default() });
