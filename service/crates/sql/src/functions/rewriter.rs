@@ -1,14 +1,14 @@
 //! Rewrites a syntax tree so that each function in it is a plain call of one that means what the query means.
 
-use datafusion::sql::sqlparser::ast::Expr;
+use datafusion::sql::sqlparser::ast::{Expr, TableFactor};
 use jiff::tz::TimeZone;
 use snapflight_core::{Instant, Result};
 
 use super::calls::CallContext;
 pub use super::forms::casts::IntWidth;
-use super::forms::{aggregates, casts, named_calls, special_syntax};
+use super::forms::{aggregates, casts, dates, named_calls, special_syntax};
 use super::late_binding;
-use crate::syntax::walk::Tree;
+use crate::syntax::walk::{Tree, Visitor};
 use crate::types::{Collation, Dialect};
 
 pub struct Rewriter<'a> {
@@ -24,8 +24,10 @@ impl Rewriter<'_> {
     pub fn rewrite(&self, tree: &mut dyn Tree) -> Result<()> {
         let context =
             CallContext { dialect: self.dialect, zone: self.zone.clone(), now: self.now, collation: Collation::BYTES };
+        let mut tables = TableFinder { has_found: false };
+        tree.walk(&mut tables)?;
         tree.edit_expressions(&mut |expr| {
-            if let Some(replacement) = self.replacement(expr, &context)? {
+            if let Some(replacement) = self.replacement(expr, &context, tables.has_found)? {
                 *expr = replacement;
             }
             Ok(())
@@ -37,10 +39,16 @@ impl Rewriter<'_> {
     }
 
     /// What is to stand in the place of an expression, if anything. Its operands have been rewritten already.
-    fn replacement(&self, expr: &mut Expr, context: &CallContext) -> Result<Option<Expr>> {
+    fn replacement(&self, expr: &mut Expr, context: &CallContext, reads_table: bool) -> Result<Option<Expr>> {
         match expr {
             Expr::Function(function) => {
                 let name = function.name.to_string().trim_matches(['`', '"']).to_ascii_lowercase();
+                if self.dialect == Dialect::MySql
+                    && !reads_table
+                    && let Some(clock) = dates::exact_clock(&name, function, self.now)
+                {
+                    return Ok(Some(clock));
+                }
                 aggregates::normalize(&name, function, self.dialect)?;
                 named_calls::replacement(&name, function, context)
             }
@@ -49,5 +57,16 @@ impl Rewriter<'_> {
             }
             _ => Ok(special_syntax::as_call(expr, self.dialect)),
         }
+    }
+}
+
+struct TableFinder {
+    has_found: bool,
+}
+
+impl Visitor for TableFinder {
+    fn enter_table(&mut self, _: &mut TableFactor) -> Result<()> {
+        self.has_found = true;
+        Ok(())
     }
 }

@@ -1,11 +1,11 @@
 //! The date functions that read the clock, or take an `INTERVAL` or a unit as a bare word.
 
-use datafusion::sql::sqlparser::ast::{DateTimeField, Expr};
+use datafusion::sql::sqlparser::ast::{DateTimeField, Expr, Function};
 use snapflight_core::Instant;
 
 use crate::functions::library::dates::intervals::Unit;
 use crate::functions::library::snowflake::dates::unit_name;
-use crate::syntax::expressions::{call, number, text, timestamp};
+use crate::syntax::expressions::{arguments, call, number, text, timestamp};
 use crate::syntax::walk::copy;
 use crate::types::Dialect;
 
@@ -58,6 +58,13 @@ pub fn replacement(name: &str, arguments: &[&Expr], dialect: Dialect, now: Insta
         }
         _ => return None,
     })
+}
+
+/// What `now()` stands for in a query that reads no table. A program asks that in order to travel back to the instant
+/// later, and MySQL's whole second would lie before what it has just written.
+pub fn exact_clock(name: &str, function: &Function, now: Instant) -> Option<Expr> {
+    let is_clock = matches!(name, "now" | "current_timestamp" | "localtimestamp" | "sysdate");
+    (is_clock && arguments(function).is_empty()).then(|| call("exact_clock_at", vec![number(now.0)]))
 }
 
 /// A unit that was given as a word or a string, by the name that functions know it by.

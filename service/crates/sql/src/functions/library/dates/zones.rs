@@ -33,6 +33,8 @@ pub const FUNCTIONS: &[Definition] = &[
 /// What the functions that read the clock stand for. The instant is in microseconds since 1970.
 pub const INTERNAL: &[Definition] = &[
     define("clock_at(instant[, digits])", clock_type, |call| clock_at(call, &call.site.zone)),
+    // It keeps its fraction, and prints without it.
+    define("exact_clock_at(instant)", clock_type, |call| call.wall_clock(call.integer(0)?).map(Value::datetime)),
     define("utc_clock_at(instant[, digits])", clock_type, |call| clock_at(call, &TimeZone::UTC)),
     define("seconds_at(instant)", signed, |call| Ok(Value::integer(call.integer(0)?.div_euclid(SECOND)))),
 ];
