@@ -7,7 +7,7 @@ use snapflight_core::{Error, Result};
 use tokio::sync::Semaphore;
 
 use super::cache_key::CacheKey;
-use super::threads::ComputePool;
+use super::threads::{ComputePool, Threads};
 use crate::storage::DiskCache;
 
 /// No quota for work is smaller than this, whatever the budget.
@@ -70,8 +70,8 @@ impl Resources {
             disk,
             scratch,
             cores,
-            compute_pool: ComputePool::new("compute", cores)?,
-            bulk_pool: ComputePool::new("bulk", cores)?,
+            compute_pool: ComputePool::new(Threads::for_urgent_work("compute", cores)?),
+            bulk_pool: ComputePool::new(Threads::for_bulk_work("bulk", cores)?),
             background_cores: Semaphore::new(cores.div_ceil(2)),
         })
     }

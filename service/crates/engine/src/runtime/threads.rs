@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use snapflight_core::{Error, Result};
+use thread_priority::{ThreadPriority, set_current_thread_priority};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::Semaphore;
 
@@ -11,6 +12,8 @@ use super::task::Task;
 /// The stack leaves room for decoders that recurse as deep as their input nests.
 const STACK_BYTES: usize = 64 << 20;
 const MAX_BLOCKING_THREADS: usize = 8;
+/// On a scale from 0 to 99. On Linux it is a niceness of 10, which still gets a tenth of a contested core.
+const BULK_PRIORITY: u8 = 22;
 
 /// A tokio runtime apart from that of the I/O threads, for async work that computes much between its waits.
 pub struct Threads {
@@ -20,8 +23,18 @@ pub struct Threads {
 }
 
 impl Threads {
-    pub fn new(name: &str, count: usize) -> Result<Self> {
+    /// Threads for long work. The operating system runs them after those that answer small reads.
+    pub fn for_bulk_work(name: &str, count: usize) -> Result<Self> {
         let mut builder = Builder::new_multi_thread();
+        builder.on_thread_start(lower_own_priority);
+        Self::start(builder, name, count)
+    }
+
+    pub(super) fn for_urgent_work(name: &str, count: usize) -> Result<Self> {
+        Self::start(Builder::new_multi_thread(), name, count)
+    }
+
+    fn start(mut builder: Builder, name: &str, count: usize) -> Result<Self> {
         builder.worker_threads(count).max_blocking_threads(MAX_BLOCKING_THREADS).enable_all().thread_name(name);
         let runtime = builder.thread_stack_size(STACK_BYTES).build().map_err(Error::internal)?;
         Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
@@ -30,6 +43,14 @@ impl Threads {
     pub fn spawn<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Task<T> {
         let _entered = self.handle.enter();
         Task::spawn(work)
+    }
+}
+
+fn lower_own_priority() {
+    let Ok(priority) = BULK_PRIORITY.try_into() else { return };
+    // This fails in a process whose priority is lower already.
+    if let Err(error) = set_current_thread_priority(ThreadPriority::Crossplatform(priority)) {
+        tracing::debug!("a thread for bulk work keeps its priority: {error}");
     }
 }
 
@@ -55,8 +76,9 @@ pub(super) struct ComputePool {
 }
 
 impl ComputePool {
-    pub fn new(name: &str, count: usize) -> Result<Self> {
-        Ok(Self { threads: Threads::new(name, count)?, idle_threads: Arc::new(Semaphore::new(count)) })
+    pub fn new(threads: Threads) -> Self {
+        let idle_threads = Arc::new(Semaphore::new(threads.handle.metrics().num_workers()));
+        Self { threads, idle_threads }
     }
 
     /// Runs `work` when a thread is idle. Once it has begun, dropping the future does not stop it.

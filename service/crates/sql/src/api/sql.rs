@@ -41,7 +41,7 @@ impl Sql {
     pub fn new(engine: Arc<Engine>, memory: u64, warehouses: Vec<Warehouse>) -> Result<Self> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Ok(Self {
-            query_threads: Arc::new(Threads::new("query", cores)?),
+            query_threads: Arc::new(Threads::for_bulk_work("query", cores)?),
             state: SharedState::new(new_state(memory as usize)?),
             memory_bytes: memory as usize,
             environment: Environment { engine, warehouses, write_locks: WriteLocks::default() },

@@ -73,7 +73,7 @@ impl Compute {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let warehouses = sql.environment().warehouses.iter();
         Ok(Self {
-            threads: Threads::new("task", cores.div_ceil(2))?,
+            threads: Threads::for_bulk_work("task", cores.div_ceil(2))?,
             base_state: sql.state().clone(),
             warehouses: warehouses
                 .map(|warehouse| (warehouse.name.to_lowercase(), Slots::of_warehouse(warehouse)))
