@@ -37,7 +37,12 @@ impl Lineage {
         let stored = ColumnLineage::of(session, table)?;
         let schema = provider.schema();
         let columns = schema.fields().iter().map(|field| stored.origins(table, field.name(), since));
-        self.note_rows(provider, columns.collect());
+        let mut columns: Vec<Origins> = columns.collect();
+        // `_raw` holds the values of all the others.
+        if let Ok(raw) = schema.index_of("_raw") {
+            columns[raw] = columns.iter().flatten().cloned().collect();
+        }
+        self.note_rows(provider, columns);
         Ok(())
     }
 

@@ -1,10 +1,11 @@
 //! The engine's reads as DataFusion tables.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::error::Result;
@@ -17,7 +18,7 @@ use futures::future::BoxFuture;
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use snapflight_core::Error;
 use snapflight_core::column_type::timestamp_type;
-use snapflight_engine::read::{Batches, EqualRows, Plan, SNAPSHOT_TIMESTAMP, Scan, Selection};
+use snapflight_engine::read::{Batches, EqualRows, Plan, SNAPSHOT_TIMESTAMP, Scan, Selection, is_added};
 use snapflight_engine::request::Partition;
 
 use super::pushdown;
@@ -60,6 +61,19 @@ impl SnapshotTable {
         Self { plan: Arc::new(plan), kind, schema: Arc::new(spellings.note_schema(&Schema::new(fields))) }
     }
 
+    /// Adds those of `_raw` and the `_metadata_*` columns that are among some names, unless the table has its own.
+    pub fn with_added_columns(mut self, names: &BTreeSet<String>) -> Self {
+        let mut fields = self.schema.fields().to_vec();
+        for name in names.iter().filter(|name| is_added(name) && self.schema.index_of(name).is_err()) {
+            let data_type = if name.ends_with("_at") { timestamp_type() } else { DataType::Utf8 };
+            fields.push(Arc::new(Field::new(name, data_type, true)));
+        }
+        if fields.len() > self.schema.fields().len() {
+            self.schema = Arc::new(Schema::new(fields));
+        }
+        self
+    }
+
     /// A managed table with its row numbers, for a statement that changes it.
     pub fn with_row_numbers(plan: Plan) -> Self {
         Self {
@@ -86,6 +100,9 @@ impl SnapshotTable {
         filters: &[Expr],
         equal_rows: EqualRows,
     ) -> Result<Option<StreamedTable>> {
+        if columns.iter().any(|name| name != SNAPSHOT_TIMESTAMP && is_added(name)) {
+            return Ok(None);
+        }
         let scan = Scan::new(&self.plan, &self.selection(state, columns, filters)?).map_err(to_datafusion)?;
         if !scan.has_versions() {
             return Ok(None);
@@ -112,7 +129,8 @@ impl SnapshotTable {
 
     /// The engine tests a row once for all instants, so it takes only filters that say the same at each.
     fn pushdown_of(&self, filter: &Expr) -> TableProviderFilterPushDown {
-        let depends_on_instant = self.kind == SnapshotKind::Series && pushdown::uses_snapshot_timestamp(filter);
+        let uses_added_column = || filter.column_refs().iter().any(|column| is_added(&column.name));
+        let depends_on_instant = self.kind == SnapshotKind::Series && uses_added_column();
         if depends_on_instant || !pushdown::depends_only_on_row(filter) {
             return TableProviderFilterPushDown::Unsupported;
         }

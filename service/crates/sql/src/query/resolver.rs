@@ -34,6 +34,7 @@ use crate::functions::rewriter::Rewriter;
 use crate::planner::source_table::SourceTable;
 use crate::planner::{Inputs, plan_size, plan_statement};
 use crate::syntax::expansion::{check_expansion, plan_too_large};
+use crate::syntax::flatten::rewrite_flatten;
 use crate::syntax::join_using::qualify_join_columns;
 use crate::syntax::letter_case::{DoubleQuotes, Spellings};
 use crate::syntax::snippet::Snippet;
@@ -197,8 +198,9 @@ impl<'a> Resolver<'a> {
             self.scope.parameters.bind(&mut statement)?;
             self.scope.name_database(&mut statement)?;
             stream_functions::evaluate_calls(&self.scope, &mut statement).await?;
+            let has_flatten = rewrite_flatten(&mut statement)?;
             let tables = self.resolve_tables(&mut statement).await?;
-            let reads_only_sources = tables.iter().all(|table| table.source.is_some());
+            let reads_only_sources = !has_flatten && tables.iter().all(|table| table.source.is_some());
             // A view has Snowflake's meaning whoever reads it, so that it agrees with a stream on it.
             let plan = if reads_only_sources && self.scope.purpose != Purpose::Write && self.view_depth == 0 {
                 self.plan_as_mysql(statement, tables)?
@@ -224,7 +226,10 @@ impl<'a> Resolver<'a> {
     }
 
     async fn plan_as_snowflake(&mut self, mut statement: Statement, tables: Vec<ResolvedTable>) -> Result<LogicalPlan> {
-        self.spellings.lower_names(&mut statement, DoubleQuotes::Name)?;
+        // With no table there is no name to misspell, and a stored view may have a text in double quotes.
+        let may_hold_text = tables.is_empty() || self.view_depth > 0;
+        let double_quotes = if may_hold_text { DoubleQuotes::Name } else { DoubleQuotes::AlwaysName };
+        self.spellings.lower_names(&mut statement, double_quotes)?;
         qualify_join_columns(&mut statement)?;
         self.scope.rewriter().rewrite(&mut statement)?;
         let tables = tables.into_iter().map(|table| NamedTable { name: table.name, provider: table.provider });
@@ -305,7 +310,8 @@ impl<'a> Resolver<'a> {
         };
         let since = plan.instants().min().unwrap_or(Instant::MAX);
         let source = SourceFacts::of(table, kind == SnapshotKind::Series, || TableDetails::of_plan(&plan));
-        let provider: Arc<dyn TableProvider> = Arc::new(SnapshotTable::new(plan, kind, &mut self.spellings));
+        let provider: Arc<dyn TableProvider> =
+            Arc::new(SnapshotTable::new(plan, kind, &mut self.spellings).with_added_columns(&reference.reserved_names));
         self.note_lineage(&provider, table, since)?;
         Ok(ResolvedTable { source, ..ResolvedTable::new(reference, provider) })
     }

@@ -14,6 +14,8 @@ use super::walk::{Tree, Visitor, copy};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum DoubleQuotes {
     Name,
+    /// It is a name, and so is any other word in double quotes, which is then an error.
+    AlwaysName,
     /// It becomes a double-quoted text, for the planner to decide by what is in sight there.
     LeftOpen,
 }
@@ -162,6 +164,7 @@ struct NameLowerer<'a> {
 impl Visitor for NameLowerer<'_> {
     fn enter_expression(&mut self, expr: &mut Expr) {
         match expr {
+            Expr::Identifier(_) if self.double_quotes == DoubleQuotes::AlwaysName => {}
             // Double quotes hold a name in Snowflake and a string in MySQL. It is a name if something has that name.
             Expr::Identifier(name) if name.quote_style == Some('"') && !self.spellings.is_noted(&name.value) => {
                 *expr = text(&name.value);

@@ -1,6 +1,6 @@
 //! Takes the tables out of a query, with their arguments and time travel clauses, which DataFusion must not see.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use datafusion::sql::sqlparser::ast::{
     Expr, FunctionArg, FunctionArguments, Ident, ObjectName, ObjectNamePart, Query, Select, Statement, TableAlias,
@@ -10,7 +10,6 @@ use snapflight_core::{Error, Result};
 
 pub use super::argument::Argument;
 use super::expressions::arguments;
-use super::flatten::rewrite_flatten;
 use super::name::Name;
 use super::walk::{Tree, Visitor, copy_query};
 
@@ -23,6 +22,8 @@ pub struct TableReference {
     pub version: Option<TableVersion>,
     /// The arguments, if the table is called as a function.
     arguments: Option<Vec<FunctionArg>>,
+    /// The names in the query that start with `_`, in lower case. They may be of columns that a call has on request.
+    pub reserved_names: BTreeSet<String>,
 }
 
 impl TableReference {
@@ -33,6 +34,7 @@ impl TableReference {
             name: Name::new(vec![name.to_owned()]),
             version: None,
             arguments: None,
+            reserved_names: BTreeSet::new(),
         }
     }
 
@@ -115,9 +117,16 @@ pub fn take_table_references(
     statement: &mut Statement,
     is_builtin_function: &dyn Fn(&str) -> bool,
 ) -> Result<TakenTables> {
-    rewrite_flatten(statement)?;
-    let mut collector = Collector { is_builtin_function, common_tables: HashSet::new(), references: Vec::new() };
+    let mut collector = Collector {
+        is_builtin_function,
+        common_tables: HashSet::new(),
+        references: Vec::new(),
+        reserved_names: BTreeSet::new(),
+    };
     statement.walk(&mut collector)?;
+    for call in collector.references.iter_mut().filter(|reference| reference.is_call()) {
+        call.reserved_names.clone_from(&collector.reserved_names);
+    }
     Ok(TakenTables { references: collector.references, has_common_tables: !collector.common_tables.is_empty() })
 }
 
@@ -125,6 +134,7 @@ struct Collector<'a> {
     is_builtin_function: &'a dyn Fn(&str) -> bool,
     /// The names of the common table expressions so far, in lower case and whatever their scope.
     common_tables: HashSet<String>,
+    reserved_names: BTreeSet<String>,
     references: Vec<TableReference>,
 }
 
@@ -148,6 +158,12 @@ impl Collector<'_> {
 }
 
 impl Visitor for Collector<'_> {
+    fn enter_identifier(&mut self, identifier: &mut Ident) {
+        if identifier.value.starts_with('_') {
+            self.reserved_names.insert(identifier.value.to_lowercase());
+        }
+    }
+
     fn enter_query(&mut self, query: &mut Query) {
         let common_tables = query.with.iter().flat_map(|with| &with.cte_tables);
         self.common_tables.extend(common_tables.map(|table| table.alias.name.value.to_lowercase()));
@@ -169,7 +185,8 @@ impl Visitor for Collector<'_> {
     fn enter_table(&mut self, table: &mut TableFactor) -> Result<()> {
         let Some(name) = self.name_to_resolve(table)? else { return Ok(()) };
         let registered_name = format!("{}#{}", name.to_string().to_lowercase(), self.references.len() + 1);
-        let mut reference = TableReference { registered_name, name, version: None, arguments: None };
+        let mut reference =
+            TableReference { registered_name, name, version: None, arguments: None, reserved_names: BTreeSet::new() };
         let alias = match table {
             TableFactor::Table { args, version, alias, .. } => {
                 reference.arguments = args.take().map(|args| args.args);
