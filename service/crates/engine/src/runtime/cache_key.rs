@@ -24,7 +24,7 @@ pub enum CacheKey {
     /// The Parquet footers of one table in one export.
     ExportFiles(Digest),
     FileSlice(Digest),
-    /// Some verified file slices, opened as one.
+    /// Something of the version store: a row group, a directory or a footer of a run, or the way through some runs.
     Run(Digest),
     ChangeIndex(Digest),
     /// One partition of a change index that lies on disk, by the partition's number.
