@@ -10,26 +10,9 @@ import pytest
 from support.lake import hour
 from support.s3 import S3
 from support.server import PUSH, Server, eventually
+from support.stored_log import live_segments, written_bases
 
 ROWS = 5000
-
-
-def commits(lake, log):
-    paths = sorted(lake.state.glob(f"{log}/commits/*.json"))
-    return [json.loads(path.read_text())["content"] for path in paths]
-
-
-def live_segments(lake):
-    segments = {}
-    for commit in commits(lake, "sources/main"):
-        for replaced in commit["replaced"]:
-            del segments[replaced]
-        segments |= {segment["id"]: segment for segment in commit["segments"]}
-    return list(segments.values())
-
-
-def written_bases(lake):
-    return [base for commit in commits(lake, "managed") for base in commit.get("written_bases", [])]
 
 
 def serve(lake, *flags):
@@ -85,17 +68,19 @@ def test_an_erasure_and_a_cleanup_leave_nothing_of_a_row_in_a_pack(lake):
     with serve(lake, "--poll-interval", "10ms", "--ticket-lifetime", "0s") as server:
         post_both(server, 1, secrets[1])
         (pack,) = (path for path in lake.state.glob("sources/main/segments/*.pack") if b"kept-1" in path.read_bytes())
-        for key in range(2, 150):
-            server.post(lake.event(key / 60, "busy", None, {"id": key, "v": ""}))
-        # The pack's other segment has been joined, and no version needs it any more.
-        eventually(lambda: not pack.exists())
+        # The pack goes once its other segment has been joined, and a checkpoint has followed.
+        last_key = 1
+        while pack.exists():
+            last_key += 1
+            assert last_key < 2000, "the pack was never deleted"
+            server.post(lake.event(last_key / 60, "busy", None, {"id": last_key, "v": ""}))
         server.cli("erase", "busy", 1)
         eventually(lambda: server.get(erasures=True)["purged"].to_pylist() == [True, True])
         assert not is_stored(secrets[1])
     with serve(lake) as server:
         assert server.rows("quiet1") == [(1, "kept-1")]
         assert server.rows("quiet0", pin="first") == [(0, "kept-0")]
-        assert len(server.rows("busy")) == 148
+        assert len(server.rows("busy")) == last_key - 1
 
 
 @pytest.mark.parametrize("key", ["primary key", ""], ids=["with a key", "without"])

@@ -41,7 +41,7 @@ def test_the_agent_sees_its_instant_as_the_present(invoices):
         "sql",
     }
     assert {"table": "shop.invoices"} in answers[0]["rows"]
-    assert answers[1]["rows"][0] == {"column": "id", "type": "Int64", "key": True}
+    assert answers[1]["rows"][0] == {"column": "id", "type": "Int64", "key": True, "mysql_type": "bigint"}
     assert answers[2] == {"rows": [{"id": 2, "status": "sent"}], "truncated": False, "complete": True}
     assert answers[3]["rows"] == [{"now": "2025-10-01T09:59:59.999999Z"}]
 

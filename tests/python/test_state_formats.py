@@ -13,6 +13,7 @@ from support import snapshots
 from support.innodb import CASCADE, ForeignKey, Innodb
 from support.lake import UUID, Lake, hour
 from support.server import PUSH, ROOT, eventually, run
+from support.stored_log import written_bases
 
 FIXTURES = ROOT / "tests/fixtures"
 PIPELINE = """
@@ -23,6 +24,14 @@ PIPELINE = """
     create pipe p as copy into loaded (n) from @files; alter pipe p refresh;
     create task root as select 1; create task child after root as insert into tally select count(*) + 1 from tally;
     alter task child resume; execute task root
+"""
+OF_THIRD_FORMAT = """
+    create warehouse small; create table altered (id int primary key); insert into altered values (1);
+    alter table altered add column v int default 7;
+    create procedure plus_one(n int) returns int language sql as $$ begin return n + 1; end; $$;
+    create table rewritten data_retention_time_in_days = 36500
+        as select value as id, 0 as v from generate_series(1, 2100);
+    update rewritten set v = 1; update rewritten set v = 2; update rewritten set v = 3
 """
 
 
@@ -46,6 +55,8 @@ def write_fixture(number):
         server.sql(PIPELINE.format(files=files))
         eventually(lambda: server.sql("select * from tally") == [(1,)])
         server.sql("create table erased (id int primary key, v text); insert into erased values (1, 'a'), (2, 'b')")
+        server.sql(OF_THIRD_FORMAT)
+        eventually(lambda: written_bases(lake))
         server.cli("erase", "erased", 1)
         eventually(lambda: server.get(erasures=True)["purged"].to_pylist() == [True])
         server.cli("pin", "create", "early", "--ceiling", hour(20))
@@ -105,6 +116,16 @@ def test_stored_foreign_keys_and_snapshots_still_count(fixture, tmp_path):
     with opened(fixture, tmp_path).serve() as server:
         assert snapshots.complete_rows(server, "children", 49) == [(20, 2)]
         assert snapshots.complete_rows(server, "found", 49) == [(1, 10)]
+
+
+@pytest.mark.parametrize("fixture", sorted(FIXTURES.glob("state-[!12]*.tar.gz")), ids=lambda path: path.name)
+def test_stored_packs_written_bases_and_procedures_still_count(fixture, tmp_path):
+    lake = opened(fixture, tmp_path)
+    assert list(lake.state.rglob("*.pack")) and written_bases(lake)
+    with lake.serve() as server:
+        assert server.sql("select count(*), min(v) from rewritten") == [(2100, 3)]
+        assert server.rows("altered") == [(1, 7)]
+        assert server.sql("call plus_one(1)") == [(2,)]
 
 
 def test_a_stream_can_be_made_on_a_log_of_the_first_format(tmp_path):
