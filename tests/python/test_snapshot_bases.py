@@ -194,3 +194,18 @@ def test_rows_of_an_earlier_table_are_no_proof_that_a_shadow_table_was_captured(
         assert complete_rows(server, "t", 5) == [(1, 1)]
         with pytest.raises(pa.ArrowException, match="rows are not known"):
             complete_rows(server, "t", 7)
+
+
+def test_a_history_starts_where_a_schema_snapshot_first_defines_its_table(lake):
+    found = [
+        lake.ddl(1, "DROP TABLE IF EXISTS `shop`.`tags`", "tags"),
+        lake.ddl(1.01, "DROP DATABASE IF EXISTS `shop`"),
+        lake.ddl(1.02, "CREATE DATABASE `shop`"),
+        lake.ddl(1.1, "CREATE TABLE `tags` (id bigint primary key, name text)", "tags", ["id BIGINT", "name TEXT"]),
+    ]
+    for change in found:
+        change["source"] |= {"snapshot": "true", "pos": 50, "gtid": None}
+    lake.write([*found, lake.event(2, "tags", None, {"id": 1, "name": "new"}), lake.tick(3)])
+    with lake.serve() as server:
+        history = server.get(history="tags", key=1)
+        assert history.select(["name", "_operation"]).to_pylist() == [{"name": "new", "_operation": "insert"}]

@@ -67,8 +67,9 @@ impl Route {
 
     async fn new(session: Session, table: Arc<Table>, from: Instant, to: Instant) -> Result<Self> {
         // A log with no stored base is served from the beginning of time, and only its own instants can be complete.
-        let first_assessed = if from == Instant::MIN { table.first_sign().min(to) } else { from };
-        let edges = file_slice_edges(&table, first_assessed, to);
+        // Before those the table has no rows, and may have no columns.
+        let from = if from == Instant::MIN { table.first_sign().min(to) } else { from };
+        let edges = file_slice_edges(&table, from, to);
         let mut findings = Receipt::new(&session);
         let epochs = epochs_with_receipt(&session, &table, &edges, &mut findings).await?;
         let output_schema = output_schema_between(&session, &table, from, to).await?;
