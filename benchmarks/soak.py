@@ -71,6 +71,8 @@ class Soak:
             self.lake.event((instant(count) - START).total_seconds() / 3600, "orders", *change(count))
             for count in counts
         ]
+        # A later event shows that the last transaction has arrived whole.
+        events.append(self.lake.tick(((instant(counts[-1]) - START).total_seconds() + 0.0005) / 3600))
         body, began = "\n".join(map(json.dumps, events)).encode(), time.monotonic()
         while (status := self.server.post(body)[0]) == 503:
             self.refused["push"] += 1
