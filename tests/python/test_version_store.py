@@ -96,6 +96,18 @@ def test_a_restart_and_a_reader_use_the_store_and_give_what_a_server_without_it_
         assert small_reads(server) == through_store
 
 
+def test_reads_that_are_scattered_over_months_have_the_days_between_them_stored(empty_lake):
+    lake, days = empty_lake, 100
+    lake.write([lake.tick(0), lake.tick(24 * days + 4)])
+    for day in range(days):
+        lake.export(24 * day + 4, stock=pa.Table.from_pylist(stock(0)))
+    with lake.serve() as server:
+        for day in range(0, days, 6):
+            server.get(**shelf_at(day, where={"id": 1}))
+        eventually(lambda: server.statistics(**shelf_at(0, where={"id": 1}))["runs_read"])
+        assert server.statistics(**shelf_at(45, where={"id": 1}))["runs_read"]
+
+
 def test_duckdb_reads_the_store_as_the_docs_show(lake, monkeypatch):
     (query,) = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/version-store.md").read_text(), re.DOTALL)
     with lake.serve() as server:

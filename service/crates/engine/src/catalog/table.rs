@@ -177,7 +177,7 @@ impl Table {
         (bases[newest_usable].usable_from == takeover).then_some(newest_usable)
     }
 
-    pub(crate) fn bases_of_block(&self, block: usize) -> Range<usize> {
+    fn bases_of_block(&self, block: usize) -> Range<usize> {
         block * BASES_PER_BLOCK..self.timeline.bases().len().min((block + 1) * BASES_PER_BLOCK)
     }
 
@@ -187,10 +187,10 @@ impl Table {
         self.runs[block].get_or_init(|| self.bases_of_block(block).filter(is_candidate).collect())
     }
 
-    /// How many of some bases callers have read since this server started.
-    pub(crate) fn bases_read_among(&self, bases: &Range<usize>) -> usize {
-        let all = self.timeline.bases();
-        self.source.usage.reads.count(&self.name, all[bases.start].usable_from..=all[bases.end - 1].usable_from)
+    /// The bases that callers have read since this server started, in order.
+    pub(crate) fn bases_read(&self) -> Vec<usize> {
+        let takeovers = self.source.usage.reads.of_table(&self.name);
+        takeovers.into_iter().filter_map(|takeover| self.base_taking_over_at(takeover)).collect()
     }
 
     /// The stored bases whose verification bears on a read of `base`: itself, the next, and one of another cluster.

@@ -2,7 +2,6 @@
 //! are opened only where they pay.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
@@ -38,9 +37,9 @@ impl BaseReads {
         self.bases.lock().insert(base);
     }
 
-    /// How many of a table's bases that became usable within `times` have ever been read.
-    pub fn count(&self, table: &TableName, times: RangeInclusive<Instant>) -> usize {
-        self.all_bases.lock().get(table).map_or(0, |bases| bases.range(times).count())
+    /// When each of a table's bases that has ever been read became usable.
+    pub fn of_table(&self, table: &TableName) -> BTreeSet<Instant> {
+        self.all_bases.lock().get(table).cloned().unwrap_or_default()
     }
 
     pub fn take_activity(&self) -> bool {
