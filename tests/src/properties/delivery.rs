@@ -77,6 +77,13 @@ impl<'a> Pipeline<'a> {
         if has_hole { None } else { Some(length) }
     }
 
+    /// The index of the first entry that changes no single row and has not been handed over, or else the end.
+    pub fn next_statement(&self) -> usize {
+        let entries = &self.database.entries;
+        let is_awaited = |index: &usize| !self.is_delivered[*index] && !entries[*index].change.is_row_change();
+        (0..entries.len()).find(is_awaited).unwrap_or(entries.len())
+    }
+
     /// Shows that the last entry's transaction is whole.
     pub async fn deliver_later_event(&self) {
         let time = self.database.last().effective_time.plus(1);

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::compare::{apply_changes, assert_same_rows, complete_reply, count_differences, project};
 use super::delivery::Pipeline;
 use crate::harness::{Reply, Server};
-use crate::model::{Database, NAMES, Record};
+use crate::model::{Change, Database, NAMES, Record};
 use crate::seeds::Tally;
 
 const STANDARD: &str = "standard";
@@ -53,6 +53,8 @@ struct Consumer<'a> {
     created_after: usize,
     /// The rows that the standard stream's changes add up to.
     replica: Vec<Record>,
+    /// The replica's columns have the names that they had before the entry with this index.
+    named_before: usize,
     /// The columns that are taken from the append-only stream. No statement drops or renames them.
     lasting_columns: Vec<String>,
     inserts: Vec<Record>,
@@ -83,6 +85,7 @@ impl<'a> Consumer<'a> {
             table: name,
             created_after: delivered,
             replica: table.records(),
+            named_before: delivered,
             lasting_columns: [table.key_names(), vec!["shelf".to_owned()]].concat(),
             inserts: Vec::new(),
             tables_created: 0,
@@ -106,6 +109,7 @@ impl<'a> Consumer<'a> {
     async fn consume_standard(&mut self, pipeline: &Pipeline<'_>, tally: &mut Tally) {
         let Some(reply) = self.take_counted(pipeline, STANDARD, "*", tally).await else { return };
         // A stream shows old rows in the table's present columns.
+        self.follow_renames(pipeline.next_statement());
         let old: Vec<Record> = self.replica.iter().map(|row| project(row, &reply.columns)).collect();
         let context = format!("stream {STANDARD} on {}, in take {}", self.table, self.tables_created);
         self.replica.clone_from(&old);
@@ -116,6 +120,26 @@ impl<'a> Consumer<'a> {
         let table = self.database.entries[delivered - 1].tables.get(self.table);
         let table = table.unwrap_or_else(|| panic!("{context}: it is answered although its table is gone"));
         assert_same_rows(&self.replica, &table.records(), &context);
+    }
+
+    /// Renames the replica's columns as the entries before `end` did. A column that was dropped keeps its name.
+    fn follow_renames(&mut self, end: usize) {
+        let entries = &self.database.entries[self.named_before..end];
+        let later_name = |name: &String| {
+            let mut later = name;
+            for entry in entries.iter().filter(|entry| entry.table == self.table) {
+                match &entry.change {
+                    Change::RenameColumn { from, to } if from == later => later = to,
+                    Change::DropColumn(dropped) if dropped == later => return name.clone(),
+                    _ => {}
+                }
+            }
+            later.clone()
+        };
+        for row in &mut self.replica {
+            *row = row.iter().map(|(name, value)| (later_name(name), value.clone())).collect();
+        }
+        self.named_before = end;
     }
 
     async fn consume_append_only(&mut self, pipeline: &Pipeline<'_>, tally: &mut Tally) {

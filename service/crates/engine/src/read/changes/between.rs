@@ -10,6 +10,7 @@ use super::events::event_pairs;
 use super::pairs::PairStream;
 use super::query::ChangesQuery;
 use super::reader::{Endpoints, PairReader};
+use super::renames::Renames;
 use super::writer::ChangeWriter;
 use crate::catalog::Table;
 use crate::index::{EventKinds, keys_changed_between};
@@ -51,7 +52,12 @@ async fn net_changes(session: &Session, table: &Arc<Table>, query: &ChangesQuery
     let epochs = epochs_with_receipt(session, table, &[query.from, query.to], &mut receipt).await?;
     receipt.enforce(session)?;
     let reader = PairReader::new(session, table, OutputSchema::of(table, &epochs)?, query)?;
-    let ends = Endpoints { old_table: Arc::clone(table), old: epoch_of(&epochs, 0)?, new: epoch_of(&epochs, 1)? };
+    let ends = Endpoints {
+        old_table: Arc::clone(table),
+        old: epoch_of(&epochs, 0)?,
+        new: epoch_of(&epochs, 1)?,
+        renames: Renames::default(),
+    };
     Ok(ChangeWriter::new(&reader, query)?.answer(net_pairs(reader, ends), receipt))
 }
 

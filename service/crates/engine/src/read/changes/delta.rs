@@ -12,6 +12,7 @@ use super::offset::Offset;
 use super::pairs::{PairStream, Pairs};
 use super::query::ChangesQuery;
 use super::reader::{Endpoints, PairReader};
+use super::renames::Renames;
 use super::writer::ChangeWriter;
 use crate::catalog::{PositionedSegment, Table};
 use crate::index::{
@@ -47,8 +48,9 @@ pub async fn delta(session: &Session, from: &Offset, to: &Offset, delta: Delta) 
     let mut receipt = Receipt::of_table(session, &table);
     let new = epochs_with_receipt(session, &table, &[to.bound], &mut receipt).await?.remove(0);
     receipt.enforce(session)?;
+    let renames = Renames::between(&old_table, from.bound, &table, to.bound);
     let old = match delta {
-        Delta::Net => epochs(session, &old_table, &[from.bound]).await?.remove(0),
+        Delta::Net => renames.applied_to(epochs(session, &old_table, &[from.bound]).await?.remove(0)),
         Delta::Inserts | Delta::Whole => new.clone(),
     };
     // The columns are the table's present ones, each as wide as it is at either offset.
@@ -59,7 +61,7 @@ pub async fn delta(session: &Session, from: &Offset, to: &Offset, delta: Delta) 
     let reader = PairReader::new(session, &table, output_schema, &query)?;
     let writer = ChangeWriter::new(&reader, &query)?;
     let pairs = match delta {
-        Delta::Net => net_pairs(reader, from.clone(), Endpoints { old_table, old, new }),
+        Delta::Net => net_pairs(reader, from.clone(), Endpoints { old_table, old, new, renames }),
         Delta::Inserts => new_inserts(reader, from.clone(), old_table),
         Delta::Whole => all_rows_as_inserts(reader),
     };

@@ -10,6 +10,7 @@ mod offset;
 mod pairs;
 mod query;
 mod reader;
+mod renames;
 mod writer;
 
 pub use between::changes;

@@ -12,6 +12,7 @@ use snapflight_core::{Error, Result};
 
 use super::pairs::{PairStream, Pairs};
 use super::query::ChangesQuery;
+use super::renames::Renames;
 use crate::catalog::Table;
 use crate::index::{ChangedKey, load_changed_keys};
 use crate::read::epoch::SchemaEpoch;
@@ -29,6 +30,8 @@ pub(super) struct Endpoints {
     pub old_table: Arc<Table>,
     pub old: SchemaEpoch,
     pub new: SchemaEpoch,
+    /// They have been applied to `old`.
+    pub renames: Renames,
 }
 
 pub(super) struct PairReader {
@@ -62,7 +65,16 @@ impl PairReader {
 
     /// Reads a whole snapshot in the reader's columns. `table` is the reader's table at any version of the log.
     pub async fn snapshot(&self, table: &Arc<Table>, bound: ReadBound) -> Result<BoxStream<'static, Result<Rows>>> {
-        let mut plan = Plan::new(&self.session, table, When::One(bound)).await?;
+        self.rows_of(Plan::new(&self.session, table, When::One(bound)).await?)
+    }
+
+    async fn old_snapshot(&self, ends: &Endpoints) -> Result<BoxStream<'static, Result<Rows>>> {
+        let mut plan = Plan::new(&self.session, &ends.old_table, When::One(self.from)).await?;
+        plan.epochs = plan.epochs.into_iter().map(|epoch| ends.renames.applied_to(epoch)).collect();
+        self.rows_of(plan)
+    }
+
+    fn rows_of(&self, mut plan: Plan) -> Result<BoxStream<'static, Result<Rows>>> {
         plan.output_schema = self.output_schema.clone();
         let names = self.output_schema.columns.iter().map(|column| column.name.clone()).collect();
         let scan = Scan::new(&plan, &Selection { columns: Some(names), ..Selection::default() })?;
@@ -106,7 +118,7 @@ impl PairReader {
     /// Pairs every row, changed or not, by looking each snapshot up in the other.
     pub fn pair_all_rows(self: Arc<Self>, ends: Endpoints) -> PairStream {
         let pairs = try_stream! {
-            let mut old_rows = self.snapshot(&ends.old_table, self.from).await?;
+            let mut old_rows = self.old_snapshot(&ends).await?;
             while let Some(before) = old_rows.try_next().await? {
                 let after = self.rows_at(&ends.new, self.to, &before.columns_at(&self.key_positions)).await?;
                 yield Pairs::net(before, after);

@@ -195,7 +195,7 @@ impl Editor<'_, '_> {
 
     fn rename(&mut self, rename: &ColumnRename) -> Result<()> {
         let position = self.position(&rename.old)?;
-        self.check_has_no_standard_stream()?;
+        self.check_has_no_stream_on_view()?;
         let definition = &mut self.shape.definition;
         let mut column = definition.columns.remove(position);
         check_name_is_free(&rename.new, &definition.columns)?;
@@ -215,11 +215,12 @@ impl Editor<'_, '_> {
         transaction.put(&lineage_name, &lineage)
     }
 
-    /// A standard stream compares rows by the names of their columns, so a renamed one would seem to have been null.
-    fn check_has_no_standard_stream(&self) -> Result<()> {
+    /// A stream on a view reads the table's earlier rows by their earlier names, so the column would seem to have been null.
+    fn check_has_no_stream_on_view(&self) -> Result<()> {
         let streams: Vec<Stream> = self.context.transaction.base().documents().list("")?;
         for stream in streams {
-            if stream.mode == StreamMode::Standard && stream.offsets.iter().any(|offset| offset.is_of(self.table)) {
+            let is_standard_on_view = stream.mode == StreamMode::Standard && stream.view.is_some();
+            if is_standard_on_view && stream.offsets.iter().any(|offset| offset.is_of(self.table)) {
                 return Err(Error::invalid(format!(
                     "stream {} would take the rename for a change of every row; consume it, drop it, and create it afterwards",
                     stream.name
