@@ -30,9 +30,9 @@ def equal_texts(server, table="t", column="v", **request):
     ]
 
 
-def assumed(server, sql):
-    receipt = json.loads(server.get(sql=sql).schema.metadata[b"receipt"])
-    return [assumption for assumption in receipt["assumes"] if "collation" in assumption]
+def assumed(server, sql, topic="collation", **request):
+    receipt = json.loads(server.get(sql=sql, **request).schema.metadata[b"receipt"])
+    return [assumption for assumption in receipt["assumes"] if topic in assumption]
 
 
 @pytest.mark.parametrize(
@@ -114,3 +114,21 @@ def test_a_text_key_is_looked_up_if_it_is_spelled_as_stored_and_found_anyway_if_
             assert server.get(**request)["n"].to_pylist() == [7]
             assert (server.statistics(**request)["row_groups_read"] < row_groups) == is_lookup
         assert server.sql("select n from codes where id in ('Code 00001', 'CODE 00002') order by n") == [(1,), (2,)]
+
+
+def test_the_receipt_says_where_an_answer_may_differ_from_mysqls(lake):
+    lake.export(4, t={"id": [1], "v": ["ss"], "made": [hour(1)]})
+    with lake.serve() as server:
+        assert assumed(server, "select id from t order by v", "ENUM")
+        assert not assumed(server, "select v from t order by id", "ENUM")
+
+        since_september = "select id from t where made >= '2025-09-01'"
+        assert assumed(server, since_september, "DATETIME", time_zone="Asia/Tokyo")
+        assert not assumed(server, since_september, "DATETIME")
+
+        server.sql(
+            "create view all_rows as select * from shop.t; create view few_rows as select id from shop.t where v = 'SS'"
+        )
+        assert assumed(server, "select id from few_rows", "by its bytes")
+        assert not assumed(server, "select id from all_rows where v = 'SS'", "by its bytes")
+        assert equal_texts(server, "all_rows") == ["ss"]

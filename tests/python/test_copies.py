@@ -59,6 +59,15 @@ def test_a_mask_holds_in_a_shadow_table_before_its_swap(server):
         "create table copy (a text, b text); merge into copy using shop.users u on b = u.city"
         " when not matched then insert (b, a) values (u.city, u.email)",
         "create table copy as select '' a, city b, email c from shop.users; update copy set a = c",
+        "create table copy (a text, b text); declare v text; begin select email into :v from shop.users;"
+        " let w := lower(v); insert into copy (a) values (:w); update copy set b = 'Oslo'; end",
+        "create table copy (a text, b text); declare c cursor for select email from shop.users; begin"
+        " for r in c do let v := r.email; insert into copy (a) values (:v); end for; update copy set b = 'Oslo'; end",
+        "create table copy (a text, b text); create procedure keep(v text) returns text language sql as"
+        " $$ begin insert into copy (a) values (:v); end $$; call keep((select email from shop.users));"
+        " update copy set b = 'Oslo'",
+        "create table copy (a text, b text); begin let v := (select email from shop.users);"
+        " execute immediate 'insert into copy (a) values (''' || v || ''')'; update copy set b = 'Oslo'; end",
     ],
 )
 def test_a_mask_holds_for_what_is_computed_from_its_column(server, script):

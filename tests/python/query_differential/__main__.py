@@ -8,7 +8,7 @@ import itertools
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -28,20 +28,20 @@ SEEDS_PER_DATABASE = 500
 FAILURES = (Verdict.DIFFERENT, Verdict.INTERNAL_ERROR)
 
 
-def seed_range(text: str) -> range:
-    first, _, last = text.partition("-")
-    return range(int(first), int(last or first) + 1)
+def seed_list(text: str) -> list[int]:
+    ends = [part.split("-") for part in text.split(",")]
+    return sorted({seed for own in ends for seed in range(int(own[0]), int(own[-1]) + 1)})
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/query-differential", description=__doc__)
-    parser.add_argument("--seeds", type=seed_range, default=DEFAULT_SEEDS, metavar="N[-M]", help="default: 0-99999")
+    parser.add_argument("--seeds", type=seed_list, default=DEFAULT_SEEDS, metavar="N[-M],...", help="default: 0-99999")
     parser.add_argument("--floor", type=float, default=DEFAULT_FLOOR, help="the least share of equal answers")
     parser.add_argument("--refusals", action="store_true", help="also show each query that snapflight refuses")
     return parser.parse_args()
 
 
-def outcomes(seeds: range, cursor: Any, folder: Path) -> Iterator[Outcome]:
+def outcomes(seeds: Iterable[int], cursor: Any, folder: Path) -> Iterator[Outcome]:
     for database, own_seeds in itertools.groupby(seeds, lambda seed: seed // SEEDS_PER_DATABASE):
         tables = random_rows(database)
         load_into_mysql(cursor, tables)

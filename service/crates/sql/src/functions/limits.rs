@@ -10,6 +10,8 @@ use snapflight_core::{Error, ErrorKind, Result};
 pub const MAX_VALUE_BYTES: usize = 16 << 20;
 /// The same for all the values that one call makes for a batch of rows.
 pub const MAX_BATCH_BYTES: usize = 128 << 20;
+/// A full batch of longer values would pass that bound.
+pub const LONG_VALUE_BYTES: usize = 8 << 10;
 /// What a function may add to each value, however large that is already.
 pub const FREE_GROWTH_BYTES: usize = 1 << 10;
 /// The most that all inflated buffers of the process may hold at one time.

@@ -19,7 +19,7 @@ pub mod json;
 pub mod json_path;
 mod late_binding;
 mod library;
-mod limits;
+pub mod limits;
 #[cfg(test)]
 mod manual;
 mod operators;

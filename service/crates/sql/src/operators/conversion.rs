@@ -195,11 +195,15 @@ pub fn to_instant(value: Typed, context: &CallContext) -> Typed {
     shifted(value, true, &context.zone)
 }
 
+pub fn is_utc(zone: &TimeZone) -> bool {
+    zone.to_fixed_offset().is_ok_and(|offset| offset == Offset::UTC)
+}
+
 /// Any value but a date with a time stays as it is.
 fn shifted(value: Typed, gives_instants: bool, zone: &TimeZone) -> Typed {
     let &Kind::DateTime { digits, is_instant } = value.kind() else { return value };
     let kind = Kind::DateTime { digits, is_instant: gives_instants };
-    if is_instant == gives_instants || zone.to_fixed_offset().is_ok_and(|offset| offset == Offset::UTC) {
+    if is_instant == gives_instants || is_utc(zone) {
         return Typed::new(value.expr, SqlType { kind, ..value.sql_type });
     }
     let expr = apply(ZoneShift { zone: zone.clone(), gives_instants }, vec![value.expr]);

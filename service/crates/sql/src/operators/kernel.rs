@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::cast;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::error::Result;
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 use datafusion::scalar::ScalarValue;
 use snapflight_core::Error;
@@ -21,6 +21,8 @@ use crate::errors::to_datafusion;
 pub trait Kernel: Debug + Eq + Hash + Send + Sync + 'static {
     /// The name that `EXPLAIN` shows.
     const NAME: &'static str;
+    /// Whether the result may be null where no operand is.
+    const MAY_MAKE_NULL: bool = true;
 
     fn result_type(&self, operands: &[DataType]) -> DataType;
 
@@ -28,6 +30,11 @@ pub trait Kernel: Debug + Eq + Hash + Send + Sync + 'static {
 
     /// Whether a call on constants may be replaced by its value.
     fn may_fold(&self) -> bool {
+        true
+    }
+
+    /// Whether DataFusion may compute a call elsewhere in the plan than where it stands.
+    fn may_move(&self) -> bool {
         true
     }
 }
@@ -62,7 +69,8 @@ impl Operands<'_> {
 }
 
 pub fn apply<K: Kernel>(kernel: K, operands: Vec<Expr>) -> Expr {
-    let function = KernelFunction { kernel, signature: Signature::variadic_any(Volatility::Immutable) };
+    let volatility = if kernel.may_move() { Volatility::Immutable } else { Volatility::Volatile };
+    let function = KernelFunction { kernel, signature: Signature::variadic_any(volatility) };
     Expr::ScalarFunction(ScalarFunction::new_udf(Arc::new(ScalarUDF::new_from_impl(function)), operands))
 }
 
@@ -93,6 +101,12 @@ impl<K: Kernel> ScalarUDFImpl for KernelFunction<K> {
 
     fn return_type(&self, operands: &[DataType]) -> Result<DataType> {
         Ok(self.kernel.result_type(operands))
+    }
+
+    fn return_field_from_args(&self, call: ReturnFieldArgs<'_>) -> Result<FieldRef> {
+        let types: Vec<DataType> = call.arg_fields.iter().map(|operand| operand.data_type().clone()).collect();
+        let is_nullable = K::MAY_MAKE_NULL || call.arg_fields.iter().any(|operand| operand.is_nullable());
+        Ok(Arc::new(Field::new(K::NAME, self.kernel.result_type(&types), is_nullable)))
     }
 
     fn should_evaluate_const(&self, _: &[&ScalarValue]) -> bool {

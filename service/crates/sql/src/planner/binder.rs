@@ -429,6 +429,7 @@ impl<'a> Binder<'a> {
             if takes_null_for_zero && Class::of(&value).is_number() {
                 value = coalesce(vec![value, integer(0)], self.scope.calls())?;
             }
+            self.scope.context.note_sorted(&value.expr);
             bound.push(in_direction(sort_key(value, self.scope.calls())?, key)?);
         }
         Ok(bound)
@@ -446,7 +447,9 @@ impl<'a> Binder<'a> {
         let partition_by = partition_by.collect::<Result<_>>()?;
         let mut order_by = Vec::new();
         for key in clauses.order_by {
-            order_by.push(in_direction(sort_key(self.bind(&key.expr)?, calls)?, key)?);
+            let value = self.bind(&key.expr)?;
+            self.scope.context.note_sorted(&value.expr);
+            order_by.push(in_direction(sort_key(value, calls)?, key)?);
         }
         self.named_windows = definitions;
         Window::new(partition_by, order_by, clauses.frame)

@@ -134,6 +134,7 @@ pub fn sort_keys(
     let mut bound = Vec::new();
     for key in keys {
         let value = prepare(output_or_expression(scope, binder, &key.expr)?)?;
+        scope.context.note_sorted(&value.expr);
         bound.push(in_direction(sort_key(value, scope.calls())?, key)?);
     }
     Ok(bound)

@@ -1,7 +1,7 @@
 //! What all parts of one statement's planning share.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use datafusion::common::Column;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
@@ -36,6 +36,8 @@ pub struct Context<'a> {
     repeated_expressions: Cell<usize>,
     /// What the receipt has to say about the collations that the answer rests on.
     assumptions: RefCell<BTreeSet<String>>,
+    /// The text columns that no DDL declares, each with the label of its table.
+    undeclared_texts: RefCell<HashMap<Column, String>>,
 }
 
 impl<'a> Context<'a> {
@@ -47,6 +49,7 @@ impl<'a> Context<'a> {
             names_made: Cell::new(0),
             repeated_expressions: Cell::new(0),
             assumptions: RefCell::default(),
+            undeclared_texts: RefCell::default(),
         }
     }
 
@@ -78,6 +81,20 @@ impl<'a> Context<'a> {
     pub fn assume(&self, assumption: &str) {
         if !self.assumptions.borrow().contains(assumption) {
             self.assumptions.borrow_mut().insert(assumption.to_owned());
+        }
+    }
+
+    pub fn note_undeclared_text(&self, column: Column, table: &str) {
+        self.undeclared_texts.borrow_mut().insert(column, table.to_owned());
+    }
+
+    /// Notes that the query asks for the order of a value.
+    pub fn note_sorted(&self, value: &Expr) {
+        if let Expr::Column(column) = value
+            && let Some(table) = self.undeclared_texts.borrow().get(column)
+        {
+            let name = &column.name;
+            self.assume(&format!("{table}: {name} sorts as a text, and is no ENUM or SET; give the DDL with --schema"));
         }
     }
 

@@ -18,9 +18,10 @@ use super::json_table::join_json_table;
 use super::nodes::{self, unsupported};
 use super::relation::{NamedValue, Relation, RowOrder};
 use super::scope::Scope;
-use super::source_table::SourceTable;
+use super::source_table::{SourceColumn, SourceTable};
 use crate::errors::from_datafusion;
 use crate::operators::constant::value_of;
+use crate::operators::conversion::is_utc;
 use crate::operators::keys::sort_key;
 use crate::syntax::expressions::positional;
 use crate::syntax::table_references::last_part;
@@ -119,11 +120,12 @@ fn source_table(scope: Scope<'_>, table: &SourceTable, alias: &str) -> Result<Re
     let mut values: Vec<NamedValue> = Vec::with_capacity(plan.schema().fields().len());
     for (qualifier, field) in plan.schema().iter() {
         let column = table.column(field);
-        let value = Typed::new(Expr::Column(Column::from((qualifier, field))), column.sql_type);
-        let assumption = column.assumed_collation.map(|collation| {
-            let label = &table.label;
-            format!("{label}: text with no declared collation is {collation}; give the DDL with --schema, or set --collation").into()
-        });
+        let assumption = assumption_of(scope, &table.label, &column).map(Arc::from);
+        let name = Column::from((qualifier, field));
+        if column.may_have_labels {
+            scope.context.note_undeclared_text(name.clone(), &table.label);
+        }
+        let value = Typed::new(Expr::Column(name), column.sql_type);
         values.push(NamedValue { assumption, ..NamedValue::new(field.name().clone(), value) });
     }
     let key_values = table.details.key.iter().map(|name| values.iter().find(|value| same_name(&value.name, name)));
@@ -138,6 +140,21 @@ fn source_table(scope: Scope<'_>, table: &SourceTable, alias: &str) -> Result<Re
     };
     let order = RowOrder { is_over_series: table.is_series, ..RowOrder::open(identity.into_iter().map(key_of)) };
     Ok(Relation::new(plan, values, order))
+}
+
+/// What the receipt must say if the answer rests on how a column compares.
+fn assumption_of(scope: Scope<'_>, table: &str, column: &SourceColumn<'_>) -> Option<String> {
+    if let Some(collation) = column.assumed_collation {
+        return Some(format!(
+            "{table}: text with no declared collation is {collation}; give the DDL with --schema, or set --collation"
+        ));
+    }
+    if column.may_lack_zone && !is_utc(&scope.calls().zone) {
+        return Some(format!(
+            "{table}: a DATETIME is in UTC, and is read in time_zone; set time_zone to UTC to have it read as it is stored"
+        ));
+    }
+    None
 }
 
 /// One of DataFusion's, such as `generate_series`.

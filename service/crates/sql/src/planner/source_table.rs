@@ -25,6 +25,10 @@ pub struct SourceColumn<'a> {
     pub sql_type: SqlType,
     /// The name of the column's collation, if nothing says that it has that one.
     pub assumed_collation: Option<&'a str>,
+    /// Whether it is a text that no DDL declares, and so may be an `ENUM` or a `SET`.
+    pub may_have_labels: bool,
+    /// Whether it has a date and a time, and is not known to be a `TIMESTAMP`.
+    pub may_lack_zone: bool,
 }
 
 impl SourceTable {
@@ -35,7 +39,14 @@ impl SourceTable {
         sql_type.kind = refined(sql_type.kind, details);
         let collation = details.and_then(|details| details.collation.as_ref());
         let assumed = collation.filter(|collation| collation.is_assumed);
-        SourceColumn { sql_type, assumed_collation: assumed.map(|collation| collation.name.as_str()) }
+        let declared = details.and_then(|details| details.declared.as_deref());
+        let has_time = details.is_some() && matches!(sql_type.kind, Kind::DateTime { .. });
+        SourceColumn {
+            assumed_collation: assumed.map(|collation| collation.name.as_str()),
+            may_have_labels: collation.is_some() && declared.is_none(),
+            may_lack_zone: has_time && !declared.is_some_and(|declared| declared.is("timestamp")),
+            sql_type,
+        }
     }
 }
 

@@ -44,6 +44,11 @@ pub async fn logical_plan(state: &SessionState, statement: Statement, tables: Ve
     plan_flatten(plan).map_err(from_datafusion)
 }
 
+/// Adds the casts that DataFusion would add just before it optimizes.
+pub fn with_final_types(state: &SessionState, plan: LogicalPlan) -> Result<LogicalPlan> {
+    state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {}).map_err(from_datafusion)
+}
+
 /// The answer of a plan. Nothing runs until its batches are polled.
 pub async fn execute(
     scope: &QueryScope<'_>,

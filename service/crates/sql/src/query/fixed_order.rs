@@ -11,6 +11,11 @@ pub fn in_fixed_order(plan: LogicalPlan) -> Result<LogicalPlan> {
     if matches!(plan, LogicalPlan::Explain(_) | LogicalPlan::Analyze(_)) {
         return Ok(plan);
     }
+    with_fixed_limits(plan).map(sorted)
+}
+
+/// Has each `LIMIT` take the same rows each time.
+pub fn with_fixed_limits(plan: LogicalPlan) -> Result<LogicalPlan> {
     let plan = plan.transform_up_with_subqueries(|node| {
         Ok(match node {
             LogicalPlan::Sort(sort) => Transformed::yes(with_all_columns(sort)),
@@ -21,7 +26,7 @@ pub fn in_fixed_order(plan: LogicalPlan) -> Result<LogicalPlan> {
             other => Transformed::no(other),
         })
     });
-    Ok(sorted(plan.data()?))
+    plan.data()
 }
 
 fn sorted(plan: LogicalPlan) -> LogicalPlan {

@@ -23,9 +23,20 @@ struct TracedTable {
 #[derive(Clone, Default)]
 pub struct Lineage {
     tables: Vec<TracedTable>,
+    /// The origins of the variables whose values stand in the statement's text. Any column may be made of those.
+    of_variables: Origins,
 }
 
 impl Lineage {
+    pub fn with_variables(origins: Origins) -> Self {
+        Self { tables: Vec::new(), of_variables: origins }
+    }
+
+    /// Gives the origins of each column of a query's answer.
+    pub fn of_answer(&self, plan: &LogicalPlan) -> Vec<Origins> {
+        self.of_plan(plan).iter().map(|origins| origins | &self.of_variables).collect()
+    }
+
     /// Notes a provider that gives rows of `table` at `since` or later.
     pub fn note_table(
         &mut self,
@@ -53,7 +64,7 @@ impl Lineage {
 
     /// Gives the origins of each column of a plan. Where a step is not understood, each of its columns has those of
     /// all the step's inputs.
-    pub fn of_plan(&self, plan: &LogicalPlan) -> Vec<Origins> {
+    fn of_plan(&self, plan: &LogicalPlan) -> Vec<Origins> {
         let inputs: Vec<Vec<Origins>> = plan.inputs().into_iter().map(|input| self.of_plan(input)).collect();
         let width = plan.schema().fields().len();
         if let Some(columns) = self.of_step(plan, &inputs)

@@ -1,7 +1,7 @@
 //! Resolves each table of a query to a read, and plans the query over those reads.
 //!
 //! A table may be a view or a stream on a view, whose query is planned in the same way, within that of its reader.
-//! A query that only reads sources' tables has MySQL's meaning, and any other has Snowflake's.
+//! A query that only reads sources' tables and views on them has MySQL's meaning, and any other has Snowflake's.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -17,11 +17,12 @@ use snapflight_engine::managed::Stream;
 use snapflight_engine::read::{Answer, Delta, Offset, Origins, Plan, Receipt, Session, Table, TableDetails, When};
 
 use super::engine_reads::{self, ChangesClauses, EngineRead, HistoryRead};
-use super::fixed_order::in_fixed_order;
+use super::fixed_order::{in_fixed_order, with_fixed_limits};
 use super::lineage::Lineage;
 use super::providers::{NamedTable, SnapshotKind, SnapshotTable, StreamedTable};
 use super::resolved_table::{ResolvedTable, SourceFacts};
 use super::scope::{Purpose, QueryScope};
+use super::source_view::SourceReads;
 use super::time_travel::time_of;
 use super::view_changes::{self, TableChanges};
 use super::{execution, information_schema, stream_functions};
@@ -45,6 +46,8 @@ const MAX_VIEW_DEPTH: usize = 16;
 /// A view is planned anew wherever it is read, so a few that each read the last one twice come to very many.
 const MAX_VIEWS_PLANNED: usize = 256;
 const MAX_ASSUMED_COLLATIONS: usize = 20;
+const TEXT_BY_BYTES: &str = "a source's text is compared by its bytes within a view and beside a managed table, and not by its \
+                             collation; compare it in a query on only sources' tables and their views";
 
 /// What one read of a stream gives.
 pub struct StreamRows {
@@ -80,6 +83,7 @@ pub struct Resolver<'a> {
     consumed_streams: Vec<Stream>,
     /// Only the tables of a query whose rows are written somewhere are noted here.
     lineage: Lineage,
+    source_reads: SourceReads,
 }
 
 impl<'a> Resolver<'a> {
@@ -93,6 +97,7 @@ impl<'a> Resolver<'a> {
             spellings: Spellings::default(),
             consumed_streams: Vec::new(),
             lineage: Lineage::default(),
+            source_reads: SourceReads::default(),
         }
     }
 
@@ -119,7 +124,7 @@ impl<'a> Resolver<'a> {
             self.lineage = supplied;
             let plan = self.plan(statement).await?;
             let answer = execution::execute(&self.scope, &plan, &self.spellings, self.receipt.clone()).await?;
-            Ok(TracedAnswer { answer, origins: self.lineage.of_plan(&plan) })
+            Ok(TracedAnswer { answer, origins: self.lineage.of_answer(&plan) })
         })
     }
 
@@ -205,6 +210,8 @@ impl<'a> Resolver<'a> {
             let plan = if reads_only_sources && self.scope.purpose != Purpose::Write && self.view_depth == 0 {
                 self.plan_as_mysql(statement, tables)?
             } else {
+                self.source_reads.note(&tables);
+                self.source_reads.other_reads += usize::from(has_flatten);
                 self.plan_as_snowflake(statement, tables).await?
             };
             plan_size::check(&plan)?;
@@ -234,11 +241,14 @@ impl<'a> Resolver<'a> {
         self.scope.rewriter().rewrite(&mut statement)?;
         let tables = tables.into_iter().map(|table| NamedTable { name: table.name, provider: table.provider });
         let plan = execution::logical_plan(self.scope.state, statement, tables.collect()).await?;
-        if !self.scope.is_repeatable() || self.view_depth > 0 {
+        plan_size::check(&plan)?;
+        if self.scope.purpose == Purpose::Read && self.source_reads.may_ignore_collation(&plan) {
+            self.receipt.assumes.extend([Cow::Borrowed(TEXT_BY_BYTES)]);
+        }
+        if !self.scope.is_repeatable() {
             return Ok(plan);
         }
-        plan_size::check(&plan)?;
-        in_fixed_order(plan).map_err(from_datafusion)
+        if self.view_depth > 0 { with_fixed_limits(plan) } else { in_fixed_order(plan) }.map_err(from_datafusion)
     }
 
     /// Gives each table of a statement a name of its own, and returns the read for each name.
@@ -283,8 +293,8 @@ impl<'a> Resolver<'a> {
         if let Some(HistoryRead { table, read }) = engine_reads::history(&self.scope, reference, &arguments)? {
             return self.changes(reference, read, &table).await;
         }
-        if let Some(rows) = self.resolve_view_or_stream(reference).await? {
-            return Ok(ResolvedTable::new(reference, rows));
+        if let Some(table) = self.resolve_view_or_stream(reference).await? {
+            return Ok(table);
         }
         let table = self.scope.session.table(&name)?;
         if let Some(TableVersion::Changes { changes, at, end }) = &reference.version
@@ -328,7 +338,7 @@ impl<'a> Resolver<'a> {
 
     /// The rows of the view or the stream of that name, if there is one. Under a ceiling, one that was created later
     /// is unknown.
-    async fn resolve_view_or_stream(&mut self, reference: &TableReference) -> Result<Option<Arc<dyn TableProvider>>> {
+    async fn resolve_view_or_stream(&mut self, reference: &TableReference) -> Result<Option<ResolvedTable>> {
         let ceiling = self.scope.session.scope().ceiling;
         let stream_session = self.scope.stream_lookup_session();
         let view = find::<View>(&self.scope.session, &reference.name)?.filter(|view| view.created <= ceiling);
@@ -345,7 +355,7 @@ impl<'a> Resolver<'a> {
         {
             let StreamRows { rows, consumed } = self.read_stream(&stream).await?;
             self.consumed_streams.push(consumed);
-            return Ok(Some(rows));
+            return Ok(Some(ResolvedTable::new(reference, rows)));
         }
         let Some(view) = view else {
             return Err(Error::invalid(format!("{key} is a stream, which has no past; use CHANGES on its table")));
@@ -353,8 +363,22 @@ impl<'a> Resolver<'a> {
         if reference.is_call() || matches!(reference.version, Some(TableVersion::Changes { .. })) {
             return Err(Error::invalid(format!("{key} is a view, which takes only AT and BEFORE")));
         }
+        self.view(&view, reference).await.map(Some)
+    }
+
+    async fn view(&mut self, view: &View, reference: &TableReference) -> Result<ResolvedTable> {
         let time = time_of(&self.scope, reference).await?;
-        Ok(Some(Arc::new(ViewTable::new(self.plan_view(&view, time).await?, None))))
+        let other_reads_before = self.source_reads.other_reads;
+        let mut plan = self.plan_view(view, time).await?;
+        let mut source = None;
+        if self.source_reads.other_reads == other_reads_before && self.source_reads.has_tables() {
+            // MySQL's planner relies on the types of the view's columns, which are final only after this.
+            if self.view_depth == 0 && self.scope.purpose != Purpose::Write {
+                plan = execution::with_final_types(self.scope.state, plan)?;
+            }
+            source = Some(SourceFacts::of_view(view, self.source_reads.details_of_view(&plan)));
+        }
+        Ok(ResolvedTable { source, ..ResolvedTable::new(reference, Arc::new(ViewTable::new(plan, None))) })
     }
 
     /// In a session with no database, a bare name may also be that of a table in any database.

@@ -17,6 +17,8 @@ use snapflight_core::{Error, Result};
 use super::flatten::marker_function;
 use super::plan_cache::PlanCache;
 use super::providers::NamedTable;
+use super::repeated_values::SharingPlanner;
+use super::window_memory::MeterWindows;
 use crate::functions::registry::build_with_functions;
 
 const CATALOG: &str = "snapflight";
@@ -61,9 +63,13 @@ pub fn new_state(memory_bytes: usize) -> Result<SessionState> {
         .set_str("datafusion.execution.time_zone", "UTC");
     let runtime = RuntimeEnvBuilder::new().with_memory_limit(memory_bytes, 1.0).build_arc().map_err(Error::internal)?;
     let catalogs = catalogs().map_err(Error::internal)?;
-    let mut state = build_with_functions(
-        SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_catalog_list(catalogs),
-    )?;
+    let builder = SessionStateBuilder::new()
+        .with_config(config)
+        .with_runtime_env(runtime)
+        .with_catalog_list(catalogs)
+        .with_query_planner(Arc::new(SharingPlanner))
+        .with_physical_optimizer_rule(Arc::new(MeterWindows));
+    let mut state = build_with_functions(builder)?;
     state.register_udf(Arc::new(marker_function())).map_err(Error::internal)?;
     Ok(state)
 }

@@ -42,6 +42,7 @@ const COPYABLE_OPERATORS: &[&str] = &[
     "SortPreservingMergeExec",
     "UnionExec",
     "WindowAggExec",
+    "WindowInputExec",
 ];
 /// A template is made anew when a scan has this many times more rows than it was made for, or fewer.
 const TOLERATED_DRIFT: usize = 4;

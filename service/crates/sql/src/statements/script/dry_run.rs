@@ -246,7 +246,7 @@ impl<'a> DryRun<'a> {
 
     async fn check_step(&mut self, step: Passage<'_>, variables: &Variables, has_records: bool) {
         let sql = match variables.substitute(step.text, Within::Statement) {
-            Ok(sql) => sql,
+            Ok(substituted) => substituted.text,
             Err(_) if has_records || step.text.to_lowercase().contains("identifier") => {
                 self.may_lack_objects |= step.text.to_lowercase().starts_with("create");
                 return;
@@ -272,7 +272,8 @@ impl<'a> DryRun<'a> {
     }
 
     async fn check_expression(&mut self, expression: Passage<'_>, variables: &Variables) {
-        let Ok(text) = variables.substitute(expression.text, Within::Expression) else { return };
+        let Ok(substituted) = variables.substitute(expression.text, Within::Expression) else { return };
+        let text = substituted.text;
         let query = Snippet::stored(&text).and_then(|it| Snippet::of("select").append_in_parentheses(&it).to_query());
         let query = match query {
             Ok(query) => query,

@@ -10,10 +10,9 @@ use snapflight_core::column_type::ColumnType;
 use snapflight_core::name::unknown;
 use snapflight_core::{Error, ErrorKind, Result};
 use snapflight_engine::managed::Transaction;
-use snapflight_engine::read::{Answer, Receipt, listing};
+use snapflight_engine::read::{Answer, Origins, Receipt, listing};
 
 use super::runner::{MAX_RETRIES, Runner, back_off, run_to_end};
-use crate::query::scope::Purpose;
 use crate::statements::dispatch::parse_script;
 use crate::statements::objects::procedures::call::{BoundCall, Call};
 use crate::statements::objects::procedures::call_stack::{CallStack, Cursor, Frame, Raised};
@@ -99,6 +98,7 @@ impl<'r, 'a> Interpreter<'r, 'a> {
     /// Runs to the end of the outermost frame. A transaction that it has begun and not ended is rolled back.
     pub async fn run(mut self) -> Result<Answer> {
         let outcome = self.run_steps().await;
+        self.runner.variable_origins.clear();
         let leaves_own_transaction = !self.is_within_transaction && self.runner.open.take().is_some();
         let result = outcome?;
         if leaves_own_transaction {
@@ -162,9 +162,10 @@ impl<'r, 'a> Interpreter<'r, 'a> {
         match &step.action {
             Action::Run { sql, into } => self.run_statement(sql, into).await?,
             Action::RunDynamic(expression) => {
-                let text = self.evaluate(expression).await?.text.unwrap_or_default();
+                let Value { text, origins, .. } = self.evaluate(expression).await?;
+                let text = text.unwrap_or_default();
                 compile(&text)?;
-                self.push(Frame::new("EXECUTE IMMEDIATE", &text))?;
+                self.push(Frame { body_origins: origins, ..Frame::new("EXECUTE IMMEDIATE", &text) })?;
             }
             Action::Declare { name, column_type, value } => {
                 let value = self.evaluate(value).await?;
@@ -204,8 +205,16 @@ impl<'r, 'a> Interpreter<'r, 'a> {
         Ok(None)
     }
 
+    /// Puts the variables' values into the text that is run next, and tells the runner where they come from.
+    fn substitute(&mut self, text: &str, within: Within) -> Result<String> {
+        let frame = &self.stack.current;
+        let substituted = frame.variables.substitute(text, within)?;
+        self.runner.variable_origins = &substituted.origins | &frame.body_origins;
+        Ok(substituted.text)
+    }
+
     async fn run_statement(&mut self, sql: &str, into: &[String]) -> Result<()> {
-        let sql = self.stack.current.variables.substitute(sql, Within::Statement)?;
+        let sql = self.substitute(sql, Within::Statement)?;
         let statements = parse_script(&sql)?;
         let [statement] = &statements[..] else { return Err(Error::invalid("a step must be one statement")) };
         match statement {
@@ -250,21 +259,25 @@ impl<'r, 'a> Interpreter<'r, 'a> {
     }
 
     async fn collect(&mut self, query: Snippet) -> Result<ResultSet> {
-        let answer = self.runner.query(query.to_query()?, Purpose::Write).await?;
-        self.receipt.merge(&answer.receipt);
-        ResultSet::collect(answer, &self.zone).await
+        let rows = self.runner.traced_query(query.to_query()?).await?;
+        self.receipt.merge(&rows.answer.receipt);
+        ResultSet::collect(rows, &self.zone).await
     }
 
     async fn evaluate(&mut self, expression: &str) -> Result<Value> {
-        let expression = self.stack.current.variables.substitute(expression, Within::Expression)?;
+        let expression = self.substitute(expression, Within::Expression)?;
         only_value(&self.collect(select(&Snippet::stored(&expression)?)).await?)
     }
 
     async fn rows_of(&mut self, source: &RowSource) -> Result<Arc<ResultSet>> {
         let query = match source {
             RowSource::Copy(name) => return self.result_set(name),
-            RowSource::Query(query) => self.stack.current.variables.substitute(query, Within::Statement)?,
-            RowSource::Dynamic(expression) => self.evaluate(expression).await?.text.unwrap_or_default(),
+            RowSource::Query(query) => self.substitute(query, Within::Statement)?,
+            RowSource::Dynamic(expression) => {
+                let Value { text, origins, .. } = self.evaluate(expression).await?;
+                self.runner.variable_origins = origins;
+                text.unwrap_or_default()
+            }
         };
         Ok(Arc::new(self.collect(Snippet::stored(query.trim_end().trim_end_matches(';'))?).await?))
     }
@@ -351,7 +364,7 @@ impl<'r, 'a> Interpreter<'r, 'a> {
             if let Some(handler) = handler
                 && !is_final
             {
-                note_caught(frame, raised.clone());
+                note_caught(frame, raised.clone(), self.runner.variable_origins.clone());
                 frame.next_step = handler.first_step;
                 return Ok(());
             }
@@ -370,7 +383,7 @@ async fn enter_procedure(runner: &mut Runner<'_>, call: &Call) -> Result<Frame> 
     let BoundCall { procedure, arguments } = call.bind(&session)?;
     let mut frame = Frame::new(&procedure.name.table, &procedure.body);
     for (parameter, argument) in procedure.parameters.iter().zip(&arguments) {
-        let answer = runner.query(select(argument).to_query()?, Purpose::Write).await?;
+        let answer = runner.traced_query(select(argument).to_query()?).await?;
         frame.variables.declare(&parameter.name, Some(parameter.column_type));
         frame.variables.assign(&parameter.name, only_value(&ResultSet::collect(answer, zone).await?)?, zone)?;
     }
@@ -404,9 +417,10 @@ fn note_outcome(stack: &mut CallStack, rows_changed: Option<u64>, has_committed:
     }
 }
 
-fn note_caught(frame: &mut Frame, raised: Raised) {
+/// The message may quote a value of the statement that failed, which has `origins`.
+fn note_caught(frame: &mut Frame, raised: Raised, origins: Origins) {
     let state = if raised.code.is_some() { STATE_OF_DECLARED } else { STATE_OF_OTHERS };
-    frame.variables.put(ERROR_MESSAGE, Value::of_text(&raised.message));
+    frame.variables.put(ERROR_MESSAGE, Value { origins, ..Value::of_text(&raised.message) });
     frame.variables.put(ERROR_CODE, Value::of_integer(raised.code.unwrap_or(-1)));
     frame.variables.put(ERROR_STATE, Value::of_text(state));
     frame.caught = Some(raised);

@@ -9,12 +9,13 @@ use datafusion::sql::sqlparser::ast;
 use futures::TryStreamExt;
 use snapflight_core::{Error, ErrorKind, Result};
 use snapflight_engine::managed::Transaction;
-use snapflight_engine::read::{Answer, Receipt, Session, When};
+use snapflight_engine::read::{Answer, Origins, Receipt, Session, When};
 use snapflight_engine::request::{Headers, SessionOptions};
 
 use crate::catalog::lookup::key_of;
 use crate::catalog::temporary_space::with_temporary_tables;
-use crate::query::resolver::Resolver;
+use crate::query::lineage::Lineage;
+use crate::query::resolver::{Resolver, TracedAnswer};
 use crate::query::scope::{Purpose, QueryScope};
 use crate::statements::change::{Change, status};
 use crate::statements::context::{ScriptInputs, StatementContext};
@@ -52,6 +53,8 @@ pub struct Runner<'a> {
     pub open: Option<Transaction>,
     /// The id of the session that the temporary tables belong to.
     pub session_id: String,
+    /// While a block's statement runs, the origins of the variables whose values stand in its text.
+    pub variable_origins: Origins,
     /// In a dry run, the session that has the definitions so far. Nothing is then committed, and no row is read.
     dry_run: Option<Session>,
 }
@@ -59,7 +62,8 @@ pub struct Runner<'a> {
 impl<'a> Runner<'a> {
     pub fn new(inputs: ScriptInputs<'a>, sessions: SessionSource<'a>, database: Option<String>) -> Self {
         let settings = SessionSettings { database, time_zone: None };
-        Self { inputs, sessions, settings, open: None, session_id: uuid::Uuid::new_v4().to_string(), dry_run: None }
+        let session_id = uuid::Uuid::new_v4().to_string();
+        Self { inputs, sessions, settings, open: None, session_id, variable_origins: Origins::new(), dry_run: None }
     }
 
     /// A runner that only plans, and starts from what this one would see now.
@@ -116,14 +120,24 @@ impl<'a> Runner<'a> {
 
     /// Answers a query, and consumes no stream. For [`Purpose::Write`] it has Snowflake's meaning whatever it reads.
     pub async fn query(&mut self, mut query: ast::Statement, purpose: Purpose) -> Result<Answer> {
+        self.resolver(&mut query, purpose).await?.answer(query).await
+    }
+
+    /// Answers a query whose values go into a block's variables.
+    pub async fn traced_query(&mut self, mut query: ast::Statement) -> Result<TracedAnswer> {
+        let lineage = Lineage::with_variables(self.variable_origins.clone());
+        self.resolver(&mut query, Purpose::Write).await?.traced_answer(query, lineage).await
+    }
+
+    async fn resolver(&mut self, query: &mut ast::Statement, purpose: Purpose) -> Result<Resolver<'a>> {
         let mut scope = QueryScope::new(self.session_with_own_writes().await?, self.inputs.state, When::Now);
         scope.parameters = self.inputs.parameters;
         scope.purpose = purpose;
         if let Some(open) = &self.open {
             scope.stream_session = open.base().clone();
         }
-        evaluate_pipe_status(self.inputs, &scope, &mut query).await?;
-        Resolver::new(scope).answer(query).await
+        evaluate_pipe_status(self.inputs, &scope, query).await?;
+        Ok(Resolver::new(scope))
     }
 
     async fn run_change(&mut self, change: &dyn Change, before_commit: BeforeCommit<'_>) -> Result<Outcome> {
@@ -147,6 +161,7 @@ impl<'a> Runner<'a> {
         };
 
         let mut context = StatementContext::new(self.inputs, transaction, self.settings.database.clone());
+        context.supplied_lineage = Lineage::with_variables(self.variable_origins.clone());
         let report = change.apply(&mut context).await?;
         let rows_changed = rows_changed(&report);
         match &mut self.open {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use snapflight_core::column_type::ColumnType;
+use snapflight_engine::read::Origins;
 
 use super::values::ResultSet;
 use super::variables::Variables;
@@ -33,6 +34,9 @@ pub struct Frame {
     pub name: String,
     /// The text as it was when the call began. The steps are those that it compiles to.
     pub body: Arc<str>,
+    /// For EXECUTE IMMEDIATE, the columns that the text was computed from.
+    #[serde(default, skip_serializing_if = "Origins::is_empty")]
+    pub body_origins: Origins,
     pub next_step: usize,
     pub variables: Variables,
     pub cursors: BTreeMap<String, Cursor>,
@@ -50,6 +54,7 @@ impl Frame {
         Self {
             name: name.to_owned(),
             body: body.into(),
+            body_origins: Origins::new(),
             next_step: 0,
             variables: Variables::new(),
             cursors: BTreeMap::new(),

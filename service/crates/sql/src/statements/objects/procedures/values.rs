@@ -11,8 +11,9 @@ use snapflight_core::column_type::ColumnType;
 use snapflight_core::render::Renderer;
 use snapflight_core::{ErrorKind, Result};
 use snapflight_engine::managed::convert;
-use snapflight_engine::read::Answer;
+use snapflight_engine::read::Origins;
 
+use crate::query::resolver::TracedAnswer;
 use crate::statements::tables::column_type_of;
 
 const MAX_RESULT_ROWS: usize = 10_000;
@@ -22,17 +23,20 @@ const MAX_RESULT_BYTES: usize = 4 << 20;
 pub struct Value {
     pub column_type: ColumnType,
     pub text: Option<String>,
+    /// The columns that it was computed from.
+    #[serde(default, skip_serializing_if = "Origins::is_empty")]
+    pub origins: Origins,
 }
 
 impl Value {
-    pub const NULL: Self = Self { column_type: ColumnType::Text, text: None };
+    pub const NULL: Self = Self { column_type: ColumnType::Text, text: None, origins: Origins::new() };
 
     pub fn of_text(text: &str) -> Self {
-        Self { column_type: ColumnType::Text, text: Some(text.to_owned()) }
+        Self { text: Some(text.to_owned()), ..Self::NULL }
     }
 
     pub fn of_integer(number: impl ToString) -> Self {
-        Self { column_type: ColumnType::Int64, text: Some(number.to_string()) }
+        Self { column_type: ColumnType::Int64, text: Some(number.to_string()), ..Self::NULL }
     }
 
     pub fn to_array(&self, zone: &TimeZone) -> Result<ArrayRef> {
@@ -42,7 +46,7 @@ impl Value {
     /// The value as a column of another type would hold it.
     pub fn converted(&self, column_type: ColumnType, zone: &TimeZone) -> Result<Self> {
         let array = convert(&self.to_array(zone)?, column_type, zone)?;
-        Ok(Self { column_type, text: Renderer::new(&array)?.text(0) })
+        Ok(Self { column_type, text: Renderer::new(&array)?.text(0), origins: self.origins.clone() })
     }
 
     /// The value as SQL writes it.
@@ -74,6 +78,8 @@ fn to_array<'a>(
 pub struct ResultColumn {
     pub name: String,
     column_type: ColumnType,
+    #[serde(default, skip_serializing_if = "Origins::is_empty")]
+    origins: Origins,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -83,10 +89,16 @@ pub struct ResultSet {
 }
 
 impl ResultSet {
-    pub async fn collect(mut answer: Answer, zone: &TimeZone) -> Result<Self> {
+    pub async fn collect(traced: TracedAnswer, zone: &TimeZone) -> Result<Self> {
+        let TracedAnswer { mut answer, origins } = traced;
         let mut result = Self::default();
-        for field in answer.schema.fields() {
-            result.columns.push(ResultColumn { name: field.name().clone(), column_type: column_type_of(field)? });
+        for (index, field) in answer.schema.fields().iter().enumerate() {
+            let origins = origins.get(index).cloned().unwrap_or_default();
+            result.columns.push(ResultColumn {
+                name: field.name().clone(),
+                column_type: column_type_of(field)?,
+                origins,
+            });
         }
         let mut bytes = 0;
         while let Some(batch) = answer.batches.try_next().await? {
@@ -111,7 +123,15 @@ impl ResultSet {
 
     pub fn row(&self, index: usize) -> Option<Vec<Value>> {
         let values = self.rows.get(index)?.iter().zip(&self.columns);
-        Some(values.map(|(text, column)| Value { column_type: column.column_type, text: text.clone() }).collect())
+        Some(
+            values
+                .map(|(text, column)| Value {
+                    column_type: column.column_type,
+                    text: text.clone(),
+                    origins: column.origins.clone(),
+                })
+                .collect(),
+        )
     }
 
     pub fn to_batch(&self, zone: &TimeZone) -> Result<RecordBatch> {

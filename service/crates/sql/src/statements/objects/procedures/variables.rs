@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use snapflight_core::column_type::ColumnType;
 use snapflight_core::name::unknown;
 use snapflight_core::{Error, ErrorKind, Result};
+use snapflight_engine::read::Origins;
 
 use super::values::Value;
 use crate::syntax::name::Name;
@@ -37,6 +38,13 @@ pub struct Variables(BTreeMap<String, Variable>);
 pub enum Within {
     Statement,
     Expression,
+}
+
+/// A text in which values stand for variables.
+pub struct Substituted {
+    pub text: String,
+    /// The columns that those values were computed from.
+    pub origins: Origins,
 }
 
 struct PlacedToken {
@@ -82,9 +90,10 @@ impl Variables {
     }
 
     /// The text with each variable's value in the place of its name. `IDENTIFIER(:name)` becomes the name it holds.
-    pub fn substitute(&self, text: &str, within: Within) -> Result<String> {
+    pub fn substitute(&self, text: &str, within: Within) -> Result<Substituted> {
         let tokens = placed_tokens(text)?;
         let mut substituted = String::new();
+        let mut origins = Origins::new();
         let mut copied_until = 0;
         // For each open parenthesis, whether it holds a query. In a query, a bare name is a column's.
         let mut holds_query = Vec::new();
@@ -105,14 +114,17 @@ impl Variables {
             let value = &self.0.get(&mention.name).ok_or_else(|| self.unknown(&mention.name))?.value;
             let (replaced, replacement) = match identifier_call_around(&tokens, &mention.tokens) {
                 Some(call) => (call, quoted_name(value)?),
-                None => (mention.tokens.clone(), value.to_literal()),
+                None => {
+                    origins.extend(value.origins.iter().cloned());
+                    (mention.tokens.clone(), value.to_literal())
+                }
             };
             substituted += text.get(copied_until..tokens[replaced.start].bytes.start).unwrap_or_default();
             substituted += &replacement;
             copied_until = tokens[replaced.end - 1].bytes.end;
             index = mention.tokens.end;
         }
-        Ok(substituted + &text[copied_until..])
+        Ok(Substituted { text: substituted + &text[copied_until..], origins })
     }
 
     fn mention_at(&self, tokens: &[PlacedToken], index: usize, allows_bare: bool) -> Option<Mention> {
