@@ -24,8 +24,12 @@ class Clock:
 
     def start_round(self) -> None:
         """A round starts on a whole millisecond, so that an event's times in three units move alike."""
-        time.sleep(0.001)
+        self.leave_millisecond()
         self._round_starts.append(time.time_ns() // NANOS_PER_UNIT["ms"] * NANOS_PER_UNIT["ms"])
+
+    def leave_millisecond(self) -> None:
+        """Waits until the present millisecond is over."""
+        time.sleep(0.001)
 
     def now(self) -> dt.datetime:
         return EPOCH + dt.timedelta(microseconds=self._moved(time.time_ns()) // 1000)

@@ -76,6 +76,8 @@ class Database:
     def define(self, *statements: str) -> None:
         """Runs DDL, up to the first statement that MySQL refuses."""
         for statement in statements:
+            # Debezium dates DDL in whole milliseconds, so the events cannot tell the state earlier in the same one.
+            self._clock.leave_millisecond()
             if not self.execute(statement):
                 return
             names = [name for (name,) in self._query("show tables")]
