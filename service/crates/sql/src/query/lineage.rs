@@ -5,12 +5,13 @@
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
-use datafusion::common::JoinType;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::datasource::source_as_provider;
-use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, Subquery, TableScan};
+use datafusion::logical_expr::{Expr, LogicalPlan, Subquery, TableScan};
 use snapflight_core::{Instant, Result};
 use snapflight_engine::read::{ColumnLineage, Origins, Session, Table};
+
+use super::column_flow::through_step;
 
 #[derive(Clone)]
 struct TracedTable {
@@ -80,31 +81,12 @@ impl Lineage {
     }
 
     fn of_step(&self, plan: &LogicalPlan, inputs: &[Vec<Origins>]) -> Option<Vec<Origins>> {
-        let computed = |expressions: &[Expr], input: &LogicalPlan| -> Vec<Origins> {
-            expressions.iter().map(|expression| self.of_expression(expression, input, &inputs[0])).collect()
-        };
-        Some(match plan {
-            LogicalPlan::TableScan(scan) => self.of_scan(scan),
-            LogicalPlan::Projection(step) => computed(&step.expr, &step.input),
-            LogicalPlan::Aggregate(step) => {
-                [computed(&step.group_expr, &step.input), computed(&step.aggr_expr, &step.input)].concat()
+        match plan {
+            LogicalPlan::TableScan(scan) => Some(self.of_scan(scan)),
+            _ => {
+                through_step(plan, inputs, |expression, input, columns| self.of_expression(expression, input, columns))
             }
-            LogicalPlan::Window(step) => [inputs[0].clone(), computed(&step.window_expr, &step.input)].concat(),
-            LogicalPlan::Join(join) if matches!(join.join_type, JoinType::LeftSemi | JoinType::LeftAnti) => {
-                inputs[0].clone()
-            }
-            LogicalPlan::Join(_) => inputs.concat(),
-            LogicalPlan::Union(_) => {
-                let column = |position: usize| inputs.iter().filter_map(move |input| input.get(position)).flatten();
-                (0..inputs[0].len()).map(|position| column(position).cloned().collect()).collect()
-            }
-            LogicalPlan::SubqueryAlias(_)
-            | LogicalPlan::Filter(_)
-            | LogicalPlan::Sort(_)
-            | LogicalPlan::Limit(_)
-            | LogicalPlan::Distinct(Distinct::All(_)) => inputs[0].clone(),
-            _ => return None,
-        })
+        }
     }
 
     fn of_scan(&self, scan: &TableScan) -> Vec<Origins> {

@@ -3,6 +3,7 @@
 //! The [`resolver`] turns each table of the query into a read of the session before DataFusion sees it. DataFusion
 //! then plans and runs the query over those tables, and no others.
 
+mod column_flow;
 pub mod constants;
 mod engine_reads;
 mod execution;

@@ -12,6 +12,7 @@ use snapflight_core::declaration::Declaration;
 use snapflight_core::name::same_name;
 use snapflight_engine::read::{ColumnCollation, ColumnDetails, TableDetails};
 
+use super::column_flow::through_step;
 use super::resolved_table::ResolvedTable;
 use crate::types::Collation;
 
@@ -82,30 +83,15 @@ impl SourceReads {
         };
         let mut columns = match plan {
             LogicalPlan::TableScan(scan) => self.of_scan(scan),
-            LogicalPlan::Projection(step) => computed(&step.expr, &step.input),
-            LogicalPlan::Aggregate(step) if !matches!(step.group_expr[..], [Expr::GroupingSet(_)]) => {
-                [computed(&step.group_expr, &step.input), computed(&step.aggr_expr, &step.input)].concat()
-            }
-            LogicalPlan::Aggregate(step) => {
+            LogicalPlan::Aggregate(step) if matches!(step.group_expr[..], [Expr::GroupingSet(_)]) => {
                 let keys = step.schema.columns().into_iter().map(Expr::Column);
                 computed(&keys.collect::<Vec<_>>(), &step.input)
             }
-            LogicalPlan::Window(step) => [inputs[0].clone(), computed(&step.window_expr, &step.input)].concat(),
             LogicalPlan::Distinct(Distinct::On(step)) => computed(&step.select_expr, &step.input),
             LogicalPlan::Join(join) if matches!(join.join_type, JoinType::RightSemi | JoinType::RightAnti) => {
                 inputs[1].clone()
             }
-            LogicalPlan::Union(_) => {
-                let column = |position: usize| inputs.iter().filter_map(move |input| input.get(position)).flatten();
-                (0..inputs[0].len()).map(|position| column(position).copied().collect()).collect()
-            }
-            LogicalPlan::Join(_)
-            | LogicalPlan::SubqueryAlias(_)
-            | LogicalPlan::Filter(_)
-            | LogicalPlan::Sort(_)
-            | LogicalPlan::Limit(_)
-            | LogicalPlan::Distinct(Distinct::All(_)) => inputs.concat(),
-            _ => Vec::new(),
+            _ => through_step(plan, &inputs, ingredients_of).unwrap_or_default(),
         };
         columns.resize(plan.schema().fields().len(), Vec::new());
         columns
@@ -125,7 +111,7 @@ impl SourceReads {
 }
 
 /// `columns` has the ingredients of each column of `input`.
-fn ingredients_of<'a>(expr: &Expr, input: &LogicalPlan, columns: &Ingredients<'a>) -> Vec<Ingredient<'a>> {
+fn ingredients_of<'a>(expr: &Expr, input: &LogicalPlan, columns: &[Vec<Ingredient<'a>>]) -> Vec<Ingredient<'a>> {
     if let Expr::Alias(alias) = expr {
         return ingredients_of(&alias.expr, input, columns);
     }
