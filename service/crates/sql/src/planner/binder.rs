@@ -429,8 +429,7 @@ impl<'a> Binder<'a> {
             if takes_null_for_zero && Class::of(&value).is_number() {
                 value = coalesce(vec![value, integer(0)], self.scope.calls())?;
             }
-            self.scope.context.note_sorted(&value.expr);
-            bound.push(in_direction(sort_key(value, self.scope.calls())?, key)?);
+            bound.push(ordered_by(self.scope, value, key)?);
         }
         Ok(bound)
     }
@@ -448,8 +447,7 @@ impl<'a> Binder<'a> {
         let mut order_by = Vec::new();
         for key in clauses.order_by {
             let value = self.bind(&key.expr)?;
-            self.scope.context.note_sorted(&value.expr);
-            order_by.push(in_direction(sort_key(value, calls)?, key)?);
+            order_by.push(ordered_by(self.scope, value, key)?);
         }
         self.named_windows = definitions;
         Window::new(partition_by, order_by, clauses.frame)
@@ -492,8 +490,10 @@ pub fn position_of(key: &ast::Expr, count: usize) -> Result<Option<usize>> {
     }
 }
 
-/// Null is the least value, unless the key says where it goes.
-pub fn in_direction(value: Expr, key: &OrderByExpr) -> Result<SortExpr> {
+/// The order that a key of `ORDER BY` asks of its value. Null is the least value, unless the key says where it goes.
+pub fn ordered_by(scope: Scope<'_>, value: Typed, key: &OrderByExpr) -> Result<SortExpr> {
+    scope.context.note_sorted(&value.expr);
+    let value = sort_key(value, scope.calls())?;
     let is_ascending = match key.options.sort {
         None | Some(OrderBySort::Asc) => true,
         Some(OrderBySort::Desc) => false,

@@ -6,13 +6,12 @@ use datafusion::scalar::ScalarValue;
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, LimitClause, OrderByExpr, UnaryOperator};
 use snapflight_core::{Error, Result};
 
-use super::binder::{Binder, in_direction, position_of};
+use super::binder::{Binder, ordered_by, position_of};
 use super::nodes::{self, Computed, unsupported};
 use super::relation::{NamedValue, Relation, RowOrder, Sorting};
 use super::scope::{Scope, find};
 use super::subqueries::{Comparison, filter_by_existence};
 use crate::operators::constant::value_of;
-use crate::operators::keys::sort_key;
 use crate::types::Typed;
 
 /// No table has this many rows, and DataFusion can add two such counts.
@@ -134,8 +133,7 @@ pub fn sort_keys(
     let mut bound = Vec::new();
     for key in keys {
         let value = prepare(output_or_expression(scope, binder, &key.expr)?)?;
-        scope.context.note_sorted(&value.expr);
-        bound.push(in_direction(sort_key(value, scope.calls())?, key)?);
+        bound.push(ordered_by(scope, value, key)?);
     }
     Ok(bound)
 }
