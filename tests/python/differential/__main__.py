@@ -9,6 +9,8 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
+from support.seeds import seed_list
+
 from .comparison import compare
 from .report import Report
 
@@ -16,14 +18,11 @@ DEFAULT_SEEDS = range(1000)
 DEFAULT_FLOOR = 0.6
 
 
-def seed_range(text: str) -> range:
-    first, _, last = text.partition("-")
-    return range(int(first), int(last or first) + 1)
-
-
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/differential", description=__doc__)
-    parser.add_argument("--seeds", type=seed_range, metavar="N[-M]", help="default: 0-999, or all that were recorded")
+    parser.add_argument(
+        "--seeds", type=seed_list, metavar="N[-M],...", help="default: 0-999, or all that were recorded"
+    )
     parser.add_argument("--floor", type=float, default=DEFAULT_FLOOR, help="the least share of complete answers")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--record", type=Path, metavar="FOLDER", help="keep a recording there, and compare nothing")
@@ -31,7 +30,7 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def record_batches(seeds: range | None, folder: Path) -> list[Path]:
+def record_batches(seeds: list[int] | None, folder: Path) -> list[Path]:
     # Only recording needs MySQL's client library.
     from .recorder import record
 
@@ -44,7 +43,7 @@ def record_batches(seeds: range | None, folder: Path) -> list[Path]:
     return batches
 
 
-def compare_batches(batches: Iterable[Path], seeds: range | None, floor: float) -> int:
+def compare_batches(batches: Iterable[Path], seeds: list[int] | None, floor: float) -> int:
     report = Report()
     for batch in batches:
         for result in compare(batch, seeds):

@@ -45,7 +45,7 @@ class SeedResult:
     outcomes: list[Outcome]
 
 
-def compare(batch: Path, seeds: range | None) -> Iterator[SeedResult]:
+def compare(batch: Path, seeds: list[int] | None) -> Iterator[SeedResult]:
     records = [SeedRecord.load(file) for file in sorted(batch.glob("seed-*.json"))]
     records = [record for record in records if seeds is None or record.seed in seeds]
     if not records:

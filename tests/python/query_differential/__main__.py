@@ -16,6 +16,7 @@ import pymysql
 
 from support.lake import Lake
 from support.mysql import mysql_server
+from support.seeds import seed_list
 
 from .comparison import Outcome, Verdict, compare
 from .queries import Generator
@@ -26,11 +27,6 @@ DEFAULT_FLOOR = 0.9
 # Each run of this many seeds has rows of its own.
 SEEDS_PER_DATABASE = 500
 FAILURES = (Verdict.DIFFERENT, Verdict.INTERNAL_ERROR)
-
-
-def seed_list(text: str) -> list[int]:
-    ends = [part.split("-") for part in text.split(",")]
-    return sorted({seed for own in ends for seed in range(int(own[0]), int(own[-1]) + 1)})
 
 
 def parse_arguments() -> argparse.Namespace:
