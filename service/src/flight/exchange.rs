@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow_flight::FlightData;
 use futures::{StreamExt, TryStreamExt};
+use snapflight_core::size::batch_bytes;
 use snapflight_core::{Error, Result};
 use snapflight_engine::Task;
 use snapflight_engine::read::{Batches, Lookup, LookupRows};
@@ -15,7 +16,6 @@ use tonic::{Request as Call, Response, Streaming};
 use super::framing::{self, Annotated};
 use super::incoming::Incoming;
 use crate::api::{Api, Replies, headers};
-use crate::protocol::sizing::batch_bytes;
 
 /// Many callers send all of their probes before they read a row. This much is taken from them without an answer.
 const READ_AHEAD_KIB: usize = 32 << 10;

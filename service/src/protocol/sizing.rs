@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::{Array, RecordBatch};
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 use snapflight_core::Result;
+use snapflight_core::size::batch_bytes;
 use snapflight_engine::read::Batches;
 
 /// The largest message that the server takes.
@@ -16,11 +17,6 @@ pub const LARGEST_REQUEST: usize = 256 << 20;
 pub const MESSAGE_BYTES: usize = 3 << 20;
 /// Proxies drop a stream that is quiet for a minute.
 const LONGEST_SILENCE: Duration = Duration::from_secs(20);
-
-/// The bytes of a batch's own rows, without the rest of the buffers that it is a slice of.
-pub fn batch_bytes(batch: &RecordBatch) -> usize {
-    batch.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0)).sum()
-}
 
 /// Halves a batch until each part is within `most_bytes`, or is one row.
 pub fn split(batch: RecordBatch, most_bytes: usize) -> Vec<RecordBatch> {

@@ -22,6 +22,7 @@ pub mod position;
 pub mod render;
 pub mod schedule;
 pub mod schema;
+pub mod size;
 pub mod spelling;
 pub mod timeline;
 pub mod version_map;

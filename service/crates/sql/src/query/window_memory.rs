@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
@@ -18,6 +18,7 @@ use datafusion::physical_plan::{
     ReplaceChildrenOptions,
 };
 use futures::StreamExt;
+use snapflight_core::size::{array_bytes, batch_bytes};
 
 use crate::errors::to_datafusion;
 use crate::functions::limits::{LONG_VALUE_BYTES, MAX_BATCH_BYTES, batch_too_large};
@@ -102,11 +103,11 @@ impl Meter {
             self.longest_value = self.longest_value.max(longest_value(&values(argument)?));
         }
         for argument in &self.operator.gathered {
-            self.gathered_bytes += bytes_of(&values(argument)?);
+            self.gathered_bytes += array_bytes(&values(argument)?);
         }
         if self.operator.holds_all_rows {
             self.rows += batch.num_rows();
-            self.reservation.try_grow(batch.columns().iter().map(bytes_of).sum())?;
+            self.reservation.try_grow(batch_bytes(batch))?;
         } else {
             self.rows = batch.num_rows();
         }
@@ -116,10 +117,6 @@ impl Meter {
         }
         Ok(())
     }
-}
-
-fn bytes_of(values: &ArrayRef) -> usize {
-    values.to_data().get_slice_memory_size().unwrap_or(0)
 }
 
 fn longest_value(values: &ArrayRef) -> usize {

@@ -3,11 +3,12 @@
 use std::ops::Range;
 use std::path::PathBuf;
 
-use arrow::array::{Array, RecordBatch};
+use arrow::array::RecordBatch;
 use arrow::compute::interleave_record_batch;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use snapflight_core::key::{Key, Keys};
+use snapflight_core::size::batch_bytes;
 use snapflight_core::{Error, Result};
 
 use crate::storage::{Spill, SpillWriter};
@@ -17,11 +18,6 @@ pub const PIECES_IN_MEMORY: usize = 256;
 const MOST_BATCH_BYTES: usize = 256 << 10;
 /// Sorting takes this much memory for each row, besides its values.
 const SORT_BYTES_PER_ROW: usize = 48;
-
-/// The memory that a batch's values take. If they are a slice of larger arrays, only the slice counts.
-pub fn value_bytes(batch: &RecordBatch) -> usize {
-    batch.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0)).sum()
-}
 
 /// A batch with the values that it is sorted by.
 pub struct KeyedBatch {
@@ -57,7 +53,7 @@ impl Sorter {
         if batch.num_rows() == 0 {
             return Ok(());
         }
-        self.held_bytes += value_bytes(&batch) + SORT_BYTES_PER_ROW * batch.num_rows();
+        self.held_bytes += batch_bytes(&batch) + SORT_BYTES_PER_ROW * batch.num_rows();
         self.held.push(KeyedBatch::new(batch, &self.sort_columns)?);
         if self.held_bytes >= self.memory_bytes {
             self.spill_held()?;
@@ -84,10 +80,10 @@ impl Sorter {
         Ok(Box::new(std::iter::from_fn(move || merge.next_batch().transpose())))
     }
 
-    fn sort_held(&mut self, batch_bytes: usize) -> impl Iterator<Item = Result<RecordBatch>> + use<> {
+    fn sort_held(&mut self, bytes_per_batch: usize) -> impl Iterator<Item = Result<RecordBatch>> + use<> {
         let held = std::mem::take(&mut self.held);
         let order = in_order(held.iter().map(|held| (&held.keys, 0..held.batch.num_rows())));
-        let batch_rows = (order.len() * batch_bytes / std::mem::take(&mut self.held_bytes).max(1)).max(1);
+        let batch_rows = (order.len() * bytes_per_batch / std::mem::take(&mut self.held_bytes).max(1)).max(1);
         (0..order.len()).step_by(batch_rows).map(move |first| {
             let batches: Vec<&RecordBatch> = held.iter().map(|held| &held.batch).collect();
             Ok(interleave_record_batch(&batches, &order[first..order.len().min(first + batch_rows)])?)

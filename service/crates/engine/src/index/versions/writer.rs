@@ -12,12 +12,13 @@ use parquet::basic::Compression;
 use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
+use snapflight_core::size::batch_bytes;
 use snapflight_core::spelling::Spelling;
 use snapflight_core::{Error, Result};
 
 use super::description::{FileDescription, SortedDescription};
 use super::layout::Added;
-use super::sorter::{encode_batch, value_bytes};
+use super::sorter::encode_batch;
 use crate::runtime::Context;
 use crate::storage::Folder;
 
@@ -143,7 +144,7 @@ impl SortedWriter {
             if batch.num_rows() == 0 {
                 continue;
             }
-            let row_bytes = value_bytes(&batch).div_ceil(batch.num_rows()).max(1);
+            let row_bytes = batch_bytes(&batch).div_ceil(batch.num_rows()).max(1);
             let rows = (self.group_bytes - bytes).div_ceil(row_bytes).min(batch.num_rows());
             if rows < batch.num_rows() {
                 self.rest = Some(batch.slice(rows, batch.num_rows() - rows));

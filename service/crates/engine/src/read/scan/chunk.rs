@@ -7,6 +7,7 @@ use arrow::array::{Array, ArrayRef};
 use arrow::compute::concat;
 use snapflight_cache::Reservation;
 use snapflight_core::Result;
+use snapflight_core::size::array_bytes;
 use snapflight_core::visibility::{ReadPoint, VisibilityRange, VisibilityRanges};
 
 use crate::index::PartVisibility;
@@ -40,8 +41,7 @@ impl ScanChunk {
     }
 
     pub fn bytes(&self) -> usize {
-        let values: usize =
-            self.columns.iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0)).sum();
+        let values: usize = self.columns.iter().map(array_bytes).sum();
         values + size_of::<VisibilityRange>() * self.rows.len()
     }
 

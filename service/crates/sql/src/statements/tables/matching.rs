@@ -15,6 +15,7 @@ use snapflight_core::column_type::ColumnType;
 use snapflight_core::key::{KeySet, Keys};
 use snapflight_core::literal::coerce;
 use snapflight_core::name::same_name;
+use snapflight_core::size::batch_bytes;
 use snapflight_core::{ErrorKind, Instant, Result};
 use snapflight_engine::read::{Answer, Lookup, Plan, Session, When};
 
@@ -190,9 +191,7 @@ async fn read_if_small(context: &mut StatementContext<'_>, source: &Snippet) -> 
     let mut bytes = 0;
     let mut batches = Vec::new();
     while let Some(batch) = rows.batches.try_next().await? {
-        for column in batch.columns() {
-            bytes += column.to_data().get_slice_memory_size().unwrap_or(0);
-        }
+        bytes += batch_bytes(&batch);
         if bytes > max_bytes {
             return Ok(None);
         }
