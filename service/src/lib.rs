@@ -11,11 +11,12 @@
 //! | `edge` | What every call passes: TLS, authentication and limits |
 //! | `api` | The way from a call to the engine and to SQL |
 //! | `flight`, `grpc`, `web` | The routes: Arrow Flight, the typed API, and the plain HTTP ports |
-//! | `live` | Kafka, SQS, polling, and the other work that goes on beside calls |
+//! | `live` | MySQL, Kafka, SQS, polling, and the other work that goes on beside calls |
 //! | `config` | Flags, variables and the config file |
 //! | `server` | Starting, serving and draining |
 //! | `client` | Calls to a running server |
-//! | `demo`, `mcp` | Two commands that are programs of their own |
+//! | `demo`, `mcp`, `restore` | Three commands that are programs of their own |
+//! | `undo`, `sandbox` | SQL that takes a transaction back, and a MySQL that moves through the past |
 //! | `cli` | The command line |
 
 mod api;
@@ -30,6 +31,9 @@ mod live;
 mod mcp;
 mod observe;
 mod protocol;
+mod restore;
+mod sandbox;
 mod server;
 mod support;
+mod undo;
 mod web;

@@ -1,9 +1,13 @@
 //! An MCP server on stdio for an agent under test. To the agent, the instant that the harness chose is the present.
 
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use arrow::array::RecordBatch;
+use parking_lot::Mutex;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
     PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool, ToolAnnotations,
@@ -12,22 +16,30 @@ use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use snapflight_core::Instant;
 use snapflight_core::render::json_rows;
-use snapflight_core::{Instant, literal};
+use snapflight_engine::read::Receipt;
 use snapflight_engine::request::{
-    Conditions, DescribeRequest, Operation, Request, SessionOptions, SnapshotRequest, SqlRequest, to_json,
+    Conditions, DescribeRequest, InstantFields, Instants, Moment, OneOrMany, Operation, Request, SessionOptions,
+    SnapshotRequest, SqlRequest,
 };
 
-use crate::client::{Client, Connection};
+use crate::client::{Client, Connection, bad_request};
 
 #[derive(clap::Args)]
 pub struct Flags {
     /// The agent's present. Nothing later can be read
-    #[arg(long, value_name = "INSTANT", required_unless_present = "before", conflicts_with = "before")]
+    #[arg(long, value_name = "INSTANT", required_unless_present_any = ["before", "before_transaction"])]
     at: Option<String>,
     /// As --at, one microsecond earlier: the instant of the decision that the agent is to make
     #[arg(long, value_name = "INSTANT")]
     before: Option<String>,
+    /// The state that a transaction found, which is exact even where the binlog has whole seconds
+    #[arg(long, value_name = "ID")]
+    before_transaction: Option<String>,
+    /// Add each call, its answer and its receipt to this file, as a line of JSON
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
     /// The most rows in one answer
     #[arg(long, value_name = "N", default_value_t = 200)]
     max_rows: u64,
@@ -90,7 +102,7 @@ fn tools() -> Vec<Tool> {
         ),
         tool(
             "query",
-            "Runs one read-only SQL query, in MySQL's dialect. Text compares case-sensitively.",
+            "Runs one read-only SQL query, in MySQL's dialect.",
             json!({"sql": {"type": "string"}}),
             &["sql"],
         ),
@@ -102,13 +114,21 @@ struct Database {
     client: Client,
     /// The agent's present.
     now: Instant,
+    /// It is `None` where the ceiling is a transaction, at which every read then stops.
+    as_of: Option<String>,
+    record: Option<Mutex<File>>,
     max_rows: u64,
     max_bytes: usize,
 }
 
+struct ToolAnswer {
+    text: String,
+    receipt: Option<Receipt>,
+}
+
 impl Database {
     /// The answer to a call, as a JSON object with the rows and what there is to say about them.
-    async fn answer(&self, call: Value) -> Result<String> {
+    async fn answer(&self, call: Value) -> Result<ToolAnswer> {
         let call: Call = serde_json::from_value(call)?;
         // The lists of tables and of columns have no way to be narrowed, so they are never truncated.
         let is_bounded = matches!(call, Call::GetRows { .. } | Call::Query { .. });
@@ -130,7 +150,18 @@ impl Database {
             about["warning"] = format!("Some changes may be missing: {}", reasons.join("; ")).into();
         }
         // The rows are joined as text, so that decimals keep their digits. They go in after the opening brace.
-        Ok(format!(r#"{{"rows":[{}],{}"#, objects.join(","), &about.to_string()[1..]))
+        let text = format!(r#"{{"rows":[{}],{}"#, objects.join(","), &about.to_string()[1..]);
+        Ok(ToolAnswer { text, receipt: rows.receipt })
+    }
+
+    /// The line has the fields that a recording of the Python package has, so that its `compare` reads both.
+    fn record(&self, call: &Value, outcome: &Result<ToolAnswer>) -> std::io::Result<()> {
+        let Some(file) = &self.record else { return Ok(()) };
+        let line = match outcome {
+            Ok(answer) => json!({"request": call, "answer": answer.text, "receipt": answer.receipt}),
+            Err(error) => json!({"request": call, "error": format!("{error:#}")}),
+        };
+        file.lock().write_all(format!("{line}\n").as_bytes())
     }
 
     fn request(&self, call: Call) -> Result<Request> {
@@ -151,10 +182,7 @@ impl Database {
                 Operation::Sql(SqlRequest { read_only: true, limit: Some(row_limit), ..SqlRequest::new(sql) })
             }
         };
-        Ok(Request {
-            operation,
-            options: SessionOptions { as_of: Some(self.now.to_string()), ..SessionOptions::default() },
-        })
+        Ok(Request { operation, options: SessionOptions { as_of: self.as_of.clone(), ..SessionOptions::default() } })
     }
 
     /// How many of the first rows are within both limits.
@@ -195,32 +223,36 @@ impl ServerHandler for Database {
         _: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let call = json!({"tool": asked.name, "arguments": asked.arguments.unwrap_or_default()});
-        let result = match self.answer(call).await {
-            Ok(text) => CallToolResult::success(vec![ContentBlock::text(text)]),
+        let outcome = self.answer(call.clone()).await;
+        let unrecorded = |error| ErrorData::internal_error(format!("the call cannot be recorded: {error}"), None);
+        self.record(&call, &outcome).map_err(unrecorded)?;
+        let result = match outcome {
+            Ok(answer) => CallToolResult::success(vec![ContentBlock::text(answer.text)]),
             Err(error) => CallToolResult::error(vec![ContentBlock::text(format!("{error:#}"))]),
         };
         Ok(result.into())
     }
 }
 
-/// The agent's present. The server parses it, as it knows the time zone. From then on the instant is exact.
-async fn present(client: &Client, flags: &Flags) -> Result<Instant> {
-    let parameters = Some(vec![to_json(&flags.at.as_ref().or(flags.before.as_ref()))?]);
-    let request = SqlRequest { parameters, ..SqlRequest::new("select cast(? as timestamp)") };
-    let [Some(micros)] = literal::micros(client.query(request).await?.column(0))?[..] else {
-        bail!("--at is no instant")
-    };
-    if flags.before.is_some() {
-        return Ok(Instant(micros).plus(-1));
-    }
-    Ok(Instant(micros))
-}
-
 pub async fn serve(flags: Flags) -> Result<()> {
-    let client = Client::connect(&flags.connection).await?;
-    let now = present(&client, &flags).await?;
-    let client = client.confined(now.to_string());
-    let database = Database { client, now, max_rows: flags.max_rows, max_bytes: flags.max_bytes };
+    let Flags { at, before, before_transaction, record, max_rows, max_bytes, connection } = flags;
+    let fields = InstantFields { at: at.map(OneOrMany::One), before, before_transaction, ..InstantFields::default() };
+    let instants = Instants::try_from(fields).map_err(bad_request)?;
+    let client = Client::connect(&connection).await?;
+    let now = client.instant_of(&instants).await?;
+    let (ceiling, as_of) = match &instants {
+        Instants::BeforeTransaction(id) => (Moment::BeforeTransaction(id).to_string(), None),
+        _ => (now.to_string(), Some(now.to_string())),
+    };
+    let open = |path: PathBuf| {
+        File::options()
+            .create(true)
+            .append(true)
+            .open(&path)
+            .with_context(|| format!("cannot write {}", path.display()))
+    };
+    let record = record.map(open).transpose()?.map(Mutex::new);
+    let database = Database { client: client.confined(ceiling), now, as_of, record, max_rows, max_bytes };
     database.serve(rmcp::transport::stdio()).await?.waiting().await?;
     Ok(())
 }

@@ -18,7 +18,7 @@ pub struct Route {
 
 impl Route {
     pub async fn connect(&self) -> Result<Client> {
-        Client::connect(&self.connection).await
+        Ok(Client::connect(&self.connection).await?.showing_local_times())
     }
 
     /// Sends a request, and writes its answer.

@@ -8,11 +8,13 @@ use clap::Parser;
 use futures::future::LocalBoxFuture;
 use tracing_subscriber::EnvFilter;
 
-use super::commands::{doctor, erase, history, hot, ingest, instants, lookup, pins, reads, shell, tasks, verify};
+use super::commands::{
+    doctor, erase, history, hot, incidents, ingest, instants, lookup, pins, reads, sandbox, shell, tasks, verify,
+};
 use super::output::terminal::print_error;
 use crate::config::{Config, LogFormat, ServeFlags};
 use crate::server::Server;
-use crate::{demo, mcp};
+use crate::{demo, mcp, restore};
 
 /// Planning a query recurses as deep as its expressions nest.
 const THREAD_STACK_BYTES: usize = 64 << 20;
@@ -23,9 +25,9 @@ const BLOCKING_THREADS: usize = 32;
 #[derive(Parser)]
 #[command(name = "snapflight", version)]
 enum Command {
-    /// Serve Aurora exports and Debezium changes over Arrow Flight, Flight SQL and gRPC
+    /// Serve the past of a MySQL, or of Aurora exports and Debezium changes, over Arrow Flight, Flight SQL and gRPC
     Serve(Box<ServeFlags>),
-    /// Try the buckets, Kafka and files that a config names, and say what to fix
+    /// Try the MySQL, buckets, Kafka and files that a config names, and say what to fix
     Doctor(Box<ServeFlags>),
     /// Make a small database with three months of history, and serve it
     Demo(demo::Flags),
@@ -43,6 +45,18 @@ enum Command {
     Lookup(lookup::Lookup),
     /// Show how one row changed over time
     History(history::History),
+    /// Write databases or tables as they were at an instant into a MySQL, or as a dump
+    Restore(restore::Flags),
+    /// Keep a MySQL at an instant of the past, for an application to read and write
+    Sandbox(Box<sandbox::Flags>),
+    /// List what was committed around an instant, with tables and row counts
+    Transactions(incidents::Transactions),
+    /// Show what one transaction changed
+    Transaction(incidents::Transaction),
+    /// Print the SQL that takes a transaction back. It runs nothing
+    Undo(incidents::Undo),
+    /// Show how a table differs between two instants
+    Diff(incidents::Diff),
     /// Show which stretches of time can be served, and which are complete
     Coverage(reads::Coverage),
     /// List the instants of a series or a case file, and check them for gaps
@@ -77,6 +91,12 @@ impl Command {
             Self::Sql(command) => Box::pin(command.run()),
             Self::Lookup(command) => Box::pin(command.run()),
             Self::History(command) => Box::pin(command.run()),
+            Self::Restore(flags) => Box::pin(restore::run(flags)),
+            Self::Sandbox(command) => Box::pin(command.run()),
+            Self::Transactions(command) => Box::pin(command.run()),
+            Self::Transaction(command) => Box::pin(command.run()),
+            Self::Undo(command) => Box::pin(command.run()),
+            Self::Diff(command) => Box::pin(command.run()),
             Self::Coverage(command) => Box::pin(command.run()),
             Self::Instants(command) => Box::pin(command.run()),
             Self::Verify(command) => Box::pin(command.run()),

@@ -8,6 +8,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use hyper_util::rt::TokioIo;
 use snapflight_core::Instant;
 use snapflight_core::instant::parse_zone;
+use snapflight_engine::request::Moment;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
@@ -22,7 +23,7 @@ const DEFAULT_TLS_PORT: u16 = 443;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Where the server is, and what holds for every request to it.
-#[derive(clap::Args, Clone)]
+#[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Connection")]
 pub struct Connection {
     /// The address that `serve` or `demo` printed
@@ -43,10 +44,10 @@ pub struct Connection {
     /// Read the log as it was when this pin was made
     #[arg(long, env = "SNAPFLIGHT_PIN", value_name = "NAME", global = true)]
     pub pin: Option<String>,
-    /// Refuse to read anything after this instant
+    /// Refuse to read anything after this instant, or from a transaction on: 'before transaction ID'
     #[arg(long, env = "SNAPFLIGHT_CEILING", value_name = "INSTANT", global = true)]
     pub ceiling: Option<String>,
-    /// For instants with no offset [default: the server's]
+    /// For instants with no offset [default: the server's], and to show times in [default: UTC]
     #[arg(long, env = "SNAPFLIGHT_TIME_ZONE", value_name = "ZONE", allow_hyphen_values = true, global = true)]
     pub time_zone: Option<String>,
     /// For table names with no database
@@ -78,6 +79,9 @@ impl Connection {
         let (Some(ceiling), Some(zone)) = (&self.ceiling, &self.time_zone) else {
             return Ok(self.ceiling.clone());
         };
+        if !matches!(Moment::of(ceiling), Moment::At(_)) {
+            return Ok(self.ceiling.clone());
+        }
         Ok(Some(Instant::parse(ceiling, &parse_zone(zone)?)?.to_string()))
     }
 

@@ -3,6 +3,7 @@
 mod calls;
 mod connection;
 mod errors;
+mod relative;
 mod rows;
 
 pub use self::calls::Client;

@@ -1,8 +1,11 @@
 //! An answer as it arrives over Flight.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
-use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
 use arrow_flight::FlightData;
 use arrow_flight::decode::{DecodedPayload, FlightDataDecoder};
 use arrow_flight::error::FlightError;
@@ -24,10 +27,11 @@ pub struct Rows {
 
 impl Rows {
     /// Waits for the schema.
-    pub(super) async fn open(messages: Streaming<FlightData>) -> Result<Self> {
+    pub(super) async fn open(messages: Streaming<FlightData>, shown_zone: Option<Arc<str>>) -> Result<Self> {
         let mut messages = FlightDataDecoder::new(messages.map_err(FlightError::from));
         messages.try_next().await.map_err(broken_stream)?;
-        let schema = messages.schema().context("the server sent no schema")?.clone();
+        let schema = messages.schema().context("the server sent no schema")?;
+        let schema = shown_zone.map_or_else(|| Arc::clone(schema), |zone| with_times_in(schema, &zone));
         let receipt = schema.metadata().get("receipt").and_then(|receipt| serde_json::from_str(receipt).ok());
         Ok(Self { schema, receipt, statistics: None, messages })
     }
@@ -36,10 +40,17 @@ impl Rows {
         while let Some(message) = self.messages.try_next().await.map_err(broken_stream)? {
             self.note_metadata(message.app_metadata());
             if let DecodedPayload::RecordBatch(batch) = message.payload {
-                return Ok(Some(batch));
+                return Ok(Some(self.as_shown(&batch)?));
             }
         }
         Ok(None)
+    }
+
+    fn as_shown(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let columns = batch.columns().iter().zip(self.schema.fields());
+        let columns = columns.map(|(column, field)| cast(column, field.data_type())).collect::<Result<_, _>>()?;
+        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+        Ok(RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns, &options)?)
     }
 
     /// All that is left, as one batch.
@@ -70,4 +81,18 @@ impl Rows {
             None => self.receipt = Some(of_message),
         }
     }
+}
+
+/// A time with no zone is what a clock showed, and stays as it is.
+fn with_times_in(schema: &Schema, zone: &Arc<str>) -> SchemaRef {
+    let shown = |field: &FieldRef| match field.data_type() {
+        DataType::Timestamp(unit, Some(_)) => {
+            Arc::new(field.as_ref().clone().with_data_type(DataType::Timestamp(*unit, Some(Arc::clone(zone)))))
+        }
+        _ => Arc::clone(field),
+    };
+    Arc::new(Schema::new_with_metadata(
+        schema.fields().iter().map(shown).collect::<Vec<_>>(),
+        schema.metadata().clone(),
+    ))
 }

@@ -8,6 +8,23 @@ use toml::{Table, Value};
 
 #[derive(clap::Args, Serialize, Default)]
 pub struct ServeFlags {
+    /// Read a server's tables and follow its binlog: mysql://USER@HOST:PORT. The password is taken from MYSQL_PWD
+    #[arg(long, env = "SNAPFLIGHT_MYSQL", hide_env_values = true, value_name = "URL")]
+    pub mysql: Option<String>,
+    /// A file that holds the password for --mysql
+    #[arg(long, env = "SNAPFLIGHT_MYSQL_PASSWORD_FILE", value_name = "FILE")]
+    pub mysql_password_file: Option<String>,
+    /// Follow only these tables, such as shop.*,billing.invoices
+    #[arg(long, env = "SNAPFLIGHT_MYSQL_TABLES", value_name = "DB.TABLE", value_delimiter = ',')]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mysql_tables: Vec<String>,
+    /// Follow none of these tables
+    #[arg(long, env = "SNAPFLIGHT_MYSQL_EXCLUDE_TABLES", value_name = "DB.TABLE", value_delimiter = ',')]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mysql_exclude_tables: Vec<String>,
+    /// Read at most this many rows a second from the tables [default: no limit]
+    #[arg(long, env = "SNAPFLIGHT_MYSQL_READ_RATE", value_name = "ROWS")]
+    pub mysql_read_rate: Option<u32>,
     /// A folder above Aurora export tasks: a path, file:// or s3://
     #[arg(long, env = "SNAPFLIGHT_EXPORTS", value_name = "URL")]
     pub exports: Option<String>,
@@ -77,7 +94,7 @@ pub struct ServeFlags {
     /// How long a ticket stays usable once the log has moved on [default: 24h]
     #[arg(long, env = "SNAPFLIGHT_TICKET_LIFETIME", value_name = "DURATION")]
     pub ticket_lifetime: Option<String>,
-    /// Where snapflight keeps its log
+    /// Where snapflight keeps its log [default with --mysql: a folder in your data directory]
     #[arg(long, env = "SNAPFLIGHT_STATE", value_name = "URL")]
     pub state: Option<String>,
     /// Port 0 picks a free one [default: 127.0.0.1:8815]

@@ -17,6 +17,7 @@ use toml::Table;
 use super::connector::ConnectorLocation;
 use super::flags::ServeFlags;
 use super::keys::Keys;
+use super::mysql::default_state;
 use super::sources::Sources;
 use super::units;
 use crate::edge::{Exposure, GateSettings, Limits, Port, TlsFiles};
@@ -158,7 +159,7 @@ impl Config {
             engine: Settings {
                 is_reader: keys.switch("reader")?,
                 ticket_lifetime: keys.duration("ticket_lifetime")?.unwrap_or(Settings::TICKET_LIFETIME),
-                state: keys.take("state")?.unwrap_or_default(),
+                state: keys.take("state")?.or_else(|| default_state(&sources.settings)).unwrap_or_default(),
                 state_store: None,
                 sources: sources.settings,
                 ceiling: keys.instant("ceiling", &time_zone)?,

@@ -10,6 +10,7 @@ use toml::Table;
 
 use super::connector::ConnectorLocation;
 use super::keys::{Keys, text_of};
+use super::mysql::take_mysql;
 use crate::live::KafkaSettings;
 
 #[derive(Default)]
@@ -49,6 +50,7 @@ impl Sources {
         Ok(SourceSettings {
             streamed: self.kafka.iter().any(|kafka| kafka.source == name),
             name,
+            mysql: take_mysql(keys)?,
             push: keys.switch("push")?,
             verify: keys.take("verify")?.or(self.verify).unwrap_or(defaults.verify),
             export_clusters: keys.texts("export_clusters")?,

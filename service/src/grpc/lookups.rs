@@ -39,16 +39,16 @@ impl Prober {
 
     async fn answer(&self, probes: Vec<v1::Probe>) -> Result<LookupRows> {
         let mut keys = Vec::new();
-        let mut instants = Vec::new();
+        let mut bounds = Vec::new();
         for probe in probes {
             keys.push(probe.key.iter().map(requests::literal).collect::<Result<Vec<_>>>()?);
-            instants.push(match probe.when {
-                Some(When::At(at)) => Instant::floor(self.timestamp(at)?),
-                Some(When::Before(before)) => Instant::just_before(self.timestamp(before)?),
-                None => self.lookup.now(),
+            bounds.push(match probe.when {
+                Some(When::At(at)) => Instant::floor(self.timestamp(at)?).into(),
+                Some(When::Before(before)) => Instant::just_before(self.timestamp(before)?).into(),
+                None => self.lookup.present(),
             });
         }
-        self.lookup.answer_at(&self.lookup.key_columns(&keys)?, &instants).await
+        self.lookup.answer_within(&self.lookup.key_columns(&keys)?, bounds).await
     }
 
     fn timestamp(&self, instant: v1::Instant) -> Result<Timestamp> {

@@ -21,6 +21,7 @@ use super::writer::Writer;
 use crate::api::Api;
 use crate::config::{Config, Drain};
 use crate::edge::{Edge, Gate, Listener, Tls};
+use crate::live::Mysql;
 use crate::live::polling::{self, Maintenance};
 use crate::observe::{Recorder, Traces};
 use crate::support::progress;
@@ -42,7 +43,7 @@ pub struct Server {
 }
 
 impl Server {
-    /// Returns when the files present now can be queried. The status port answers from before then.
+    /// Returns when the files present now, and what MySQL has now, can be queried. The status port answers from before then.
     pub async fn start(mut config: Config) -> Result<Self> {
         config.read_connectors().boxed_local().await?;
         let mut stop_signal = stop_signal()?;
@@ -67,11 +68,15 @@ impl Server {
             opened = open_and_sync(&config).boxed_local() => opened?,
             () = &mut stop_signal => bail!("stopped before it was ready"),
         };
+        let mut until_drain = JoinSet::new();
+        tokio::select! {
+            started = follow_mysql(&config, &engine, &mut until_drain).boxed_local() => started?,
+            () = &mut stop_signal => bail!("stopped before it was ready"),
+        }
         let api = Api::new(engine, Arc::clone(&sql), config.sql_timeout);
         api_once_synced.get_or_init(|| api.clone());
 
         let interval = config.poll_interval;
-        let mut until_drain = JoinSet::new();
         until_drain.spawn(polling::poll_inputs(Arc::clone(&api.engine), interval).boxed());
         until_drain.spawn(polling::maintain(Arc::clone(&api.engine), interval, Maintenance::HotTier).boxed());
         if !config.engine.is_reader {
@@ -128,15 +133,32 @@ async fn open_and_sync(config: &Config) -> Result<(Arc<Engine>, Arc<Sql>)> {
     let engine = Engine::open(config.engine.clone()).await?;
     let sql = Arc::new(Sql::new(Arc::clone(&engine), config.engine.memory.queries, config.warehouses.clone())?);
     let progress = Progress::default();
-    if let Err(error) = progress::while_reading(&progress, engine.sync(&progress)).await {
-        // Reads need no write, and the next poll tries again.
-        let can_serve = error.kind == ErrorKind::Unavailable && has_commits(&engine).await?;
-        if !can_serve {
-            return Err(error.into());
-        }
-        tracing::warn!("serving the log as it is, as the inputs could not be added to it: {error}");
-    }
+    let synced = progress::while_reading(&progress, engine.sync(&progress)).await;
+    serve_in_spite_of_outage(&engine, synced).await?;
     Ok((engine, sql))
+}
+
+/// Catches up with each source's MySQL, and leaves a task that follows it.
+async fn follow_mysql(config: &Config, engine: &Arc<Engine>, tasks: &mut JoinSet<()>) -> Result<()> {
+    for source in config.engine.sources.iter().filter(|_| !config.engine.is_reader) {
+        let Some(settings) = &source.mysql else { continue };
+        tracing::info!("following {}, and keeping its past in {}", settings.address, config.engine.state);
+        let mut mysql = Mysql::new(Arc::clone(engine), source.name.clone(), config.poll_interval);
+        serve_in_spite_of_outage(engine, mysql.catch_up().await).await?;
+        tasks.spawn(mysql.follow().boxed());
+    }
+    Ok(())
+}
+
+/// Reads need no input, so a log that has anything is served while its inputs are tried again.
+async fn serve_in_spite_of_outage(engine: &Engine, caught_up: snapflight_core::Result<()>) -> Result<()> {
+    let Err(error) = caught_up else { return Ok(()) };
+    let can_serve = error.kind == ErrorKind::Unavailable && has_commits(engine).await?;
+    if !can_serve {
+        return Err(error.into());
+    }
+    tracing::warn!("serving the log as it is, as the inputs could not be added to it: {error}");
+    Ok(())
 }
 
 async fn has_commits(engine: &Engine) -> Result<bool> {

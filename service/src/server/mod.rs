@@ -6,3 +6,4 @@ mod signal;
 mod writer;
 
 pub use self::lifecycle::Server;
+pub use signal::stop_signal;

@@ -32,11 +32,20 @@ async fn ticking<T>(work: impl Future<Output = T>, tick: impl Fn()) -> T {
 }
 
 /// Shows how many bytes of change files `work` has read.
-pub async fn while_reading<T>(read: &Progress, work: impl Future<Output = T>) -> T {
-    let bar = bar(Some(0), "reading changes {wide_bar} {bytes} of {total_bytes}, {eta} left");
+pub async fn while_reading<T>(bytes: &Progress, work: impl Future<Output = T>) -> T {
+    showing(bytes, "reading changes {wide_bar} {bytes} of {total_bytes}, {eta} left", work).await
+}
+
+/// Shows how many rows of MySQL's tables `work` has read.
+pub async fn while_reading_tables<T>(rows: &Progress, work: impl Future<Output = T>) -> T {
+    showing(rows, "reading tables {wide_bar} {human_pos} of about {human_len} rows, {eta} left", work).await
+}
+
+async fn showing<T>(progress: &Progress, template: &str, work: impl Future<Output = T>) -> T {
+    let bar = bar(Some(0), template);
     let tick = || {
-        let (done, total) = read.done_and_total();
-        bar.set_length(total);
+        let (done, total) = progress.done_and_total();
+        bar.set_length(total.max(done));
         bar.set_position(done);
     };
     ticking(work, tick).await

@@ -1,5 +1,6 @@
 //! Schema changes, reduced to what bears on past rows.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -176,6 +177,60 @@ pub struct Definition {
     pub is_keyless: bool,
     #[serde(default, skip_serializing_if = "ConstraintChanges::is_empty")]
     pub constraints: ConstraintChanges,
+    #[serde(default, skip_serializing_if = "KeptStatement::is_missing")]
+    pub statement: KeptStatement,
+}
+
+/// A statement as MySQL logged it, or the `CREATE TABLE` that it showed for a table.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StatementText {
+    pub text: String,
+    /// The database of a table whose name has none.
+    pub database: String,
+    /// Whether double quotes are known to enclose names, and not strings.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_ansi_quotes: bool,
+    /// The session's time zone, where the statement is known to depend on it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_zone: Option<String>,
+}
+
+impl StatementText {
+    /// A statement of a session with MySQL's default settings.
+    pub fn new(text: impl Into<String>, database: impl Into<String>) -> Self {
+        Self { text: text.into(), database: database.into(), has_ansi_quotes: false, time_zone: None }
+    }
+}
+
+/// The statement that led to a definition. Logs before format 4 did not keep it.
+///
+/// All values compare and hash as equal, so that a redelivery is known for one whether or not its first copy has the text.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct KeptStatement(pub Option<Arc<StatementText>>);
+
+impl KeptStatement {
+    fn is_missing(&self) -> bool {
+        self.0.is_none()
+    }
+}
+
+impl From<StatementText> for KeptStatement {
+    fn from(text: StatementText) -> Self {
+        Self(Some(Arc::new(text)))
+    }
+}
+
+impl PartialEq for KeptStatement {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for KeptStatement {}
+
+impl Hash for KeptStatement {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 
 impl Definition {

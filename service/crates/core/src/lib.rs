@@ -24,6 +24,7 @@ pub mod schedule;
 pub mod schema;
 pub mod size;
 pub mod spelling;
+pub mod sql_text;
 pub mod timeline;
 pub mod version_map;
 pub mod visibility;

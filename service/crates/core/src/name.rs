@@ -18,6 +18,16 @@ impl TableName {
     pub fn new(database: impl Into<String>, table: impl Into<String>) -> Self {
         Self { database: database.into(), table: table.into() }
     }
+
+    /// The name as it is written in a statement for MySQL.
+    pub fn backticked(&self) -> String {
+        format!("{}.{}", backticked(&self.database), backticked(&self.table))
+    }
+}
+
+/// Quotes a name for MySQL, so that it stays a name whatever it holds.
+pub fn backticked(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
 }
 
 impl From<(String, String)> for TableName {

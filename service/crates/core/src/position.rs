@@ -114,6 +114,14 @@ impl ReadBound {
         }
     }
 
+    /// Whether this is the earlier of two bounds: by their positions if both have one, and otherwise by time.
+    pub fn precedes(self, other: Self) -> bool {
+        match (self.before, other.before) {
+            (Some(own), Some(other)) => own.position < other.position,
+            _ => self.at < other.at,
+        }
+    }
+
     /// The instant by which the read's base is chosen.
     pub fn base_instant(self) -> Instant {
         if self.before.is_some() {

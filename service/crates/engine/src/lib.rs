@@ -20,10 +20,11 @@ mod storage;
 
 pub use catalog::{Assumption, Completeness, IncompletenessReason, Premise, PremiseStatus};
 pub use engine::{Engine, health};
-pub use intake::{ConsumerPosition, Intake, RejectAction};
+pub use intake::{ConsumerPosition, Follower, Intake, RejectAction};
 pub use log::{Gap, Pin};
 pub use maintenance::{Held, HotChange, HotStatus, HotTier, PinRegistry, erase};
 pub use runtime::{Clock, Progress, Statistics, Task, Threads, catch_decoder_panic};
 pub use settings::HotRules;
 pub use source::debezium::{AvroDecoder, Batch, Delivery, Message, WatermarkClaim, count_events};
+pub use source::mysql::{Advice, check_mysql, connect_to_mysql, mysql_failure};
 pub use storage::aws_credentials;

@@ -22,6 +22,9 @@ pub struct CaseFlags {
     /// The column that holds each case's instant
     #[arg(long, value_name = "NAME", default_value = "as_of")]
     as_of_column: String,
+    /// A column of transaction ids, to read each case just before its transaction
+    #[arg(long, value_name = "NAME", conflicts_with = "as_of_column")]
+    transaction_column: Option<String>,
     /// For dates like 03/04/2025, where the file's other dates do not settle it
     #[arg(long, value_name = "ORDER")]
     date_order: Option<DateOrder>,
@@ -46,6 +49,7 @@ pub struct NamedColumn {
 pub struct Cases {
     /// One array for each column of the key.
     pub key: Vec<ArrayRef>,
+    /// With `--transaction-column`, these are transaction ids.
     pub instants: ArrayRef,
     /// Every column that has a name, except that of the instants.
     pub carried: Vec<NamedColumn>,
@@ -136,13 +140,17 @@ enum Content {
 }
 
 impl CaseFlags {
+    pub fn names_transactions(&self) -> bool {
+        self.transaction_column.is_some()
+    }
+
     pub fn read(&self, path: &Path, key: &[KeyColumn]) -> Result<Cases> {
         let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
         self.parse(bytes, key).with_context(|| path.display().to_string())
     }
 
     fn parse(&self, bytes: Vec<u8>, key: &[KeyColumn]) -> Result<Cases> {
-        let wanted = Wanted { key, instant: &self.as_of_column };
+        let wanted = Wanted { key, instant: self.transaction_column.as_ref().unwrap_or(&self.as_of_column) };
         if bytes.starts_with(PARQUET_MAGIC) {
             return parse_parquet(bytes, &wanted);
         }
@@ -166,6 +174,9 @@ impl CaseFlags {
         let mut columns: Vec<ArrayRef> = Vec::new();
         for position in 0..sheet.header.len() {
             columns.push(Arc::new(match positions.content(position, wanted.key) {
+                Some(_) if position == positions.instant && self.names_transactions() => {
+                    respelled_column(&sheet, position, Content::Text, order)?
+                }
                 Some(content) => respelled_column(&sheet, position, content, order)?,
                 None => StringArray::from_iter_values(sheet.rows.iter().map(|row| &row.cells[position])),
             }));
@@ -213,7 +224,8 @@ mod tests {
     use super::*;
 
     fn check(file: impl Into<Vec<u8>>) -> String {
-        let flags = CaseFlags { as_of_column: "as_of".into(), date_order: None, encoding: None };
+        let flags =
+            CaseFlags { as_of_column: "as_of".into(), transaction_column: None, date_order: None, encoding: None };
         match flags.parse(file.into(), &[KeyColumn { name: "id".into(), data_type: Some(DataType::Int64) }]) {
             Ok(cases) => {
                 let rows = cases.key[0].as_string::<i32>().iter().zip(cases.instants.as_string::<i32>());

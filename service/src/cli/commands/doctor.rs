@@ -6,8 +6,8 @@ use anyhow::{Result, anyhow, ensure};
 use futures::future::LocalBoxFuture;
 use futures::{FutureExt, TryFutureExt};
 use snapflight_core::access::Patterns;
-use snapflight_engine::settings::{Concern, Settings, Severity};
-use snapflight_engine::{Engine, health};
+use snapflight_engine::settings::{Concern, MysqlSettings, Settings, Severity};
+use snapflight_engine::{Advice, Engine, check_mysql, health};
 
 use crate::cli::output::terminal::print_line;
 use crate::config::Config;
@@ -45,6 +45,11 @@ pub async fn run(config: Config) -> Result<()> {
     let mut report = Report::default();
     check_folders(&config.engine, &mut report).await?;
     check_connectors(&config, &mut report).await?;
+    for mysql in config.engine.sources.iter().filter_map(|source| source.mysql.as_ref()) {
+        if !config.engine.is_reader {
+            check_mysql_server(mysql, &mut report).await?;
+        }
+    }
     for kafka in &config.kafka {
         let check = async { Kafka::new(kafka.clone())?.check().await };
         report.check(&format!("Kafka {}", kafka.brokers), check.boxed_local()).await?;
@@ -68,9 +73,8 @@ async fn check_folders(settings: &Settings, report: &mut Report) -> Result<()> {
     };
     report.check(&format!("state {}", settings.state), state).await?;
     for source in &settings.sources {
-        let has_input = source.exports.is_some() || source.changes.is_some() || source.push || source.streamed;
-        if !has_input {
-            let problem = anyhow!("it has no input; give --exports, --changes, --kafka-brokers or --push");
+        if !source.has_input() {
+            let problem = anyhow!("it has no input; give --mysql, --exports, --changes, --kafka-brokers or --push");
             report.note(&format!("source {}", source.name), Err(problem))?;
         }
         if let Some(url) = &source.exports {
@@ -114,6 +118,27 @@ async fn check_connectors(config: &Config, report: &mut Report) -> Result<()> {
                 Severity::Delays => print_line(&format!("doubt {subject}: answers are complete late, as {text}"))?,
             }
         }
+    }
+    Ok(())
+}
+
+/// Each problem is followed by its fix, on a line of its own, from which a statement can be copied.
+async fn check_mysql_server(settings: &MysqlSettings, report: &mut Report) -> Result<()> {
+    let subject = settings.address.to_string();
+    let advice = match check_mysql(settings).boxed_local().await {
+        Ok(advice) => advice,
+        Err(error) => return report.note(&subject, Err(error.into())),
+    };
+    if !advice.iter().any(|advice| advice.is_blocking) {
+        report.note(&subject, Ok("its tables and its binlog can be read".to_owned()))?;
+    }
+    for Advice { problem, fix, is_blocking } in advice {
+        if is_blocking {
+            report.note(&subject, Err(anyhow!(problem)))?;
+        } else {
+            print_line(&format!("doubt {subject}: {problem}"))?;
+        }
+        print_line(&format!("      {fix}"))?;
     }
     Ok(())
 }

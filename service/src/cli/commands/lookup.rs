@@ -43,7 +43,11 @@ impl Lookup {
         let key = described.table.unwrap_or_default().key;
         let cases = self.file.read(&self.cases, &self.key_in_file(&key, &described.columns)?)?;
 
-        let instant_name = if self.before { "before" } else { "as_of" };
+        let instant_name = match (self.file.names_transactions(), self.before) {
+            (true, _) => "before_transaction",
+            (false, true) => "before",
+            (false, false) => "as_of",
+        };
         let names = key.iter().map(String::as_str).chain([instant_name]);
         let probes = RecordBatch::try_from_iter(names.zip(cases.key.iter().chain([&cases.instants]).cloned()))?;
         let lookup = LookupRequest { table: self.table.clone(), columns: self.columns.clone(), provenance: false };

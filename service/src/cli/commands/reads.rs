@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use snapflight_engine::request::{
-    ChangeMode, ChangesRequest, Conditions, CoverageRequest, DescribeRequest, InstantFields, Instants, OneOrMany,
-    Operation, Request, SessionOptions, SnapshotRequest, TablesRequest, Wait, to_json,
+    ChangeMode, ChangesRequest, Comparison, Conditions, CoverageRequest, DescribeRequest, InstantFields, Instants,
+    OneOrMany, Operation, Request, SessionOptions, SnapshotRequest, TablesRequest, Wait, to_json,
 };
 use snapflight_proto::v1::ListTablesRequest;
 
@@ -22,6 +22,26 @@ fn conditions(pairs: &[String]) -> Result<Option<Conditions>> {
     }
     let all = values.into_iter().map(|(column, values)| Ok((column.to_owned(), to_json(&values)?)));
     Ok(Some(all.collect::<Result<_>>()?))
+}
+
+/// Sorts out the conditions whose first sign is that of a comparison.
+fn conditions_and_comparisons(texts: &[String]) -> Result<(Option<Conditions>, Vec<Comparison>)> {
+    let mut pairs = Vec::new();
+    let mut comparisons = Vec::new();
+    for text in texts {
+        let (column, rest) = text.split_at(text.find(['=', '<', '>', '!']).unwrap_or(0));
+        let sign = ["<=", ">=", "!=", "<>", "<", ">"].into_iter().find(|sign| rest.starts_with(sign));
+        match sign {
+            Some(sign) => comparisons.push(Comparison {
+                column: column.trim().to_owned(),
+                is: serde_json::from_value(sign.into())?,
+                value: to_json(&rest[sign.len()..].trim())?,
+            }),
+            None if column.ends_with(' ') && rest.starts_with("= ") => pairs.push(format!("{column}={}", &rest[2..])),
+            None => pairs.push(text.clone()),
+        }
+    }
+    Ok((conditions(&pairs)?, comparisons))
 }
 
 #[derive(clap::Args)]
@@ -86,7 +106,7 @@ pub struct Get {
     /// The series ends here, inclusive
     #[arg(long, value_name = "INSTANT")]
     to: Option<String>,
-    /// Such as '1 hour' or '1 month, the last day of month'
+    /// Such as '1 hour' or 'end of month'
     #[arg(long)]
     interval: Option<String>,
     /// Just before an instant
@@ -98,8 +118,8 @@ pub struct Get {
     /// [default: all]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     columns: Option<Vec<String>>,
-    /// Repeat it for more columns, or for more values of one
-    #[arg(long = "where", value_name = "COLUMN=VALUE")]
+    /// Such as status=paid or 'amount > 3000'. Repeat it for more columns, or for more values of one
+    #[arg(long = "where", value_name = "CONDITION")]
     filter: Vec<String>,
     /// Add when each row was captured, and whether from an export or an event
     #[arg(long)]
@@ -121,7 +141,7 @@ pub struct Get {
 
 impl Get {
     pub async fn run(mut self) -> Result<()> {
-        let filter = conditions(&self.filter)?;
+        let (filter, comparisons) = conditions_and_comparisons(&self.filter)?;
         let client = self.route.connect().await?;
         let instant_fields = InstantFields {
             at: if self.at.len() > 1 { Some(OneOrMany::Many(self.at)) } else { self.at.pop().map(OneOrMany::One) },
@@ -137,6 +157,7 @@ impl Get {
             instants: Instants::try_from(instant_fields).map_err(bad_request)?,
             columns: self.columns,
             filter,
+            comparisons,
             provenance: self.provenance,
             limit: self.limit,
             explain: self.explain,

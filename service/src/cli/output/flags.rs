@@ -21,7 +21,7 @@ const SCREENFUL: u64 = 100;
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Output")]
 pub struct Output {
-    /// A .csv, .jsonl or .parquet file to write. It appears only when it is whole
+    /// A .csv, .jsonl, .parquet or .xlsx file to write. It appears only when it is whole
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// [default: by the file's extension, else table]
@@ -44,8 +44,8 @@ impl Output {
 
     pub fn open(&self, schema: &SchemaRef) -> Result<Sink> {
         let format = self.format()?;
-        if format == Format::Parquet && self.is_on_terminal() {
-            bail!("Parquet is not for a terminal; add --output FILE");
+        if matches!(format, Format::Parquet | Format::Xlsx) && self.is_on_terminal() {
+            bail!("that format is not for a terminal; add --output FILE");
         }
         let destination = match &self.output {
             Some(path) => Destination::file(path).with_context(|| format!("cannot write {}", path.display()))?,
@@ -99,8 +99,9 @@ impl Output {
         match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
             "csv" => Ok(Format::Csv),
             "jsonl" | "ndjson" | "json" => Ok(Format::Jsonl),
+            "xlsx" => Ok(Format::Xlsx),
             "parquet" => Ok(Format::Parquet),
-            _ => bail!("{} is not a .csv, .jsonl or .parquet file; add --format", path.display()),
+            _ => bail!("{} is not a .csv, .jsonl, .parquet or .xlsx file; add --format", path.display()),
         }
     }
 

@@ -16,6 +16,7 @@ use snapflight_core::render::{Renderer, json_rows};
 use tempfile::TempPath;
 
 use super::terminal::printable;
+use super::workbook::Sheet;
 
 /// A table's columns are aligned over this many rows at a time.
 const ALIGNED_ROWS: usize = 5000;
@@ -26,6 +27,7 @@ pub enum Format {
     Csv,
     Jsonl,
     Parquet,
+    Xlsx,
 }
 
 /// What CSV does with text that a spreadsheet would run as a formula.
@@ -71,6 +73,7 @@ enum Writer {
     Csv { out: Out, formulas: Formulas },
     Jsonl(Out),
     Parquet(Box<ArrowWriter<Out>>),
+    Xlsx { out: Out, sheet: Box<Sheet> },
 }
 
 /// Takes the batches of one answer. If it is dropped before [`Self::finish`], no file appears.
@@ -86,6 +89,7 @@ impl Sink {
         let writer = match format {
             Format::Table => Writer::Table { out, unwritten: Vec::new(), has_written: false },
             Format::Jsonl => Writer::Jsonl(out),
+            Format::Xlsx => Writer::Xlsx { out, sheet: Box::new(Sheet::new(schema)?) },
             Format::Csv => {
                 let names: Vec<_> =
                     schema.fields().iter().map(|field| csv_field(field.name().clone(), formulas)).collect();
@@ -118,6 +122,7 @@ impl Sink {
                 }
             }
             Writer::Parquet(writer) => writer.write(batch)?,
+            Writer::Xlsx { sheet, .. } => sheet.write(batch)?,
         }
         Ok(())
     }
@@ -133,6 +138,10 @@ impl Sink {
             }
             Writer::Csv { out, .. } | Writer::Jsonl(out) => out,
             Writer::Parquet(writer) => writer.into_inner()?,
+            Writer::Xlsx { mut out, sheet } => {
+                sheet.finish(&mut out)?;
+                out
+            }
         };
         out.flush()?;
         if let Some(Draft { temporary, path }) = self.draft {

@@ -9,6 +9,7 @@ mod times;
 mod tokens;
 
 pub use mysql::{Respelled, StreamedTimes, mysql_spelling, printed_spelling, streamed_spelling};
+pub use numbers::spell_double;
 pub use scalar::{significant_digits, unquote, write_quoted};
 pub use tokens::{elements, members};
 

@@ -57,7 +57,11 @@ fn is_large_and_round(whole: &str) -> bool {
 
 /// Prints a double with the fewest digits that give it back. Returns `None` if no double holds the number.
 pub(super) fn print_double(number: &str) -> Option<String> {
-    let value = number.parse::<f64>().ok().filter(|value| value.is_finite())?;
+    spell_double(number.parse().ok()?)
+}
+
+/// Spells a double as MySQL does within JSON. Returns `None` for infinity and NaN, which it does not hold.
+pub fn spell_double(value: f64) -> Option<String> {
     let scientific = format!("{value:e}");
     let exponent: i32 = scientific.split_once('e')?.1.parse().ok()?;
     let is_whole = value.fract() == 0.0;

@@ -14,7 +14,7 @@ pub fn decode(column_type: ColumnType, encoding: Encoding, token: &str) -> Parse
         None | Some(b'n') => Ok(Cell::Null),
         Some(b'"') => {
             let text = json::unquote(token).ok_or(ValueError::Malformed)?;
-            if column_type == ColumnType::Text {
+            if column_type == ColumnType::Text || (column_type == ColumnType::Json && encoding == Encoding::Exact) {
                 return Ok(Cell::text(text));
             }
             decode_string(column_type, encoding, &text).map(Cell::into_owned)
@@ -32,7 +32,7 @@ fn decode_number(column_type: ColumnType, encoding: Encoding, token: &str) -> Pa
         ColumnType::Date => Cell::integer(column_type, parse_long(token)?.into()),
         ColumnType::Timestamp | ColumnType::Time => match encoding {
             Encoding::Millis => Cell::integer(column_type, i128::from(parse_long(token)?) * 1000),
-            Encoding::Micros => parse_long(token).map(Cell::Int),
+            Encoding::Micros | Encoding::Exact => parse_long(token).map(Cell::Int),
             Encoding::Nanos => Ok(Cell::Int(parse_long(token)?.div_euclid(1000))),
             // A unit is never guessed from the size of a number.
             _ => Err(ValueError::Malformed),

@@ -18,6 +18,9 @@ pub enum Encoding {
     DecimalBytes(u8),
     Base64,
     Hex,
+    /// The value is MySQL's own, with none of a connector's quirks. A time is in microseconds, a decimal is text, bytes
+    /// are base64, and JSON is as MySQL prints it.
+    Exact,
 }
 
 /// What a Kafka Connect schema says of a field.

@@ -132,6 +132,10 @@ fn log_opens_with_creation(table: TableSummaries<'_>) -> bool {
 /// The base on which a table's whole log is replayed, until its first stored base. `None` if the table may have had
 /// rows before its log began.
 fn start_of_log(table: TableSummaries<'_>) -> Option<Base> {
+    if table.source.follows_binlog {
+        // Each table that the binlog does not show being created is read.
+        return None;
+    }
     if log_opens_with_snapshot(table) {
         let usable_from = table.first_event()?;
         return Some(Base { replay_from: Instant::MIN, usable_from, provenance: Provenance::Empty });

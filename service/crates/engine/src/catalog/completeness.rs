@@ -7,6 +7,7 @@ use snapflight_core::timeline::{Base, Provenance};
 
 use super::arrival::{Arrival, arrival};
 use super::connector;
+use super::findings::{DefectiveEvent, KeyBasis, SliceFindings};
 use super::premises::{Assumption, Completeness, IncompletenessReason, Premise};
 use super::table::Table;
 use crate::runtime::Clock;
@@ -18,30 +19,6 @@ pub struct CallerLimits {
     pub ceiling: Instant,
     /// Whether the caller may see only some of the data, and so no input.
     pub is_restricted: bool,
-}
-
-/// What opening and indexing a file slice has shown, which the log's summaries cannot.
-pub struct SliceFindings<'a> {
-    pub key: KeyBasis,
-    pub first_defect: Option<&'a DefectiveEvent>,
-    /// The columns that are read, and whose values in rows older than the column are not known.
-    pub unknown_fills: Vec<&'a str>,
-}
-
-/// How a table's key is known.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum KeyBasis {
-    Declared,
-    Guessed,
-    Missing,
-}
-
-/// An event that could not be applied in full.
-pub struct DefectiveEvent {
-    /// The event's effective time.
-    pub time: Instant,
-    /// Where the event is and what is wrong with it. The text may quote its values.
-    pub description: String,
 }
 
 /// Goes through the premises of an answer about `table` at `instants`, all of which `base` serves.
@@ -82,6 +59,8 @@ pub fn completeness(
 fn key_basis_from_summaries(table: &Table, instant: Instant) -> KeyBasis {
     if table.declared_key(instant).is_some() {
         KeyBasis::Declared
+    } else if table.is_bag(instant) {
+        KeyBasis::Bag
     } else if table.key_from_summaries(instant).is_empty() {
         KeyBasis::Missing
     } else {
@@ -163,7 +142,7 @@ impl Assessment<'_> {
         if operator_vouches_for_start {
             return;
         }
-        if self.table.changes_since.is_some() {
+        if self.table.changes_since.is_some() && !self.table.source.follows_binlog {
             self.result.assume(Assumption::CHANGES_BEGIN_AT_FIRST_EVENT);
         }
         let replay_from = self.window().replay_from;
@@ -262,6 +241,9 @@ impl Assessment<'_> {
 
     fn assume_what_verifying_would_show(&mut self) {
         self.result.assume(Assumption::UNVERIFIED);
+        if self.table.source.follows_binlog {
+            return;
+        }
         if self.table.follows_parents {
             self.result.assume(Assumption::FOREIGN_KEYS_CHECKED);
         }
@@ -275,7 +257,7 @@ impl Assessment<'_> {
 
     fn check_key(&mut self, key: KeyBasis) {
         match key {
-            KeyBasis::Declared => {}
+            KeyBasis::Declared | KeyBasis::Bag => {}
             KeyBasis::Guessed => self.result.assume(Assumption::KEY_IS_ID),
             KeyBasis::Missing => self.result.violate(self.table.missing_key()),
         }

@@ -7,6 +7,7 @@ use snapflight_core::{Instant, TableName};
 
 use super::constraints::{ConstraintLog, Constraints, Step};
 use super::positioned::PositionedDdl;
+use super::table::Table;
 use crate::log::State;
 
 /// A foreign key over a range of the log in which none of the names in it changes.
@@ -74,4 +75,18 @@ impl ForeignKeyPeriod {
             until_time: Instant::MAX,
         }
     }
+}
+
+/// What a table's statements have declared by an instant, beyond its columns and its key.
+pub struct DeclaredConstraints {
+    pub foreign_keys: Vec<ForeignKey>,
+    pub generated_columns: Vec<String>,
+}
+
+/// The first description of a table also stands for the time before it.
+pub fn constraints_at(table: &Table, instant: Instant) -> DeclaredConstraints {
+    let steps = ConstraintLog::new(&table.state, &table.generations).steps(&table.name);
+    let in_force = steps.iter().rfind(|step| step.change.ddl.time <= instant).or(steps.first());
+    let Constraints { foreign_keys, generated, .. } = in_force.map(|step| step.constraints.clone()).unwrap_or_default();
+    DeclaredConstraints { foreign_keys, generated_columns: generated.into_iter().map(|column| column.name).collect() }
 }

@@ -14,6 +14,7 @@ use crate::log::{Reject, TimeRange};
 
 const MISSING_EVENTS: &str =
     "a transaction's END marker counts more of its events than have arrived; its topic is late, or has lost some";
+const NOT_FOLLOWED: &str = "its changes are not followed; add it to --mysql-tables";
 const MIXED_SERVERS: &str =
     "it has events of two servers or connectors that ran side by side; give each of them a source of its own";
 const UNORDERED_EVENTS: &str =
@@ -38,6 +39,11 @@ pub fn caveats(table: TableSummaries<'_>) -> Vec<Caveat> {
             reason: reason.into(),
         });
     };
+    if table.source.settings.mysql.as_ref().is_some_and(|mysql| !mysql.follows(table.name)) {
+        // While it was followed, its rows were known.
+        let first = table.ddl.last().map_or(Instant::MIN, |change| change.ddl.time);
+        add(TimeRange { first, last: Instant::MAX }, NOT_FOLLOWED);
+    }
     for (_, shortfall) in table.state.arrival.shortfalls_of(table.name) {
         add(shortfall.times, MISSING_EVENTS);
     }

@@ -124,6 +124,9 @@ impl RenameSource {
 /// tables whose rows it leaves out.
 fn has_known_rows(table: &Table, base: usize) -> bool {
     let (table, base) = table.resolve(base);
+    if table.source.follows_binlog {
+        return true;
+    }
     let base = table.timeline.bases()[base];
     // Earlier events are those of another table that had the name.
     let has_events = table.segments.latest() >= Some(base.replay_from);

@@ -43,7 +43,7 @@ pub struct TableSnapshots {
 
 impl TableSnapshots {
     pub fn of(table: TableSummaries<'_>) -> Self {
-        if table.source.is_managed {
+        if table.source.is_managed || table.source.follows_binlog {
             return Self {
                 whole: table.log.written_bases.iter().map(|base| whole_of_written(base)).collect(),
                 ..Self::default()
@@ -87,11 +87,11 @@ impl TableSnapshots {
     }
 }
 
-/// A managed table's written bases count as whole snapshots, under the same indexes.
+/// A table's written bases count as whole snapshots, under the same indexes.
 fn whole_of_written(base: &WrittenBase) -> WholeSnapshot {
     WholeSnapshot {
         position: Position { generation: 0, coordinate: base.end },
-        began: base.usable_from,
+        began: base.read_from.unwrap_or(base.usable_from),
         usable_from: base.usable_from,
         found_at: None,
         is_empty: false,

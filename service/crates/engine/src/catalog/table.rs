@@ -5,6 +5,7 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use snapflight_core::ddl::Action;
 use snapflight_core::ddl::Definition;
 use snapflight_core::generation::Generations;
 use snapflight_core::name::same_name;
@@ -15,6 +16,7 @@ use snapflight_core::{Instant, Result, TableName};
 
 use super::arrival::changes_reach;
 use super::caveats::Caveat;
+use super::findings::SliceFindings;
 use super::gaps::TableGaps;
 use super::lost_input::BlockingReject;
 use super::manifest::{LaterChange, ManifestInputs, SliceManifest};
@@ -95,6 +97,22 @@ impl Table {
         }
     }
 
+    /// Whether the DDL shows that the table had been dropped, or had yet to be created.
+    pub(crate) fn is_known_absent(&self, bound: ReadBound) -> bool {
+        if let Some(last) = self.ddl.iter().rfind(|change| bound.includes(change.ddl.time, change.position)) {
+            return last.ddl.action == Action::Drop;
+        }
+        let first_action = self.ddl.first().map(|first| &first.ddl.action);
+        let is_made_later = matches!(first_action, Some(Action::Create(_) | Action::RenamedFrom(..)));
+        is_made_later && self.timeline.base_at(bound.base_instant()).is_none()
+    }
+
+    /// The instant from which the table is served, if it came into being between two bounds.
+    pub(crate) fn created_within(&self, from: ReadBound, to: ReadBound) -> Option<Instant> {
+        let last_range = self.timeline.ranges(to.at).pop()?;
+        (self.is_known_absent(from) && from.at < last_range.first).then_some(last_range.first)
+    }
+
     /// The base that serves `bound`, or why none does. The refusal mentions nothing after `ceiling`.
     pub(crate) fn choose_base(&self, bound: ReadBound, ceiling: Instant) -> Result<usize> {
         self.timeline.choose(bound.base_instant(), ceiling).map_err(|refusal| {
@@ -135,7 +153,7 @@ impl Table {
         self.snapshots.whole.get(index)
     }
 
-    /// The rows of a base that was written down from a managed table's events.
+    /// The rows of a base that was read from MySQL, or written down from the table's events.
     fn written_base(&self, base: usize) -> Option<&WrittenBase> {
         let Provenance::Snapshot(index) = self.timeline.bases()[base].provenance else { return None };
         self.log.written_bases.get(index).map(Arc::as_ref)
@@ -208,6 +226,18 @@ impl Table {
         if has_stored_bases && self.was_read.get(base).is_some_and(|read| !read.swap(true, Ordering::Relaxed)) {
             let usable_from = self.timeline.bases()[base].usable_from;
             reads.note_base(BaseRead { table: self.name.clone(), usable_from });
+        }
+    }
+
+    /// Asks for the table to be read from MySQL again, if its newest file slice has shown what a new base would mend.
+    pub(crate) fn note_findings(&self, base: usize, findings: &SliceFindings<'_>) {
+        let bases = self.timeline.bases();
+        // A defect that was there from the base on would be in the next one too.
+        let has_new_defect = findings.first_defect.is_some_and(|defect| defect.time > bases[base].usable_from);
+        let is_mendable = has_new_defect || !findings.unknown_fills.is_empty();
+        if self.source.follows_binlog && base + 1 == bases.len() && is_mendable {
+            self.source.usage.doubted_tables.lock().insert(self.name.clone());
+            self.source.usage.wanted.notify_one();
         }
     }
 
@@ -292,6 +322,20 @@ impl Table {
         let stored = self.stored_bases.iter().flat_map(|stored| stored.column_names());
         let mut names = stored.chain(self.value_forms.keys().map(String::as_str));
         names.find(|name| same_name(name, GUESSED_KEY)).map(str::to_owned).into_iter().collect()
+    }
+
+    /// Whether the table is a bag of rows at `instant`: it has no key, and its base has an exact position.
+    pub(crate) fn is_bag(&self, instant: Instant) -> bool {
+        let Some(base) = self.timeline.base_at(instant) else { return false };
+        self.source.follows_binlog && self.stored_base(base).is_none() && self.declared_key(instant).is_none()
+    }
+
+    /// Whether only a new base can make the table's latest state complete, as far as the summaries tell.
+    pub(crate) fn needs_new_base(&self) -> bool {
+        let Some(base) = self.timeline.base_at(Instant::MAX) else { return true };
+        let (table, base) = self.resolve(base);
+        let base = &table.timeline.bases()[base];
+        table.caveats.iter().any(|caveat| caveat.until < Instant::MAX && caveat.concerns(base, Instant::MAX))
     }
 
     /// What to say if the table has no key.

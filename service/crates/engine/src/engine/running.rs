@@ -24,7 +24,6 @@ pub struct Engine {
     settings: Arc<Settings>,
     resources: Arc<Resources>,
     logs: Arc<Logs>,
-    stored_pins: Arc<Pins>,
     sessions: Arc<SessionOpener>,
     intake: Intake,
     stages: Stages,
@@ -59,14 +58,13 @@ impl Engine {
         Ok(Self {
             intake: Intake::new(Arc::clone(&logs), Arc::clone(&resources)),
             stages: Stages::open(&settings.stage_locations, &state, &logs)?,
-            pins: PinRegistry::new(Arc::clone(&stored_pins)),
+            pins: PinRegistry::new(stored_pins),
             hot_tier: HotTier::open(state.clone(), Arc::clone(&sessions)).await?,
             purger: Purger::new(state, Arc::clone(&logs), versions),
             verifier: Verifier::default(),
             settings,
             resources,
             logs,
-            stored_pins,
             sessions,
         })
     }
@@ -114,6 +112,8 @@ impl Engine {
             Operation::Snapshot(request) => read::answer_snapshots(session, request).boxed(),
             Operation::Changes(request) => read::answer_changes(session, request).boxed(),
             Operation::History(request) => read::answer_history(session, request).boxed(),
+            Operation::Definition(request) => system_tables::definitions(session, request).boxed(),
+            Operation::Transactions(request) => system_tables::transactions(session, request).boxed(),
             _ => self.answer_listing(session, operation).boxed(),
         }
     }
@@ -158,7 +158,7 @@ impl Engine {
     pub fn maintain(&self) -> BoxFuture<'_, Result<()>> {
         Box::pin(async {
             let context = Context::new(&self.resources);
-            let maintained = maintenance::maintain_logs(&context, &self.settings, &self.logs, &self.stored_pins).await;
+            let maintained = maintenance::maintain_logs(&context, &self.sessions).await;
             // An erasure is purged even if some log cannot be maintained.
             self.purger.purge(&Context::background(&self.resources)).await?;
             maintained

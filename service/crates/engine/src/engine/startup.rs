@@ -9,8 +9,8 @@ use crate::catalog::{Logs, MANAGED_SOURCE, SourceLog};
 use crate::log::Log;
 use crate::runtime::Resources;
 use crate::settings::{Settings, SourceSettings};
-use crate::source::debezium::SchemaDump;
-use crate::source::{Source, SourceUsage};
+use crate::source::ddl::SchemaDump;
+use crate::source::{Source, SourceUsage, mysql};
 use crate::storage::{DiskCache, Folder};
 
 const MANAGED_FOLDER: &str = "managed";
@@ -54,6 +54,7 @@ pub(super) async fn open_logs(settings: &Settings, state: &Folder, inputs: Vec<I
         folders.check_apart_from(state)?;
         let log = Log::open(state.child(&format!("sources/{}", source_settings.name))?).await?;
         let source = Source {
+            follows_binlog: mysql::is_binlog_source(source_settings, &log.state)?,
             settings: source_settings.clone(),
             schema_dump: source_settings.schema_dump.as_deref().map(SchemaDump::parse).unwrap_or_default(),
             exports: folders.exports,
@@ -74,6 +75,7 @@ pub(super) async fn open_logs(settings: &Settings, state: &Folder, inputs: Vec<I
         log: log.folder().clone(),
         one_of_many: false,
         is_managed: true,
+        follows_binlog: false,
         usage: SourceUsage::new(settings, &SourceSettings::new(None, None)),
     };
     Ok(Logs::new(sources, Arc::new(SourceLog::new(managed, log))))

@@ -68,8 +68,9 @@ async fn keys_changed_in_partition(
     to: ReadBound,
 ) -> Result<Option<Vec<ChangedKey>>> {
     let version_map = &change_index.partition(context, partition).await?.version_map;
-    let Some(changes) = version_map.first_changes_between(version_map.read_point(from), version_map.read_point(to))
-    else {
+    // An instant and a transaction of the same second can be in either order.
+    let (from, to) = (version_map.read_point(from), version_map.read_point(to));
+    let Some(changes) = version_map.first_changes_between(from.min(to), from.max(to)) else {
         return Ok(None);
     };
     let keys = changes.iter().map(|change| ChangedKey {

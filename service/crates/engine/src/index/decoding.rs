@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, StringArray};
+use arrow::array::{Array, ArrayRef, Int64Array, StringArray};
 use snapflight_core::cell::{Cell, ColumnBuilder, ValueError};
 use snapflight_core::column_type::ColumnType;
 use snapflight_core::ddl::Fill;
@@ -81,8 +81,8 @@ impl Decoder {
         let after = self.images(segment, &events.headers, &events.after, &self.all_field_ids())?;
         let before = self.images(segment, &events.headers, &events.before, &self.rules.key)?;
         let after_key: Vec<_> = self.rules.key.iter().map(|field_id| Arc::clone(&after.columns[*field_id])).collect();
-        let after_keys = Keys::new(&after_key)?;
-        let before_keys = Keys::new(&before.columns)?;
+        let after_keys = keys_or_hashes(&after_key, &after.hashes)?;
+        let before_keys = keys_or_hashes(&before.columns, &before.hashes)?;
 
         let mut defects = after.defects;
         defects.extend(before.defects.into_iter().filter(|defect| defect.is_fatal));
@@ -182,6 +182,14 @@ impl Decoder {
         }
         builder.finish()
     }
+}
+
+/// In a bag of rows, which has no key columns, the hash of a row's values stands for its key.
+fn keys_or_hashes(key_columns: &[ArrayRef], hashes: &[u64]) -> Result<Keys> {
+    if !key_columns.is_empty() {
+        return Keys::new(key_columns);
+    }
+    Keys::new(&[Arc::new(Int64Array::from_iter_values(hashes.iter().map(|hash| hash.cast_signed())))])
 }
 
 /// Collects the wanted fields of one image after another.

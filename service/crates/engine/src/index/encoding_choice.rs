@@ -53,6 +53,7 @@ impl EncodingChoice {
 pub fn hinted_encoding(column_type: ColumnType, hint: Option<Hint>) -> Option<Encoding> {
     let encoding = hint?.encoding;
     let answers_the_question = match column_type {
+        _ if encoding == Encoding::Exact => true,
         ColumnType::Timestamp | ColumnType::Time => {
             matches!(encoding, Encoding::Millis | Encoding::Micros | Encoding::Nanos)
         }

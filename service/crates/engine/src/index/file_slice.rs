@@ -109,7 +109,7 @@ impl FileSlice {
         let schema = resolve_schema(table, &manifest, stored.map(|rows| rows.columns()));
         let key = resolve_key(table, &manifest, &schema)?;
         // Without a key no event can be applied, so stored rows are all that could be served.
-        if key.field_ids.is_empty() && stored.is_none() {
+        if key.basis == KeyBasis::Missing && stored.is_none() {
             return Err(ErrorKind::Unsettled.error(table.missing_key().to_string()));
         }
         let base_fields = schema.fields.iter().map(|field| BaseField::new(stored, field)).collect::<Result<_>>()?;
@@ -196,7 +196,7 @@ impl FileSlice {
         &self.decoder.rules.schema
     }
 
-    /// The field ids of the primary key. With none, no event can be replayed.
+    /// The field ids of the primary key. With none, events are replayed only on a bag of rows.
     pub fn key(&self) -> &[usize] {
         &self.decoder.rules.key
     }
@@ -233,7 +233,7 @@ impl FileSlice {
 
     /// How many of the manifest's segments are parts: all of them, or none if there is no key to apply them by.
     pub(super) fn replayed_segments(&self) -> usize {
-        if self.key().is_empty() { 0 } else { self.manifest.segments.len() }
+        if self.key_basis == KeyBasis::Missing { 0 } else { self.manifest.segments.len() }
     }
 
     pub fn parts(&self) -> usize {

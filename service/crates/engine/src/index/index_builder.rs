@@ -4,16 +4,18 @@ use std::sync::Arc;
 
 use futures::TryStreamExt;
 use snapflight_core::key::Key;
+use snapflight_core::order::Op;
 use snapflight_core::position::Position;
 use snapflight_core::version_map::{Change, RowAddress, VersionMap, VersionMapBuilder};
 use snapflight_core::{Instant, Result};
 
+use super::bag::Bag;
 use super::decoded::{EventDefect, SegmentRows};
 use super::effect::{Effect, KeyWrites, SliceEvent};
 use super::file_slice::FileSlice;
 use super::replay::{ReplayRange, ReplayedBatch, replayed_events};
 use super::spilled::{SpilledIndex, SpilledIndexBuilder};
-use crate::catalog::DefectiveEvent;
+use crate::catalog::{DefectiveEvent, KeyBasis};
 use crate::runtime::Context;
 
 /// About how much memory one event takes in an index that is being built.
@@ -90,6 +92,7 @@ pub async fn index_events<T: Send + 'static>(
     let mut builder = IndexBuilder {
         file_slice: Arc::clone(file_slice),
         sink: Sink::for_events(context, events)?,
+        bag: (file_slice.key_basis == KeyBasis::Bag).then(Bag::default),
         notes: ReplayNotes {
             clock: range.logged.clock,
             schema_changes: Vec::new(),
@@ -111,6 +114,8 @@ pub async fn index_events<T: Send + 'static>(
 struct IndexBuilder {
     file_slice: Arc<FileSlice>,
     sink: Sink,
+    /// It is `None` for a table with a key.
+    bag: Option<Bag>,
     notes: ReplayNotes,
 }
 
@@ -129,7 +134,11 @@ impl IndexBuilder {
             match next.effect(&replayed) {
                 Effect::OutOfRange | Effect::ChangesSchema => continue,
                 Effect::SetAside => {}
-                Effect::RemovesAllRows => self.sink.push(removal(event), None)?,
+                Effect::RemovesAllRows => {
+                    self.bag.iter_mut().for_each(Bag::clear);
+                    self.sink.push(removal(event), None)?;
+                }
+                Effect::Writes(_) if self.bag.is_some() => self.apply_to_bag(event, next.rows)?,
                 Effect::Writes(KeyWrites { removes, sets }) => {
                     if removes.is_some() {
                         self.sink.push(removal(event), removes)?;
@@ -146,6 +155,25 @@ impl IndexBuilder {
                 let description = describe_defect(&self.file_slice, rows, event.address, defect);
                 self.notes.first_defect = Some(DefectiveEvent { time: event.time, description });
             }
+        }
+        Ok(())
+    }
+
+    fn apply_to_bag(&mut self, event: &SliceEvent, rows: Option<&SegmentRows>) -> Result<()> {
+        let (Some(bag), Some(rows)) = (&mut self.bag, rows) else { return Ok(()) };
+        let images = rows.hashes[event.address.row as usize];
+        if matches!(event.op, Op::Update | Op::Delete) {
+            match bag.remove(images.before) {
+                Some(row) => self.sink.push(removal(event), Some(Key::Bytes(&row)))?,
+                None => {
+                    let description = "it has no key, and an event changes a row that it is not known to have".into();
+                    self.notes.first_defect.get_or_insert(DefectiveEvent { time: event.time, description });
+                }
+            }
+        }
+        if event.op != Op::Delete {
+            let row = bag.add(images.after);
+            self.sink.push(Change { sets_row: true, ..removal(event) }, Some(Key::Bytes(&row)))?;
         }
         Ok(())
     }

@@ -164,7 +164,8 @@ fn has_unknown_values(field: &SchemaField) -> bool {
 /// Levels pay off where small commits keep arriving, unless a scan has had the whole index built anyway.
 fn should_divide(context: &Context, file_slice: &FileSlice) -> bool {
     let settings = &file_slice.source.settings;
-    let is_growing = file_slice.manifest.last == Instant::MAX && (settings.push || settings.streamed);
+    let is_growing =
+        file_slice.manifest.last == Instant::MAX && (settings.push || settings.streamed || settings.mysql.is_some());
     is_growing && !file_slice.key().is_empty() && !context.resources.cache.contains(&ChangeIndex::cache_key(file_slice))
 }
 
@@ -183,7 +184,7 @@ fn level_starts(file_slice: &FileSlice, full_level: u64) -> Vec<usize> {
         let level_size = if is_in_full_level { full_level } else { full_level.div_ceil(SMALL_LEVELS_PER_FULL) };
         let is_level_filled = events / level_size > events_before_level / level_size;
         let mut next_start = next.first;
-        if !file_slice.source.is_managed {
+        if !file_slice.source.numbers_rows_in_order() {
             // One binlog offset may be a compressed transaction, whose events are ordered together.
             next_start.coordinate.row = 0;
         }

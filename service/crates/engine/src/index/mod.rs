@@ -7,6 +7,7 @@
 //! [`effect`] decides whether an event counts and what it does. From those effects, [`snapflight_core::visibility`]
 //! decides which version of a row is visible when. Nothing here asks which kind a base is.
 
+mod bag;
 mod cascade;
 mod change_index;
 mod changed_keys;

@@ -90,8 +90,8 @@ fn horizon_after(file_slice: &FileSlice, index: usize) -> Position {
     // Segments are sorted by their first position, so no later one has an event ahead of the next one's.
     let Some(next) = file_slice.manifest.segments.get(index + 1) else { return Position::MAX };
     let mut horizon = next.first;
-    // The rows at one offset may be a compressed transaction, which is ordered as a whole. A managed table has none.
-    if !file_slice.source.is_managed {
+    // The rows at one offset may be a compressed transaction, which is ordered as a whole.
+    if !file_slice.source.numbers_rows_in_order() {
         horizon.coordinate.row = 0;
     }
     horizon

@@ -128,6 +128,9 @@ impl Quirks {
         hint: Option<Hint>,
         treatment: &FieldTreatment,
     ) -> Option<Self> {
+        if encoding == Encoding::Exact {
+            return None;
+        }
         let mut quirks = Self { column_name: column.name.clone(), repairs: Vec::new(), doubts: Vec::new() };
         quirks.add_alteration(treatment);
         quirks.add_lossy_encoding(column, encoding, hint, treatment);

@@ -194,6 +194,9 @@ pub fn resolve_key(table: &Table, manifest: &SliceManifest, schema: &SliceSchema
 
     let Some(declared) = table.declared_key(from) else {
         return Ok(match find(GUESSED_KEY) {
+            _ if table.source.follows_binlog && manifest.stored_base.is_none() => {
+                SliceKey { field_ids: Vec::new(), basis: KeyBasis::Bag }
+            }
             Some(column) if !is_keyless => SliceKey { field_ids: vec![column.field_id], basis: KeyBasis::Guessed },
             _ => SliceKey { field_ids: Vec::new(), basis: KeyBasis::Missing },
         });

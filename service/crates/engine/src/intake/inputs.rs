@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use futures::future::join_all;
+use futures::future::{BoxFuture, join_all};
 use snapflight_core::access::Right;
 use snapflight_core::name::unknown;
 use snapflight_core::position::Sequence;
 use snapflight_core::{Error, ErrorKind, Instant, Result, TableName};
 
+use super::follower::Follower;
 use super::poll::poll_folders;
 use super::push_queue::PushQueue;
 use super::rejects::{RejectAction, settle_rejects};
@@ -56,6 +58,19 @@ impl Intake {
         let context = Context::new(&self.resources);
         let outcomes = join_all(self.logs.all().map(|log| poll_folders(&context, log, progress, &[]))).await;
         outcomes.into_iter().collect()
+    }
+
+    /// Connects to a source's MySQL, to go on from where its log stands. A quiet source moves its watermark once in
+    /// each `quiet_interval`. `progress` counts the rows of the tables that are read.
+    pub fn follow_mysql(
+        &self,
+        source: &str,
+        quiet_interval: Duration,
+        progress: Progress,
+    ) -> BoxFuture<'static, Result<Follower>> {
+        let source_log = self.source_index(Some(source)).map(|index| Arc::clone(&self.logs.sources[index]));
+        let context = Context::new(&self.resources).for_scan();
+        Box::pin(async move { Follower::connect(context, source_log?, quiet_interval, progress).await })
     }
 
     pub fn consumer_position(&self, source: &str) -> Result<ConsumerPosition> {

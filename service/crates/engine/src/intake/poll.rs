@@ -60,7 +60,8 @@ pub(super) async fn poll_folders(
     }
     source_log.publish(&log);
     let problems = outcomes.iter().flatten().flatten().cloned();
-    source_log.set_problems(problems.chain(tables_lost_to_rejects(&log.state)).collect());
+    let unread_tables = source.usage.unread_tables.lock().values().cloned().collect::<Vec<_>>();
+    source_log.set_problems(problems.chain(unread_tables).chain(tables_lost_to_rejects(&log.state)).collect());
     for outcome in outcomes {
         outcome?;
     }

@@ -24,6 +24,9 @@ pub struct Commit {
     pub segments: Vec<Arc<Segment>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub written_bases: Vec<Arc<WrittenBase>>,
+    /// More rows of the bases that are being read from MySQL.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub partial_bases: Vec<PartialBase>,
     pub ddl: Vec<Arc<Ddl>>,
     /// Where and when the schema-change events were, those that concern no table included, and when the heartbeats.
     pub ddl_spans: Vec<Span>,
@@ -49,12 +52,12 @@ pub struct Commit {
     /// New verifications, each of which replaces an earlier one for its table and export.
     #[serde(rename = "verdicts")]
     pub verifications: Vec<Verification>,
-    /// The changed documents of the managed log, by kind and name. `None` removes a document.
+    /// The changed documents, by kind and name. `None` removes a document.
     #[serde(rename = "objects")]
     pub documents: BTreeMap<String, BTreeMap<Arc<str>, Option<RawDocument>>>,
 }
 
-/// The JSON of a definition, of a stream's offset or of a task's run. The log does not look into it.
+/// The JSON of a definition, a stream's offset, a task's run or a place in the binlog. The log does not look into it.
 pub type RawDocument = Arc<serde_json::value::RawValue>;
 
 impl Commit {
@@ -98,22 +101,34 @@ impl Commit {
     }
 }
 
-/// All rows of a managed table at one version of the log, from which later reads start. It changes no row.
+/// All rows of a table, which were read from MySQL or written down from the log. Later reads start from them.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct WrittenBase {
     pub table: TableName,
-    /// An instant after every event that the rows show, and before every other row event.
+    /// Where rows were read while MySQL went on changing them, the instant before which they show every change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub read_from: Option<Instant>,
+    /// The rows show no change after this instant.
     pub usable_from: Instant,
-    /// The rows show the events ahead of this coordinate.
+    /// The rows show the events ahead of this coordinate. All others are replayed on them.
     pub end: Coordinate,
-    /// One insert for each row, with the position, time and transaction of the event that wrote it.
+    /// One insert for each row. In a managed table it has the position, time and transaction of the event that wrote it.
     pub segments: Vec<Arc<Segment>>,
 }
 
-/// Messages of a Kafka partition that were gone before they were read.
+/// Rows of a base that is not whole yet. The log keeps them, so that its reading can go on after a restart.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PartialBase {
+    pub table: TableName,
+    /// Whether the rows follow those that the log has. If not, they replace them.
+    pub continues: bool,
+    pub segments: Vec<Arc<Segment>>,
+}
+
+/// Messages of a Kafka partition, or files of the binlog, that were gone before they were read.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Gap {
-    /// The partition, as `<topic>+<partition>`.
+    /// The partition, as `<topic>+<partition>`, or `the binlog`.
     pub origin: String,
     /// The earliest source time that the messages may have had, or `None` if the partition had never been read.
     pub from: Option<Instant>,

@@ -38,6 +38,7 @@ struct JoinClass<'a> {
     /// The fields in order, as (name, hint).
     fields: Vec<(&'a str, Option<Hint>)>,
     key: &'a [String],
+    skips_foreign_keys: bool,
     /// How many of the rejects that have no time are in files that sort no later than one of the segment's. Such a
     /// reject gets its time from the segments on either side of it, so these must stay apart.
     undated_rejects_reached: usize,
@@ -52,6 +53,7 @@ impl<'a> JoinClass<'a> {
             last_day: segment.latest().0.div_euclid(DAY),
             fields: segment.fields.iter().map(|field| (field.name.as_str(), field.hint)).collect(),
             key: &segment.key,
+            skips_foreign_keys: segment.skips_foreign_keys,
             undated_rejects_reached: undated_rejects.partition_point(reaches),
         }
     }
@@ -177,6 +179,7 @@ fn joined_summary(set: &[Arc<Segment>], origins: Vec<String>, file: Bytes) -> Se
         snapshot_ended: set.iter().filter_map(|segment| segment.snapshot_ended).max(),
         has_snapshot: false,
         has_fractions: set.iter().any(|segment| segment.has_fractions),
+        skips_foreign_keys: first.skips_foreign_keys,
         fields: (0..first.fields.len()).map(|index| joined_field(set, index)).collect(),
         key: first.key.clone(),
         origins,

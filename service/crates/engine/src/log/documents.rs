@@ -1,11 +1,12 @@
-//! Reads the named JSON documents that the managed log holds beside its events.
+//! The named JSON documents that a log holds beside its events.
 
+use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use snapflight_core::Result;
+use snapflight_core::{Error, Result};
 
 use super::commit::RawDocument;
 use super::state::State;
@@ -59,6 +60,19 @@ impl<'a> Documents<'a> {
             (Some(own), Some(others)) => own.ptr_eq(others),
             (own, others) => own.is_none() && others.is_none(),
         }
+    }
+}
+
+/// The documents that one commit writes or removes.
+#[derive(Default)]
+pub struct DocumentChanges(pub BTreeMap<String, BTreeMap<Arc<str>, Option<RawDocument>>>);
+
+impl DocumentChanges {
+    /// `None` removes the document.
+    pub fn set<T: Document>(&mut self, name: &str, document: Option<&T>) -> Result<()> {
+        let encoded = document.map(serde_json::value::to_raw_value).transpose().map_err(Error::internal)?;
+        self.0.entry(T::KIND.to_owned()).or_default().insert(name.into(), encoded.map(Arc::from));
+        Ok(())
     }
 }
 

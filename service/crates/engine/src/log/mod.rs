@@ -27,15 +27,15 @@ mod versioned;
 
 pub use arrival_notes::{Shortfall, SinkRecords, TransactionBoundary};
 pub use commit::{
-    Commit, CompleteTable, Export, FileRecord, Gap, Layout, ManifestColumn, Prefix, RawDocument, Reject, Verification,
-    WrittenBase,
+    Commit, CompleteTable, Export, FileRecord, Gap, Layout, ManifestColumn, PartialBase, Prefix, RawDocument, Reject,
+    Verification, WrittenBase,
 };
-pub use documents::{Document, Documents, decode_document};
+pub use documents::{Document, DocumentChanges, Documents, decode_document};
 pub use events::{Event, EventHeaders, Events};
 pub use packs::{fits_in_pack, store_segments};
 pub use pins::{Pin, Pins, Suggest};
 pub use protocol::Log;
-pub use segment::{FieldSummary, MAX_SEGMENT_IMAGE_BYTES, Segment, TimeRange};
+pub use segment::{FieldSummary, MAX_SEGMENT_IMAGE_BYTES, MAX_SEGMENT_ROWS, Segment, TimeRange};
 pub use segment_builder::{Hints, SegmentBuilder};
 pub use segment_list::SegmentList;
 pub use segment_reader::read_segment;

@@ -52,6 +52,9 @@ pub struct Segment {
     pub has_snapshot: bool,
     /// Whether the time of any streamed event has a fraction of a second.
     pub has_fractions: bool,
+    /// Whether the events were written with `foreign_key_checks=0`, under which nothing cascades.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub skips_foreign_keys: bool,
     pub fields: Vec<FieldSummary>,
     /// The columns of the records' keys, where they had any.
     pub key: Vec<String>,

@@ -23,6 +23,7 @@ pub struct SegmentBuilder {
     pub hints: Hints,
     pub key: Vec<String>,
     pub snapshot_ended: Option<Instant>,
+    pub skips_foreign_keys: bool,
     writer: SegmentWriter,
     origins: Vec<String>,
     spans: Vec<Span>,
@@ -40,6 +41,7 @@ impl SegmentBuilder {
             hints,
             key: Vec::new(),
             snapshot_ended: None,
+            skips_foreign_keys: false,
             writer: SegmentWriter::default(),
             origins: Vec::new(),
             spans: Vec::new(),
@@ -49,6 +51,10 @@ impl SegmentBuilder {
             has_fractions: false,
             transactions: Some(TransactionRanges::default()),
         }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.writer.rows == 0
     }
 
     pub fn is_full(&self) -> bool {
@@ -100,6 +106,7 @@ impl SegmentBuilder {
             snapshot_ended: self.snapshot_ended,
             has_snapshot: self.has_snapshot,
             has_fractions: self.has_fractions,
+            skips_foreign_keys: self.skips_foreign_keys,
             fields: self.fields.summaries(&self.hints),
             key: self.key,
             origins: self.origins,

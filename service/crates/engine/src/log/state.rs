@@ -9,7 +9,7 @@ use snapflight_core::position::Sequence;
 use snapflight_core::{Instant, TableName};
 
 use super::arrival_notes::ArrivalNotes;
-use super::commit::{Commit, Export, Gap, Layout, RawDocument, Reject, Verification, WrittenBase};
+use super::commit::{Commit, Export, Gap, Layout, PartialBase, RawDocument, Reject, Verification, WrittenBase};
 use super::segment::Segment;
 use super::segment_list::SegmentList;
 use super::shared::{Shared, SharedList};
@@ -32,6 +32,8 @@ pub struct ExportedTable {
 pub struct TableLog {
     pub segments: SegmentList,
     pub written_bases: Shared<Vec<Arc<WrittenBase>>>,
+    /// The rows so far of a base that is being read.
+    pub partial_base: Shared<Vec<Arc<Segment>>>,
     pub ddl: Shared<Vec<Arc<Ddl>>>,
     pub exports: Shared<Vec<ExportedTable>>,
     /// The exports that list the table and did not complete it.
@@ -47,7 +49,8 @@ impl TableLog {
 
     /// Every segment whose file the table needs: those of its events, and those of its written bases.
     pub(super) fn stored_segments(&self) -> impl Iterator<Item = &Arc<Segment>> {
-        self.segments.iter().chain(self.written_bases.iter().flat_map(|base| &base.segments))
+        let of_bases = self.written_bases.iter().flat_map(|base| &base.segments).chain(self.partial_base.iter());
+        self.segments.iter().chain(of_bases)
     }
 }
 
@@ -92,7 +95,7 @@ pub struct State {
     pub arrival: Arc<ArrivalNotes>,
     /// Whether every transaction that has events at the watermark itself is known to have ended.
     pub is_watermark_closed: bool,
-    /// The documents of the managed log, by kind and name.
+    /// The documents, by kind and name.
     pub documents: OrdMap<String, OrdMap<Arc<str>, RawDocument>>,
 }
 
@@ -155,7 +158,11 @@ impl State {
             arrival: ArrivalNotes::clone(&self.arrival),
             ..Commit::default()
         };
-        for table in self.tables.values() {
+        for (name, table) in &self.tables {
+            if !table.partial_base.is_empty() {
+                let segments = table.partial_base.to_vec();
+                summary.partial_bases.push(PartialBase { table: name.clone(), continues: false, segments });
+            }
             summary.segments.extend(table.segments.iter().cloned());
             summary.written_bases.extend_from_slice(&table.written_bases);
             summary.ddl.extend_from_slice(&table.ddl);
@@ -216,6 +223,13 @@ impl State {
         }
         for base in &commit.written_bases {
             self.table_mut(&base.table).written_bases.push(Arc::clone(base));
+        }
+        for part in &commit.partial_bases {
+            let kept = &mut self.table_mut(&part.table).partial_base;
+            if !part.continues {
+                kept.clear();
+            }
+            kept.extend_from_slice(&part.segments);
         }
     }
 

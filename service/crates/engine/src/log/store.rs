@@ -220,7 +220,8 @@ impl LogStore {
 }
 
 fn collect_segments(commit: Commit, tables: &[TableName], by_id: &mut BTreeMap<String, Arc<Segment>>) {
-    let of_bases = commit.written_bases.iter().flat_map(|base| &base.segments).cloned();
+    let of_partial_bases = commit.partial_bases.iter().flat_map(|part| &part.segments);
+    let of_bases = commit.written_bases.iter().flat_map(|base| &base.segments).chain(of_partial_bases).cloned();
     for segment in commit.segments.into_iter().chain(of_bases) {
         if tables.contains(&segment.table) {
             by_id.insert(segment.id.clone(), segment);

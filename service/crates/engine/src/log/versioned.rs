@@ -10,7 +10,7 @@ use crate::storage::Folder;
 
 /// The format that this build writes, and the newest that it reads. Changing a stored type, or one that it holds,
 /// changes the format: raise this number, keep reading the old form, and add a fixture.
-const FORMAT: u32 = 3;
+const FORMAT: u32 = 4;
 
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {

@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use snapflight_core::{ErrorKind, Result};
 
-use super::written_bases::write_due_bases;
+use super::{binlog_bases, written_bases};
 use crate::catalog::{Logs, SourceLog};
 use crate::log::{Commit, LogStore, Pins, Segment, State, cleanup, compaction, fits_in_pack, store_segments};
 use crate::managed::versions_held_by_streams;
+use crate::read::SessionOpener;
 use crate::runtime::Context;
 use crate::settings::Settings;
 
@@ -17,10 +18,11 @@ use crate::settings::Settings;
 const JOINS_PER_COMMIT: usize = 128;
 
 /// Compacts, checkpoints and cleans every log. A step that fails holds up no other, and the first error is returned.
-pub(crate) async fn maintain_logs(context: &Context, settings: &Settings, logs: &Logs, pins: &Pins) -> Result<()> {
+pub(crate) async fn maintain_logs(context: &Context, sessions: &SessionOpener) -> Result<()> {
+    let SessionOpener { settings, logs, pins, .. } = sessions;
     let mut outcomes = Vec::new();
     for log in logs.all() {
-        outcomes.push(keep_quick_to_read(context, log).await);
+        outcomes.push(keep_quick_to_read(context, sessions, log).await);
         outcomes.push(checkpoint_if_due(log).await);
         outcomes.push(clean(log, settings, logs, pins).await);
     }
@@ -28,10 +30,14 @@ pub(crate) async fn maintain_logs(context: &Context, settings: &Settings, logs: 
 }
 
 /// Looks only at what has changed since this last succeeded.
-async fn keep_quick_to_read(context: &Context, source_log: &SourceLog) -> Result<()> {
+async fn keep_quick_to_read(context: &Context, sessions: &SessionOpener, source_log: &SourceLog) -> Result<()> {
     let catalog = source_log.catalog();
     let maintained = source_log.maintained.get();
-    let based = write_due_bases(context, source_log, &catalog, &maintained).await;
+    let based = if catalog.source.follows_binlog {
+        binlog_bases::write_due_bases(sessions, source_log, &maintained).await
+    } else {
+        written_bases::write_due_bases(context, source_log, &catalog, &maintained).await
+    };
     compact(context, source_log, &catalog.state, &maintained).await.and(based)?;
     source_log.maintained.set(&catalog.state);
     Ok(())

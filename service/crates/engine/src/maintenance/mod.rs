@@ -1,5 +1,6 @@
 //! Work that changes no table's rows: compaction, cleanup, pins, the hot tier, erasure and verification.
 
+mod binlog_bases;
 mod erasure;
 mod hot_tier;
 mod log_maintenance;

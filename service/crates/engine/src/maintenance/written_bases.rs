@@ -36,8 +36,10 @@ pub(super) async fn write_due_bases(
     }
     let changed = catalog.state.tables_changed_since(maintained);
     let rewritten = changed.filter(|table| table.new_segments().any(|segment| segment.outdates > 0));
-    let due: Vec<Arc<Table>> =
-        rewritten.filter_map(|table| catalog.table(table.name)).filter(|table| is_due(table)).collect();
+    let due: Vec<Arc<Table>> = rewritten
+        .filter_map(|table| catalog.table(table.name))
+        .filter(|table| is_due(table, LEAST_OUTDATED_EVENTS))
+        .collect();
     let context = Context::background(&context.resources);
     let mut outcome = Ok(());
     for table in due {
@@ -47,14 +49,15 @@ pub(super) async fn write_due_bases(
     outcome
 }
 
-fn is_due(table: &Table) -> bool {
+/// Whether most of the events of the newest file slice, and at least so many, set no current row.
+pub(super) fn is_due(table: &Table, least_outdated: u64) -> bool {
     let Some(base) = table.timeline.base_at(Instant::MAX) else { return false };
     let manifest = table.manifest(base);
     // Of a segment that was joined across the last base, it is not known how much lies after that.
     let whole_segments = manifest.segments.iter().filter(|positioned| !positioned.is_divided());
     let outdated: u64 = whole_segments.map(|positioned| u64::from(positioned.segment.outdates)).sum();
     let current = manifest.events().saturating_sub(outdated);
-    outdated >= current.max(LEAST_OUTDATED_EVENTS)
+    outdated >= current.max(least_outdated)
 }
 
 async fn write_base(context: &Context, source_log: &SourceLog, table: &Arc<Table>) -> Result<()> {
@@ -67,6 +70,7 @@ async fn write_base(context: &Context, source_log: &SourceLog, table: &Arc<Table
     let usable_from = watermark.plus(1);
     let base = Arc::new(WrittenBase {
         table: table.name.clone(),
+        read_from: None,
         usable_from,
         end: Coordinate { file: 1, pos: table.state.sequence.next().0, row: 0 },
         segments: writer.store(is_current).await?,

@@ -28,7 +28,7 @@ pub(super) fn hint(column_type: ColumnType) -> Hint {
 }
 
 /// Writes each row as a JSON object that reads back as exactly its values.
-pub(super) fn images(names: &[String], columns: &[ArrayRef]) -> Result<Vec<String>> {
+pub(crate) fn images(names: &[String], columns: &[ArrayRef]) -> Result<Vec<String>> {
     let rows = columns.first().map_or(0, |column| column.len());
     let mut images = vec![String::with_capacity(TYPICAL_MEMBER_BYTES * names.len()); rows];
     for (index, (name, column)) in names.iter().zip(columns).enumerate() {

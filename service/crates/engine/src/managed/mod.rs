@@ -17,6 +17,7 @@ pub use conversion::{convert, sql_type_name};
 pub use formats::{
     CsvFormat, CsvSyntax, FilePart, FileRows, Format, ParquetRows, Place, ReadOptions, TextEncoding, spelled_alike,
 };
+pub(crate) use images::images;
 pub use stages::{Location, StagedFile, StagedRows, Stages};
 pub(crate) use streams::versions_held_by_streams;
 pub use streams::{MovedBy, Retention, Stream, StreamMode, check_offset_kept};

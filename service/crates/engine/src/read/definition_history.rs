@@ -75,6 +75,10 @@ impl<'a> DefinitionHistory<'a> {
         changes
     }
 
+    pub fn statements(&self) -> &[Arc<Ddl>] {
+        &self.statements
+    }
+
     /// The newest definition.
     pub fn definition(&self) -> Option<&Definition> {
         self.statements.iter().find_map(|ddl| ddl.definition())

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use snapflight_core::cell::{Cell, ColumnBuilder};
 use snapflight_core::column_type::ColumnType;
@@ -12,18 +13,21 @@ use snapflight_core::position::ReadBound;
 use snapflight_core::{Error, Instant, Result, literal};
 
 use super::batches::{Columns, timestamps};
+use super::late_commit::past_outlived_bases;
 use super::output_schema::OutputSchema;
 use super::projection::{Projection, snapshot_timestamp_field};
 use super::receipt::Receipt;
 use super::resolve::{epochs_with_receipt, output_schema_ever, output_schema_now};
 use super::rows::few_rows_by_key;
 use super::session::Session;
+use super::transaction::find_transactions;
 use crate::catalog::Table;
 use crate::request::{GivenKey, LookupRequest};
 use crate::runtime::count;
 
 const AS_OF: &str = "as_of";
 const BEFORE: &str = "before";
+const BEFORE_TRANSACTION: &str = "before_transaction";
 const FOUND: &str = "_found";
 
 /// The answer to one batch of probes: a row for each, in their order.
@@ -84,28 +88,42 @@ impl Lookup {
         })
     }
 
-    /// `probes` has the key's columns, and a column `as_of` or `before` unless the session has an instant.
+    /// `probes` has the key's columns, and a column `as_of`, `before` or `before_transaction` unless the session has an instant.
     pub async fn answer(&self, probes: &RecordBatch) -> Result<LookupRows> {
         let mut key = Vec::with_capacity(self.key.len());
         for name in &self.key {
             key.push(Arc::clone(column_named(probes, name).ok_or_else(|| self.missing_column(probes, name))?));
         }
-        self.answer_at(&key, &self.instants_of(probes)?).await
+        let bounds = match column_named(probes, BEFORE_TRANSACTION) {
+            Some(ids) => self.bounds_before(probes, ids).await?,
+            None => self.bounds_of(probes)?,
+        };
+        self.answer_within(&key, bounds).await
     }
 
-    fn instants_of(&self, probes: &RecordBatch) -> Result<Vec<Instant>> {
+    async fn bounds_before(&self, probes: &RecordBatch, ids: &ArrayRef) -> Result<Vec<ReadBound>> {
+        if column_named(probes, AS_OF).is_some() {
+            return Err(Error::invalid(format!("the probes have both {AS_OF} and {BEFORE_TRANSACTION}; send one")));
+        }
+        let ids = cast(ids, &DataType::Utf8)?;
+        let ids: Option<Vec<&str>> = ids.as_string::<i32>().iter().collect();
+        let ids = ids.ok_or_else(|| Error::invalid(format!("{BEFORE_TRANSACTION}: an id is missing")))?;
+        Ok(Box::pin(find_transactions(&self.session, &ids)).await?.iter().map(|bounds| bounds.before).collect())
+    }
+
+    fn bounds_of(&self, probes: &RecordBatch) -> Result<Vec<ReadBound>> {
         let scope = self.session.scope();
         let parse = |column, name: &str| literal::instants(column, &scope.zone).map_err(|error| error.within(name));
         let is_before_a_key_column = position_of(BEFORE, self.key.iter().map(String::as_str)).is_some();
         let before = if is_before_a_key_column { None } else { column_named(probes, BEFORE) };
         match (column_named(probes, AS_OF), before) {
             (Some(_), Some(_)) => Err(Error::invalid(format!("the probes have both {AS_OF} and {BEFORE}; send one"))),
-            (Some(as_of), None) => parse(as_of, AS_OF),
-            (None, Some(before)) => Ok(parse(before, BEFORE)?.into_iter().map(|instant| instant.plus(-1)).collect()),
-            (None, None) => match scope.as_of {
-                Some(instant) => Ok(vec![instant; probes.num_rows()]),
-                None => Err(self.missing_column(probes, AS_OF)),
-            },
+            (Some(as_of), None) => Ok(parse(as_of, AS_OF)?.into_iter().map(ReadBound::from).collect()),
+            (None, Some(before)) => Ok(parse(before, BEFORE)?.into_iter().map(|at| at.plus(-1).into()).collect()),
+            (None, None) if scope.as_of.is_some() || scope.frozen_before.is_some() => {
+                Ok(vec![self.present(); probes.num_rows()])
+            }
+            (None, None) => Err(self.missing_column(probes, AS_OF)),
         }
     }
 
@@ -117,8 +135,15 @@ impl Lookup {
 
     /// Finds the row of each key at its own instant. `key` has one array for each of the key's columns.
     pub async fn answer_at(&self, key: &[ArrayRef], instants: &[Instant]) -> Result<LookupRows> {
+        self.answer_within(key, instants.iter().copied().map(ReadBound::from).collect()).await
+    }
+
+    /// As [`Self::answer_at`], where some of the reads may stop at a transaction.
+    pub async fn answer_within(&self, key: &[ArrayRef], mut bounds: Vec<ReadBound>) -> Result<LookupRows> {
         let session = &self.session;
-        let bounds: Vec<ReadBound> = instants.iter().copied().map(ReadBound::from).collect();
+        for bound in bounds.iter_mut().filter(|bound| bound.before.is_some()) {
+            *bound = Box::pin(past_outlived_bases(session, &self.table, *bound)).await?;
+        }
         let mut receipt = Receipt::of_table(session, &self.table);
         let epochs = epochs_with_receipt(session, &self.table, &bounds, &mut receipt).await?;
         receipt.enforce(session)?;
@@ -126,7 +151,7 @@ impl Lookup {
         count(&session.statistics().rows_returned, bounds.len());
 
         let mut arrays = Vec::with_capacity(self.schema.fields().len());
-        arrays.push(timestamps(instants.iter().copied().map(Some)));
+        arrays.push(timestamps(bounds.iter().map(|bound| Some(bound.at))));
         arrays.extend(rows.columns);
         arrays.push(Arc::new(BooleanArray::new(rows.exists, None)));
         let batch = Columns { arrays, rows: bounds.len() }.into_batch(&self.schema)?;
@@ -149,6 +174,11 @@ impl Lookup {
             columns.push(ColumnBuilder::collect(*column_type, cells)?);
         }
         Ok(columns)
+    }
+
+    /// Where the read of a probe stops that names no instant.
+    pub fn present(&self) -> ReadBound {
+        self.session.present(&self.table)
     }
 
     /// The instant of a probe that names none.

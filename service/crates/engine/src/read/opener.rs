@@ -10,10 +10,11 @@ use snapflight_core::{ErrorKind, Instant, Result};
 
 use super::scope::Scope;
 use super::session::Session;
+use super::transaction::find_transaction;
 use crate::catalog::{Catalog, Logs};
 use crate::index::versions::VersionStore;
 use crate::log::{Pin, Pins, Suggest};
-use crate::request::{Headers, SessionOptions};
+use crate::request::{Headers, Moment, SessionOptions};
 use crate::runtime::{Context, Resources};
 use crate::settings::Settings;
 
@@ -40,7 +41,7 @@ impl SessionOpener {
             None => self.settings.time_zone.clone(),
         };
         let pin = self.pin(options, headers).await?;
-        let own_ceiling = self.own_ceiling(options, headers, &zone, pin.as_ref())?;
+        let own_ceiling = pin.as_ref().and_then(|pin| pin.ceiling).into_iter().chain(headers.access.ceiling).min();
 
         let versions = pin.as_ref().map(|pin| &pin.log_versions).or(options.log_versions.as_ref());
         let catalogs = match versions {
@@ -50,6 +51,7 @@ impl SessionOpener {
         let as_of = options.as_of.as_ref().or(headers.as_of.as_ref()).map(|text| Instant::parse(text, &zone));
         let scope = Scope {
             ceiling: own_ceiling.into_iter().chain(self.settings.ceiling).min().unwrap_or(Instant::MAX),
+            frozen_before: None,
             has_own_ceiling: own_ceiling.is_some(),
             as_of: as_of.transpose().map_err(|error| error.within("as_of"))?,
             zone,
@@ -60,19 +62,21 @@ impl SessionOpener {
             access: Arc::clone(&headers.access),
             audit: headers.audit.clone(),
         };
+        let (settings, logs) = (Arc::clone(&self.settings), Arc::clone(&self.logs));
+        let mut session = Session::new(settings, logs, Arc::clone(&self.versions), context, catalogs, scope);
+        // The connection's ceilings are read in the server's time zone, so that a caller cannot move them with its own.
+        for ceiling in &headers.ceilings {
+            session = under_ceiling(&session, ceiling, &self.settings.time_zone).await?;
+        }
+        if let Some(ceiling) = &options.ceiling {
+            session = under_ceiling(&session, ceiling, &session.scope().zone).await?;
+        }
         if options.statistics {
             // Statistics count the versions of rows that were passed over, later and hidden ones included.
-            scope.check_no_ceiling("see statistics")?;
-            scope.access.require_unfiltered("see statistics")?;
+            session.scope().check_no_ceiling("see statistics")?;
+            session.scope().access.require_unfiltered("see statistics")?;
         }
-        Ok(Session::new(
-            Arc::clone(&self.settings),
-            Arc::clone(&self.logs),
-            Arc::clone(&self.versions),
-            context,
-            catalogs,
-            scope,
-        ))
+        Ok(session)
     }
 
     async fn pin(&self, options: &SessionOptions, headers: &Headers) -> Result<Option<Pin>> {
@@ -87,25 +91,6 @@ impl SessionOpener {
         self.pins.get(name, suggest).await.map(Some)
     }
 
-    /// The lowest of the ceilings that the connection, the request, the pin and the principal have.
-    fn own_ceiling(
-        &self,
-        options: &SessionOptions,
-        headers: &Headers,
-        callers_zone: &TimeZone,
-        pin: Option<&Pin>,
-    ) -> Result<Option<Instant>> {
-        let mut ceilings = Vec::new();
-        // The connection's ceilings are read in the server's time zone, so that a caller cannot move them with its own.
-        let of_connection = headers.ceilings.iter().map(|text| Instant::parse(text, &self.settings.time_zone));
-        let of_request = options.ceiling.iter().map(|text| Instant::parse(text, callers_zone));
-        for ceiling in of_connection.chain(of_request) {
-            ceilings.push(ceiling.map_err(|error| error.within("ceiling"))?);
-        }
-        let of_pin = pin.and_then(|pin| pin.ceiling);
-        Ok(ceilings.into_iter().chain(of_pin).chain(headers.access.ceiling).min())
-    }
-
     /// A log that `versions` does not name is read as it was before its first commit.
     async fn catalogs_at(&self, context: &Context, versions: &BTreeMap<String, Sequence>) -> Result<Vec<Arc<Catalog>>> {
         let mut catalogs = Vec::new();
@@ -115,4 +100,17 @@ impl SessionOpener {
         }
         Ok(catalogs)
     }
+}
+
+/// Narrows a session by one more ceiling: an instant, or the state before a transaction.
+async fn under_ceiling(session: &Session, ceiling: &str, zone: &TimeZone) -> Result<Session> {
+    let mut scope = session.scope().clone();
+    match Moment::of(ceiling) {
+        Moment::BeforeTransaction(id) => {
+            let bounds = Box::pin(find_transaction(session, id)).await;
+            scope.freeze_before(id, bounds.map_err(|error| error.within("ceiling"))?);
+        }
+        _ => scope.lower_ceiling(Instant::parse(ceiling, zone).map_err(|error| error.within("ceiling"))?),
+    }
+    Ok(session.with_scope(scope))
 }

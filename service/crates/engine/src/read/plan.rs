@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
+use snapflight_core::column_type::ColumnType;
 use snapflight_core::name::same_name;
 use snapflight_core::position::ReadBound;
 use snapflight_core::spelling::Spelling;
@@ -35,6 +36,10 @@ pub struct Plan {
 
 impl Plan {
     pub async fn new(session: &Session, table: &Arc<Table>, when: When) -> Result<Self> {
+        let when = match (when, session.scope().frozen_present()) {
+            (When::Now, Some(frozen)) => When::One(frozen.before),
+            (when, _) => when,
+        };
         let session = if matches!(when, When::Now) { &session.reading_latest() } else { session };
         let mut receipt = Receipt::of_table(session, table);
         let bounds = match when {
@@ -78,6 +83,12 @@ impl Plan {
     /// The table's columns, at all of the plan's instants together.
     pub fn schema(&self) -> Schema {
         Projection::default_of(&self.output_schema).arrow_schema()
+    }
+
+    /// The name and the type of each of those columns.
+    pub(crate) fn column_types(&self) -> impl Iterator<Item = (String, ColumnType)> {
+        let columns = self.output_schema.default_positions().map(|position| &self.output_schema.columns[position]);
+        columns.map(|column| (column.name.clone(), column.column_type))
     }
 
     /// The same columns, with the row number of a managed table that has no primary key.

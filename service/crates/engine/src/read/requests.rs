@@ -1,16 +1,18 @@
 //! Answers the requests for a table's rows: it parses their instants, finds their table, and starts the read.
 
-use snapflight_core::{Error, Instant, Result};
+use snapflight_core::{Error, Result};
 
 use super::answer::Answer;
 use super::batches::{listing, texts};
 use super::changes::{ChangeFilters, ChangesQuery, changes};
+use super::comparisons::row_test;
 use super::filter::Filter;
 use super::history::{HistoryQuery, history};
 use super::plan::Plan;
 use super::projection::Selection;
 use super::scan::Scan;
 use super::session::Session;
+use super::transaction::bound_at;
 use super::when::When;
 use crate::request::{ChangesRequest, Conditions, GivenKey, HistoryRequest, Partition, SnapshotRequest};
 
@@ -26,12 +28,13 @@ pub(crate) async fn answer_snapshots(session: &Session, request: &SnapshotReques
     }
     let columns = request.columns.clone().unwrap_or_else(|| plan.output_schema.default_names());
     let filtered_columns = request.filter.iter().flat_map(Conditions::keys);
+    let filtered_columns = filtered_columns.chain(request.comparisons.iter().map(|comparison| &comparison.column));
     plan.include_columns(columns.iter().chain(filtered_columns)).await?;
     let selection = Selection {
         columns: Some(columns),
         provenance: request.provenance,
         with_timestamp: true,
-        filter: Filter::of(request.filter.as_ref()),
+        filter: Filter { row_test: row_test(&plan, &request.comparisons)?, ..Filter::of(request.filter.as_ref()) },
     };
     let scan = Scan::new(&plan, &selection)?;
     let answer = if request.explain {
@@ -57,11 +60,14 @@ pub async fn split(session: &Session, request: &SnapshotRequest, wanted: usize) 
 pub(crate) async fn answer_changes(session: &Session, request: &ChangesRequest) -> Result<Answer> {
     let session = if request.to.is_none() { &session.reading_latest() } else { session };
     let table = session.table(&request.table)?;
-    let from = Instant::parse(&request.from, &session.scope().zone)?;
-    let to = session.scope().instant(request.to.as_deref())?.unwrap_or_else(|| session.now(&table).max(from));
+    let from = bound_at(session, &request.from).await?;
+    let to = match &request.to {
+        Some(to) => bound_at(session, to).await?,
+        None => Some(session.present(&table)).filter(|present| from.at <= present.at).unwrap_or(from),
+    };
     let query = ChangesQuery {
-        from: from.into(),
-        to: to.into(),
+        from,
+        to,
         mode: request.mode,
         columns: request.columns.clone(),
         filters: ChangeFilters {

@@ -47,7 +47,7 @@ pub(super) async fn epochs_with_receipt(
 }
 
 /// Says how each premise of a read at `instant` stands, with all that the events show.
-pub(super) async fn completeness_at(session: &Session, table: &Arc<Table>, instant: Instant) -> Result<Completeness> {
+pub(crate) async fn completeness_at(session: &Session, table: &Arc<Table>, instant: Instant) -> Result<Completeness> {
     let base = session.choose_base(table, instant.into())?;
     let bounds = [instant.into()];
     let resolver = Resolver::new(session, table, &bounds);
@@ -175,6 +175,7 @@ impl<'a> Resolver<'a> {
         }
         self.session.note_instant_read(self.table, latest);
         let findings = levels.findings(&file_slice, epochs.iter().flat_map(|epoch| epoch.columns.iter()));
+        self.table.note_findings(base, &findings);
         let limits = self.session.scope().caller_limits();
         let mut completeness = completeness(self.table, base, earliest..=latest, limits, Some(&findings));
         if !self.session.reads_latest() {

@@ -6,15 +6,27 @@ use jiff::tz::TimeZone;
 use snapflight_core::access::{Access, Right};
 use snapflight_core::instant::parse_zoned;
 use snapflight_core::interval::Interval;
+use snapflight_core::position::ReadBound;
 use snapflight_core::{ErrorKind, Instant, Result};
 
+use super::transaction_bounds::TransactionBounds;
 use crate::catalog::CallerLimits;
-use crate::request::AuditRecord;
+use crate::request::{AuditRecord, Moment};
+
+/// A transaction that serves as a ceiling.
+#[derive(Clone, Debug)]
+pub struct FrozenBefore {
+    pub id: String,
+    pub bounds: TransactionBounds,
+}
 
 #[derive(Clone, Debug)]
 pub struct Scope {
     /// Nothing later than this can be read or learned of. [`Instant::MAX`] is no ceiling.
     pub ceiling: Instant,
+    /// With this, `ceiling` is the last instant before the transaction began. A read that names no instant goes on to
+    /// the transaction's own place in the log, and so shows what was committed within that same second.
+    pub frozen_before: Option<FrozenBefore>,
     /// Whether the caller has a ceiling besides the one that the server sets for everybody.
     pub has_own_ceiling: bool,
     /// The instant of a read that names none.
@@ -33,6 +45,49 @@ pub struct Scope {
 impl Scope {
     pub fn has_ceiling(&self) -> bool {
         self.ceiling != Instant::MAX
+    }
+
+    /// The ceiling as a request would name it.
+    pub fn ceiling_text(&self) -> Option<String> {
+        match &self.frozen_before {
+            Some(frozen) => Some(Moment::BeforeTransaction(&frozen.id).to_string()),
+            None => self.has_ceiling().then(|| self.ceiling.to_string()),
+        }
+    }
+
+    /// The latest time of an event that a read which stops at a position may take in.
+    pub(super) fn ceiling_for_positions(&self) -> Instant {
+        let stop = self.frozen_before.as_ref().and_then(|frozen| frozen.bounds.before.before);
+        stop.map_or(self.ceiling, |stop| stop.ceiling)
+    }
+
+    /// Where a read stops that names no instant, if that is at a transaction.
+    pub fn frozen_present(&self) -> Option<TransactionBounds> {
+        self.frozen_before.as_ref().filter(|_| self.as_of.is_none()).map(|frozen| frozen.bounds)
+    }
+
+    pub(super) fn lower_ceiling(&mut self, ceiling: Instant) {
+        self.has_own_ceiling = true;
+        self.ceiling = self.ceiling.min(ceiling);
+        self.frozen_before.take_if(|frozen| ceiling < frozen.bounds.began);
+        if let Some(frozen) = &mut self.frozen_before {
+            frozen.bounds = frozen.bounds.under(ceiling);
+        }
+    }
+
+    /// The transaction must have been found within this scope, so that it is no later than any ceiling so far.
+    pub(super) fn freeze_before(&mut self, id: &str, bounds: TransactionBounds) {
+        self.has_own_ceiling = true;
+        self.ceiling = self.ceiling.min(bounds.began.plus(-1));
+        self.frozen_before = Some(FrozenBefore { id: id.to_owned(), bounds });
+    }
+
+    /// Refuses a bound that reaches past the ceiling.
+    pub(super) fn check_bound(&self, bound: ReadBound) -> Result<()> {
+        match &self.frozen_before {
+            Some(frozen) if bound.before.is_some() => frozen.bounds.require_later_than(bound),
+            _ => self.check(bound.at),
+        }
     }
 
     /// Refuses an instant that is after the ceiling.
@@ -64,7 +119,8 @@ impl Scope {
     }
 
     pub(crate) fn caller_limits(&self) -> CallerLimits {
-        CallerLimits { ceiling: self.ceiling, is_restricted: self.access.is_restricted() }
+        let ceiling = self.frozen_before.as_ref().map_or(self.ceiling, |frozen| frozen.bounds.before.at);
+        CallerLimits { ceiling, is_restricted: self.access.is_restricted() }
     }
 
     /// Parses an instant in the caller's time zone, if one is given.

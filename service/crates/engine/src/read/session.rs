@@ -108,6 +108,10 @@ impl Session {
         Ok(())
     }
 
+    pub(super) fn with_scope(&self, scope: Scope) -> Self {
+        Self(Arc::new(View { scope, ..View::clone(&self.0) }))
+    }
+
     /// Gives the same view, with another database for bare names.
     pub fn in_database(&self, database: Option<&str>) -> Self {
         let mut view = View::clone(&self.0);
@@ -181,7 +185,7 @@ impl Session {
         let scope = self.scope();
         let options = SessionOptions {
             as_of: scope.as_of.map(|instant| instant.to_string()),
-            ceiling: scope.has_ceiling().then(|| scope.ceiling.to_string()),
+            ceiling: scope.ceiling_text(),
             pin: scope.pin.clone(),
             time_zone: scope.zone_name.clone(),
             database: scope.database.clone(),
@@ -209,7 +213,14 @@ impl Session {
         let awaited_instants = self.0.awaited_instants.lock().clone();
         for (source, instant) in &awaited_instants {
             if let Some(log) = self.0.logs.named(source) {
-                log.subscribe().wait_for(|catalog| catalog.state.has_passed(*instant)).await.ok();
+                let has_passed = |catalog: &Arc<Catalog>| {
+                    let has_passed = catalog.state.has_passed(*instant);
+                    if !has_passed {
+                        catalog.source.usage.wanted.notify_one();
+                    }
+                    has_passed
+                };
+                log.subscribe().wait_for(has_passed).await.ok();
             }
         }
         !awaited_instants.is_empty()
@@ -331,6 +342,11 @@ impl Session {
         self.scope().as_of.unwrap_or_else(|| self.latest(table))
     }
 
+    /// Where a read stops that names no instant.
+    pub fn present(&self, table: &Table) -> ReadBound {
+        self.scope().frozen_present().map_or_else(|| self.now(table).into(), |frozen| frozen.before)
+    }
+
     /// The instant of the table's latest state that the caller may see.
     pub(super) fn latest(&self, table: &Table) -> Instant {
         table.latest().min(self.scope().ceiling)
@@ -344,7 +360,7 @@ impl Session {
 
     /// Gives the index of the base that serves `bound`, or says why none may or can.
     pub(super) fn choose_base(&self, table: &Table, bound: ReadBound) -> Result<usize> {
-        self.scope().check(bound.at)?;
-        table.choose_base(bound, self.scope().ceiling).map_err(|refusal| self.with_problems(refusal))
+        self.scope().check_bound(bound)?;
+        table.choose_base(bound, self.scope().ceiling.max(bound.at)).map_err(|refusal| self.with_problems(refusal))
     }
 }

@@ -1,6 +1,8 @@
 //! System tables: answers about tables and inputs, as opposed to their rows. Each is one batch.
 
 mod declared;
+mod definitions;
+mod transactions;
 
 use std::cmp::Reverse;
 
@@ -9,11 +11,14 @@ use snapflight_core::access::Right;
 use snapflight_core::{Instant, Result};
 
 pub use self::declared::{DeclaredColumn, DeclaredTable, widest_type};
+pub(crate) use self::definitions::definitions;
+pub use self::definitions::{DefinedColumn, TableDefinition};
 use super::batches::{flags, listing, numbers, texts, timestamps};
 use super::coverage::{self, TableSummary};
 use super::session::Session;
 use super::verify::{self, RowChange, Verified};
 use crate::request::{CheckRequest, CoverageRequest, DescribeRequest, VerifyRequest};
+pub(crate) use transactions::transactions;
 
 /// An empty list is null.
 fn joined(parts: &[String], separator: &str) -> Option<String> {

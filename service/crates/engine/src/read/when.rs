@@ -6,7 +6,7 @@ use snapflight_core::position::ReadBound;
 use snapflight_core::{Instant, Result};
 
 use super::session::Session;
-use super::transaction::TransactionBounds;
+use super::transaction::find_transaction;
 use crate::request::Instants;
 
 #[derive(Clone, Debug)]
@@ -30,7 +30,7 @@ impl When {
             }
             Instants::Series { from, to, interval } => Self::Several(session.scope().series(from, to, interval)?),
             Instants::Before(text) => Self::One(Instant::just_before(parse_zoned(text, zone)?.timestamp()).into()),
-            Instants::BeforeTransaction(id) => Self::One(Box::pin(TransactionBounds::find(session, id)).await?.before),
+            Instants::BeforeTransaction(id) => Self::One(Box::pin(find_transaction(session, id)).await?.before),
         })
     }
 }

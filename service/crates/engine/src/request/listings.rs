@@ -47,6 +47,57 @@ impl RequestKind for DescribeRequest {
     }
 }
 
+/// Asks for the statements that make a table, or each table of a database, as it was defined at an instant.
+#[derive(Clone, Debug, Default)]
+pub struct DefinitionRequest {
+    pub name: String,
+    pub instants: Instants,
+    pub wait: Option<Wait>,
+}
+
+impl RequestKind for DefinitionRequest {
+    const NAME: &str = "definition";
+    const FIELDS: &[&str] = &["at", "before", "before_transaction", "wait"];
+
+    fn read(fields: &Fields<'_>) -> Result<Self> {
+        Ok(Self {
+            name: fields.get_or_default(Self::NAME)?,
+            instants: Instants::read(fields)?,
+            wait: Wait::read(fields)?,
+        })
+    }
+
+    fn write(&self, out: &mut FieldWriter) -> Result<()> {
+        out.put(Self::NAME, &self.name)?;
+        self.instants.write(out)?;
+        out.put_if_given("wait", &self.wait)
+    }
+}
+
+/// Asks which transactions were committed, and how many rows each changed in each table.
+#[derive(Clone, Debug, Default)]
+pub struct TransactionsRequest {
+    /// One transaction's id, or `*` for all after `from`, up to and including `to`.
+    pub id: String,
+    pub from: Option<String>,
+    pub to: Option<String>,
+}
+
+impl RequestKind for TransactionsRequest {
+    const NAME: &str = "transactions";
+    const FIELDS: &[&str] = &["from", "to"];
+
+    fn read(fields: &Fields<'_>) -> Result<Self> {
+        Ok(Self { id: fields.get_or_default(Self::NAME)?, from: fields.get("from")?, to: fields.get("to")? })
+    }
+
+    fn write(&self, out: &mut FieldWriter) -> Result<()> {
+        out.put(Self::NAME, &self.id)?;
+        out.put_if_given("from", &self.from)?;
+        out.put_if_given("to", &self.to)
+    }
+}
+
 /// Asks for the ranges of time in which a table is served and complete.
 #[derive(Clone, Debug, Default)]
 pub struct CoverageRequest {

@@ -6,6 +6,7 @@ mod fields;
 mod headers;
 mod instants;
 mod listings;
+mod moment;
 mod operation;
 mod options;
 mod reads;
@@ -14,12 +15,14 @@ mod values;
 
 pub use headers::{AuditEntry, AuditRecord, Headers, TableRead};
 pub use instants::{InstantFields, Instants};
+pub use listings::TransactionsRequest;
 pub use listings::{
-    CheckRequest, CoverageRequest, DescribeRequest, ErasuresRequest, IngestedRequest, RejectsRequest, TablesRequest,
-    VerifyRequest,
+    CheckRequest, CoverageRequest, DefinitionRequest, DescribeRequest, ErasuresRequest, IngestedRequest,
+    RejectsRequest, TablesRequest, VerifyRequest,
 };
+pub use moment::Moment;
 pub use operation::{Operation, Request};
 pub use options::{SessionOptions, Wait};
 pub use reads::{ChangeMode, ChangesRequest, HistoryRequest, LookupRequest, Partition, SnapshotRequest};
 pub use sql::{SqlRequest, StreamRequest, TransactionUse};
-pub use values::{Conditions, GivenKey, Json, OneOrMany, literals, to_json};
+pub use values::{Comparator, Comparison, Conditions, GivenKey, Json, OneOrMany, literals, to_json};

@@ -5,8 +5,8 @@ use snapflight_core::{Error, ErrorKind, Result};
 
 use super::fields::{FieldWriter, Fields, RequestKind};
 use super::listings::{
-    CheckRequest, CoverageRequest, DescribeRequest, ErasuresRequest, IngestedRequest, RejectsRequest, TablesRequest,
-    VerifyRequest,
+    CheckRequest, CoverageRequest, DefinitionRequest, DescribeRequest, ErasuresRequest, IngestedRequest,
+    RejectsRequest, TablesRequest, TransactionsRequest, VerifyRequest,
 };
 use super::options::{SessionOptions, Wait};
 use super::reads::{ChangesRequest, HistoryRequest, LookupRequest, SnapshotRequest};
@@ -23,6 +23,8 @@ pub enum Operation {
     Stream(StreamRequest),
     Tables(TablesRequest),
     Describe(DescribeRequest),
+    Definition(DefinitionRequest),
+    Transactions(TransactionsRequest),
     Coverage(CoverageRequest),
     Check(CheckRequest),
     Verify(VerifyRequest),
@@ -49,7 +51,7 @@ impl Syntax {
 }
 
 /// A request that names two kinds is of the one that comes first here, and the other's name is refused as a field.
-const KINDS: [Syntax; 14] = [
+const KINDS: [Syntax; 16] = [
     Syntax::of::<SnapshotRequest>(|fields| RequestKind::read(fields).map(Operation::Snapshot)),
     Syntax::of::<ChangesRequest>(|fields| RequestKind::read(fields).map(Operation::Changes)),
     Syntax::of::<HistoryRequest>(|fields| RequestKind::read(fields).map(Operation::History)),
@@ -58,6 +60,8 @@ const KINDS: [Syntax; 14] = [
     Syntax::of::<StreamRequest>(|fields| RequestKind::read(fields).map(Operation::Stream)),
     Syntax::of::<TablesRequest>(|fields| RequestKind::read(fields).map(Operation::Tables)),
     Syntax::of::<DescribeRequest>(|fields| RequestKind::read(fields).map(Operation::Describe)),
+    Syntax::of::<DefinitionRequest>(|fields| RequestKind::read(fields).map(Operation::Definition)),
+    Syntax::of::<TransactionsRequest>(|fields| RequestKind::read(fields).map(Operation::Transactions)),
     Syntax::of::<CoverageRequest>(|fields| RequestKind::read(fields).map(Operation::Coverage)),
     Syntax::of::<CheckRequest>(|fields| RequestKind::read(fields).map(Operation::Check)),
     Syntax::of::<VerifyRequest>(|fields| RequestKind::read(fields).map(Operation::Verify)),
@@ -99,6 +103,8 @@ impl Operation {
             Self::Stream(request) => request.write(out),
             Self::Tables(request) => request.write(out),
             Self::Describe(request) => request.write(out),
+            Self::Definition(request) => request.write(out),
+            Self::Transactions(request) => request.write(out),
             Self::Coverage(request) => request.write(out),
             Self::Check(request) => request.write(out),
             Self::Verify(request) => request.write(out),
@@ -115,6 +121,7 @@ impl Operation {
             | Self::History(HistoryRequest { wait, .. })
             | Self::Sql(SqlRequest { wait, .. })
             | Self::Stream(StreamRequest { wait, .. })
+            | Self::Definition(DefinitionRequest { wait, .. })
             | Self::Check(CheckRequest { wait, .. }) => *wait,
             _ => None,
         }
@@ -126,6 +133,7 @@ impl Operation {
         | Self::History(HistoryRequest { wait, .. })
         | Self::Sql(SqlRequest { wait, .. })
         | Self::Stream(StreamRequest { wait, .. })
+        | Self::Definition(DefinitionRequest { wait, .. })
         | Self::Check(CheckRequest { wait, .. }) = &mut self
         {
             *wait = None;
@@ -200,6 +208,8 @@ mod tests {
             r#"{"stream":"s","follow":true,"wait":1.0}"#,
             r#"{"tables":true}"#,
             r#"{"describe":"t","at":"a"}"#,
+            r#"{"definition":"d","before_transaction":"a","wait":1.0}"#,
+            r#"{"transactions":"*","from":"a","to":"b"}"#,
             r#"{"coverage":"*"}"#,
             r#"{"check":["t"],"at":"a","wait":1.0}"#,
             r#"{"verify":"t","from":"a","to":"b"}"#,

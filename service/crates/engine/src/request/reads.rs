@@ -6,7 +6,7 @@ use snapflight_core::{Error, Result};
 use super::fields::{FieldWriter, Fields, RequestKind};
 use super::instants::Instants;
 use super::options::Wait;
-use super::values::{Conditions, Json};
+use super::values::{Comparison, Conditions, Json};
 
 /// One of `count` reads that together give all rows. JSON spells it `[index, count]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +39,8 @@ pub struct SnapshotRequest {
     pub instants: Instants,
     pub columns: Option<Vec<String>>,
     pub filter: Option<Conditions>,
+    /// A row must pass these too. Their JSON field is `compare`.
+    pub comparisons: Vec<Comparison>,
     /// Whether to add the columns that say where each row came from.
     pub provenance: bool,
     pub limit: Option<u64>,
@@ -62,6 +64,7 @@ impl RequestKind for SnapshotRequest {
         "before_transaction",
         "columns",
         "where",
+        "compare",
         "provenance",
         "limit",
         "explain",
@@ -76,6 +79,7 @@ impl RequestKind for SnapshotRequest {
             instants: Instants::read(fields)?,
             columns: fields.get("columns")?,
             filter: fields.get("where")?,
+            comparisons: fields.get_or_default("compare")?,
             provenance: fields.get_or_default("provenance")?,
             limit: fields.get("limit")?,
             explain: fields.get_or_default("explain")?,
@@ -90,6 +94,7 @@ impl RequestKind for SnapshotRequest {
         self.instants.write(out)?;
         out.put_if_given("columns", &self.columns)?;
         out.put_if_given("where", &self.filter)?;
+        out.put_if_given("compare", &Some(&self.comparisons).filter(|all| !all.is_empty()))?;
         out.put_if_true("provenance", self.provenance)?;
         out.put_if_given("limit", &self.limit)?;
         out.put_if_true("explain", self.explain)?;

@@ -14,6 +14,29 @@ pub type Json = Box<RawValue>;
 /// Column names, each with a value or a list of values.
 pub type Conditions = BTreeMap<String, Json>;
 
+/// A test such as `amount > 3000`. Text compares by its bytes, and null passes no test.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Comparison {
+    pub column: String,
+    pub is: Comparator,
+    pub value: Json,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Comparator {
+    #[serde(rename = "<")]
+    Less,
+    #[serde(rename = "<=")]
+    AtMost,
+    #[serde(rename = ">")]
+    Greater,
+    #[serde(rename = ">=")]
+    AtLeast,
+    #[serde(rename = "!=", alias = "<>")]
+    Unequal,
+}
+
 pub fn to_json(value: &impl Serialize) -> Result<Json> {
     serde_json::value::to_raw_value(value).map_err(Error::internal)
 }

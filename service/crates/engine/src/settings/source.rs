@@ -11,6 +11,7 @@ use snapflight_core::{Error, Instant, Result, TableName};
 
 use super::connector::{Connector, Severity};
 use super::modes::Modes;
+use super::mysql::MysqlSettings;
 use super::names::is_plain_name;
 
 /// Where a source's exports and events come from, and what they do not say about themselves.
@@ -28,6 +29,8 @@ pub struct SourceSettings {
     pub export_clusters: Vec<String>,
     /// The URL of the folder of change files.
     pub changes: Option<String>,
+    /// The MySQL server whose tables and binlog are read.
+    pub mysql: Option<MysqlSettings>,
     /// Whether callers may push events.
     pub push: bool,
     /// Whether a Kafka consumer appends events.
@@ -64,6 +67,7 @@ impl SourceSettings {
             exports,
             export_clusters: Vec::new(),
             changes,
+            mysql: None,
             push: false,
             streamed: false,
             verify: true,
@@ -107,7 +111,7 @@ impl SourceSettings {
             return Err(Error::invalid(format!("{name} cannot name a source; {rule}")));
         }
         if !self.has_input() {
-            let remedy = "give --exports, --changes, --kafka-brokers or --push";
+            let remedy = "give --mysql, --exports, --changes, --kafka-brokers or --push";
             return Err(Error::invalid(format!("source {name} has no input; {remedy}")));
         }
         for (column, declaration) in &self.column_types {
@@ -124,8 +128,12 @@ impl SourceSettings {
         Ok(())
     }
 
-    fn has_input(&self) -> bool {
-        self.exports.is_some() || self.changes.is_some() || self.push || self.streamed
+    pub fn has_input(&self) -> bool {
+        self.exports.is_some() || self.mysql.is_some() || self.takes_debezium_events()
+    }
+
+    pub(crate) fn takes_debezium_events(&self) -> bool {
+        self.changes.is_some() || self.push || self.streamed
     }
 }
 

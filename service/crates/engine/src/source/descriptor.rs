@@ -1,15 +1,18 @@
 //! A source's settings and folders, and the bases that they give its tables.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use snapflight_core::TableName;
 use snapflight_core::name::same_name;
+use tokio::sync::Notify;
 
 use super::aurora::{self, ExportLake, PartsWatch, SweepSchedule};
 use super::base::StoredBase;
 use super::base_reads::BaseReads;
-use super::debezium::{ChangeSweeps, SchemaDump, SinkPartitions};
+use super::ddl::SchemaDump;
+use super::debezium::{ChangeSweeps, SinkPartitions};
 use crate::log::{Reject, TableLog};
 use crate::settings::{Settings, SourceSettings};
 use crate::storage::Folder;
@@ -29,6 +32,8 @@ pub struct Source {
     pub one_of_many: bool,
     /// Whether it holds the tables that SQL writes.
     pub is_managed: bool,
+    /// Whether its log was read straight from MySQL's binlog, with no connector between.
+    pub follows_binlog: bool,
     pub usage: SourceUsage,
 }
 
@@ -41,6 +46,12 @@ pub struct SourceUsage {
     pub export_sweeps: SweepSchedule,
     pub change_sweeps: ChangeSweeps,
     pub sink_partitions: Mutex<SinkPartitions>,
+    /// Wakes the follower of the binlog, as a caller waits for the watermark or a read has found a table in doubt.
+    pub wanted: Notify,
+    /// The tables whose latest rows a read has found in doubt.
+    pub doubted_tables: Mutex<BTreeSet<TableName>>,
+    /// Why tables could not be read from MySQL.
+    pub unread_tables: Mutex<BTreeMap<TableName, String>>,
 }
 
 impl SourceUsage {
@@ -53,6 +64,9 @@ impl SourceUsage {
             export_sweeps: SweepSchedule::default(),
             change_sweeps: ChangeSweeps::default(),
             sink_partitions: Mutex::default(),
+            wanted: Notify::new(),
+            doubted_tables: Mutex::default(),
+            unread_tables: Mutex::default(),
         }
     }
 }
@@ -70,6 +84,12 @@ impl Source {
     /// The name that answers and errors use for one of the source's tables.
     pub fn label(&self, table: &TableName) -> String {
         if self.one_of_many { format!("{}.{table}", self.settings.name) } else { table.to_string() }
+    }
+
+    /// Whether the events at one offset are numbered in their order. A connector numbers each statement of a compressed
+    /// transaction from zero.
+    pub fn numbers_rows_in_order(&self) -> bool {
+        self.is_managed || self.follows_binlog
     }
 
     /// Whether the source is set up to find stored bases. It may not have found any yet.

@@ -6,7 +6,7 @@ use arrow::datatypes::{Schema, SchemaRef};
 use futures::future::BoxFuture;
 use snapflight_core::{Error, ErrorKind, Result};
 use snapflight_engine::managed::Transaction;
-use snapflight_engine::read::{Answer, Receipt, Session, TransactionBounds, When};
+use snapflight_engine::read::{Answer, Receipt, Session, When, find_transaction};
 use snapflight_engine::request::{Headers, SessionOptions, SqlRequest, StreamRequest, TransactionUse};
 use snapflight_engine::{Engine, Threads};
 
@@ -187,8 +187,8 @@ impl Sql {
             parameters_of(session, request)?
         };
         let excluded_transaction = match &request.before_transaction {
-            Some(id) => Some(TransactionBounds::find(session, id).await?),
-            None => None,
+            Some(id) => Some(find_transaction(session, id).await?),
+            None => session.scope().frozen_present(),
         };
         let default_time = excluded_transaction.map_or(When::Now, |transaction| When::One(transaction.before));
         let scope = QueryScope::new(session.clone(), self.state.get(), default_time);

@@ -80,7 +80,10 @@ pub fn history(
     let table = scope.session.table(table_name)?;
     let mut key = Vec::new();
     let mut since = None;
-    let mut until = if let When::One(bound) = scope.default_time { Some(bound.base_instant()) } else { None };
+    let mut until = match scope.default_time {
+        When::One(bound) => Some(bound.base_instant().min(scope.session.scope().ceiling)),
+        _ => None,
+    };
     for argument in others {
         match argument.name.as_deref() {
             None => key.push(constants::literal(scope, argument.value)?),

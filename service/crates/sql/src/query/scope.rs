@@ -6,7 +6,7 @@ use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::Expr;
 use jiff::tz::TimeZone;
 use snapflight_core::position::ReadBound;
-use snapflight_core::{ErrorKind, Instant, Result};
+use snapflight_core::{Instant, Result};
 use snapflight_engine::Threads;
 use snapflight_engine::read::{Session, TransactionBounds, When};
 
@@ -80,17 +80,7 @@ impl<'a> QueryScope<'a> {
 
     /// Refuses a bound that the query names, if it may take in the excluded transaction or anything after it.
     pub fn check_before_transaction(&self, bound: ReadBound) -> Result<()> {
-        let Some(excluded) = &self.excluded_transaction else { return Ok(()) };
-        let is_before = match (bound.before, excluded.before.before) {
-            (Some(asked), Some(limit)) => asked.position <= limit.position && bound.at <= excluded.before.at,
-            _ => bound.at < excluded.began,
-        };
-        if is_before {
-            return Ok(());
-        }
-        let latest = excluded.began.plus(-1);
-        Err(ErrorKind::Denied
-            .error(format!("{} is not before before_transaction; ask for {latest} or earlier", bound.at)))
+        self.excluded_transaction.map_or(Ok(()), |excluded| excluded.require_later_than(bound))
     }
 
     /// The session in which the names of streams are looked up.
@@ -122,7 +112,7 @@ fn now(session: &Session, default_time: &When) -> Instant {
     let scope = session.scope();
     let requested = if let When::One(bound) = default_time { Some(bound.at) } else { scope.as_of };
     let now = requested.or_else(|| end_of_pinned_log(session)).unwrap_or_else(|| session.clock().now());
-    now.min(scope.ceiling)
+    now.min(scope.frozen_before.as_ref().map_or(scope.ceiling, |frozen| frozen.bounds.before.at))
 }
 
 /// Under a pin the clock stands here, so that a rerun sees the same `now()`.

@@ -5,7 +5,7 @@ use snapflight_core::instant::parse_zoned;
 use snapflight_core::literal::Literal;
 use snapflight_core::position::ReadBound;
 use snapflight_core::{Error, Instant, Result};
-use snapflight_engine::read::{TransactionBounds, When};
+use snapflight_engine::read::{When, find_transaction};
 
 use super::constants;
 use super::scope::QueryScope;
@@ -81,7 +81,7 @@ pub async fn read_bound(scope: &QueryScope<'_>, expr: &Expr) -> Result<Option<Re
         }
         "stream" => require_stream(&scope.session, &text)?.instant().into(),
         "transaction" | "statement" => {
-            let bounds = TransactionBounds::find(&scope.session, &text).await?;
+            let bounds = find_transaction(&scope.session, &text).await?;
             if is_before { bounds.before } else { bounds.after }
         }
         _ => return Err(Error::invalid(format!("{expr}: use TIMESTAMP, OFFSET, TRANSACTION or STREAM"))),

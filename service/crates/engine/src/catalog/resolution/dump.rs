@@ -9,7 +9,7 @@ use snapflight_core::position::Coordinate;
 
 use super::view::{View, log_mut};
 use crate::log::TableLog;
-use crate::source::debezium::SchemaDump;
+use crate::source::ddl::SchemaDump;
 
 pub fn define_tables(view: &mut View<'_>, dump: &SchemaDump) {
     if dump.is_empty() {

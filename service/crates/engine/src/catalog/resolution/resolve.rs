@@ -10,16 +10,19 @@ use snapflight_core::generation::Generations;
 use super::view::View;
 use super::{creations, databases, dump, keys, letter_case, renames};
 use crate::log::{State, TableLog};
-use crate::source::debezium::SchemaDump;
+use crate::source::Source;
 
 /// The state with each table's schema changes as they bear on that table. It is `state` itself if they already are.
-pub fn resolve_ddl(state: &Arc<State>, generations: &Generations, schema_dump: &SchemaDump) -> Arc<State> {
+pub fn resolve_ddl(state: &Arc<State>, generations: &Generations, source: &Source) -> Arc<State> {
     let mut view = Cow::Borrowed(&**state);
-    letter_case::fold_names(&mut view);
+    // The follower of a binlog knows whether its server folds names.
+    if !source.follows_binlog {
+        letter_case::fold_names(&mut view);
+    }
     databases::drop_tables(&mut view, generations);
     renames::skip_passing_names(&mut view, generations);
     creations::settle_repeats(&mut view, generations);
-    dump::define_tables(&mut view, schema_dump);
+    dump::define_tables(&mut view, &source.schema_dump);
     keys::settle_unique_keys(&mut view, generations);
     remove_mere_names(&mut view);
     match view {

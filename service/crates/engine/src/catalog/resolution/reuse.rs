@@ -37,9 +37,9 @@ impl Resolution {
         let state = if source.is_managed {
             Arc::clone(logged)
         } else {
-            resolve_ddl(logged, logged.spans.generations(), &source.schema_dump)
+            resolve_ddl(logged, logged.spans.generations(), source)
         };
-        let has_folded_names = !source.is_managed && !folded_names(logged).stored.is_empty();
+        let has_folded_names = !source.is_managed && !source.follows_binlog && !folded_names(logged).stored.is_empty();
         let table_names = Digest::of(Vec::from_iter(state.tables.keys()));
         Self { state, table_names, logged: Arc::clone(logged), has_folded_names, names: Arc::default() }
     }

@@ -236,7 +236,11 @@ impl Family {
         let parent = self.catalog.table(&period.key.parent).filter(|parent| has_any_rows(parent));
         let first = parent.as_ref().and_then(|parent| first_base(member, parent, start));
         let (Some(parent), Some((first, mut parent_base))) = (parent, first) else {
-            let problem = "its changes are not captured then; add it to the connector's table.include.list";
+            let problem = if member.table.source.follows_binlog {
+                "its changes are not followed then; add it to --mysql-tables"
+            } else {
+                "its changes are not captured then; add it to the connector's table.include.list"
+            };
             self.members[child].doubt.note(start, || unknown_cascades(&label, problem));
             return Ok(());
         };
@@ -328,7 +332,10 @@ fn times_with_children(child: &Member, period: &ForeignKeyPeriod) -> Option<Rang
         };
         let referring = manifest.segments.iter().filter(may_have_values);
         let first_row = referring.map(|segment| segment.earliest).min()?;
-        start = start.max(first_row).max(manifest.base.usable_from);
+        let base = child.table.timeline.bases()[child.base];
+        // Rows that were read from MySQL may be older than the instant from which they serve.
+        let was_read = child.table.source.follows_binlog && matches!(base.provenance, Provenance::Snapshot(_));
+        start = start.max(first_row).max(if was_read { base.replay_from } else { manifest.base.usable_from });
     }
     let end = manifest.last.min(period.until_time);
     (start <= end).then_some(start..=end)
@@ -337,7 +344,7 @@ fn times_with_children(child: &Member, period: &ForeignKeyPeriod) -> Option<Rang
 /// A connector reports the DDL even of tables whose rows it leaves out, so only rows show that a table is captured.
 fn has_any_rows(table: &Table) -> bool {
     let took_over_rows = table.timeline.bases().iter().any(|base| matches!(base.provenance, Provenance::Renamed(_)));
-    !table.segments.is_empty() || !table.stored_bases().is_empty() || took_over_rows
+    table.source.follows_binlog || !table.segments.is_empty() || !table.stored_bases().is_empty() || took_over_rows
 }
 
 /// The parent's base from which the triggers from `start` on are taken.
@@ -358,7 +365,8 @@ fn first_base(child: &Member, parent: &Table, start: Instant) -> Option<(usize, 
     let next = bases.partition_point(|base| base.usable_from <= start);
     // The tables of one snapshot are read one after the other, and all show one position.
     let has_own_rows = bases.get(next).is_some_and(|base| !matches!(base.provenance, Provenance::Renamed(_)));
-    if has_own_rows && opens_no_later(parent.manifest(next), child.manifest()) {
+    let was_read_from_earlier = parent.source.follows_binlog && has_own_rows && bases[next].replay_from <= start;
+    if was_read_from_earlier || (has_own_rows && opens_no_later(parent.manifest(next), child.manifest())) {
         return Some((next, ParentBase::Usable));
     }
     if let Some(base) = parent.timeline.base_at(start) {

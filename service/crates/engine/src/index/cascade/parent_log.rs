@@ -56,7 +56,8 @@ pub async fn candidates(
 ) -> Result<Vec<Candidate>> {
     let mut scans = Vec::new();
     for (index, positioned) in parent.manifest(base).segments.iter().enumerate() {
-        if positioned.latest >= *search.times.start() && positioned.earliest <= *search.times.end() {
+        let is_in_time = positioned.latest >= *search.times.start() && positioned.earliest <= *search.times.end();
+        if is_in_time && !positioned.segment.skips_foreign_keys {
             scans.push(scan_segment(context, parent, index, &positioned.segment, search.columns));
         }
     }

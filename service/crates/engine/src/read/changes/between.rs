@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use async_stream::try_stream;
 use futures::{StreamExt, TryStreamExt};
+use snapflight_core::position::ReadBound;
 use snapflight_core::{Error, Result};
 
 use super::events::event_pairs;
@@ -16,6 +17,7 @@ use crate::catalog::Table;
 use crate::index::{EventKinds, keys_changed_between};
 use crate::read::answer::Answer;
 use crate::read::epoch::SchemaEpoch;
+use crate::read::late_commit::past_outlived_bases;
 use crate::read::output_schema::OutputSchema;
 use crate::read::receipt::Receipt;
 use crate::read::resolve::{epochs_with_receipt, file_slice_edges, output_schema_between};
@@ -23,8 +25,11 @@ use crate::read::session::Session;
 use crate::request::ChangeMode;
 use crate::source::CHUNK_ROWS;
 
-pub async fn changes(session: &Session, table: &Arc<Table>, query: ChangesQuery) -> Result<Answer> {
-    if query.to.at < query.from.at {
+pub async fn changes(session: &Session, table: &Arc<Table>, mut query: ChangesQuery) -> Result<Answer> {
+    for bound in [&mut query.from, &mut query.to].into_iter().filter(|bound| bound.before.is_some()) {
+        *bound = Box::pin(past_outlived_bases(session, table, *bound)).await?;
+    }
+    if query.to.precedes(query.from) {
         return Err(Error::invalid(format!("to ({}) is before from ({}); swap them", query.to.at, query.from.at)));
     }
     match query.mode {
@@ -37,11 +42,17 @@ pub async fn changes(session: &Session, table: &Arc<Table>, query: ChangesQuery)
 /// The events rest on every file slice in the range, so the receipt covers them all.
 async fn events(session: &Session, table: &Arc<Table>, query: &ChangesQuery, kinds: EventKinds) -> Result<Answer> {
     let mut bounds = vec![query.from, query.to];
-    bounds.extend(file_slice_edges(table, query.from.base_instant(), query.to.base_instant()));
+    let edges = file_slice_edges(table, query.from.base_instant(), query.to.base_instant());
+    bounds.extend(edges.into_iter().map(|edge| ReadBound::from(edge.at.min(session.scope().ceiling))));
     let mut receipt = Receipt::of_table(session, table);
-    epochs_with_receipt(session, table, &bounds, &mut receipt).await?;
+    let epochs = epochs_with_receipt(session, table, &bounds, &mut receipt).await?;
     receipt.enforce(session)?;
-    let output_schema = output_schema_between(session, table, query.from.base_instant(), query.to.at).await?;
+    let output_schema = if query.to.at > session.scope().ceiling || query.to.at < query.from.at {
+        // The range's end is at a transaction, for which no instant can stand.
+        OutputSchema::of(table, &epochs)?
+    } else {
+        output_schema_between(session, table, query.from.base_instant(), query.to.at).await?
+    };
     let reader = PairReader::new(session, table, output_schema, query)?;
     Ok(ChangeWriter::new(&reader, query)?.answer(event_pairs(reader, kinds), receipt))
 }

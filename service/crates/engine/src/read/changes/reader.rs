@@ -23,6 +23,7 @@ use crate::read::rows::{Rows, rows_by_key};
 use crate::read::scan::Scan;
 use crate::read::session::Session;
 use crate::read::when::When;
+use crate::request::ChangeMode;
 
 /// The two states that a net change leads between.
 pub(super) struct Endpoints {
@@ -51,7 +52,10 @@ impl PairReader {
         output_schema: OutputSchema,
         query: &ChangesQuery,
     ) -> Result<Arc<Self>> {
-        output_schema.require_key(table)?;
+        // The binlog tells each change of a table with no key, but not which rows of two snapshots are the same.
+        if query.mode == ChangeMode::Net || !table.source.follows_binlog {
+            output_schema.require_key(table)?;
+        }
         Ok(Arc::new(Self {
             session: session.clone(),
             table: Arc::clone(table),

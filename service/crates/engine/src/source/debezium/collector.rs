@@ -16,7 +16,6 @@ use snapflight_core::{Instant, Result, TableName};
 use super::batch::{Delivery, Message};
 use super::collected::{Collected, CommitPart, RejectedMessages};
 use super::connect::Schema;
-use super::ddl_statement::TableAction;
 use super::end_markers::EndMarkers;
 use super::envelope::{Record, SourceBlock, non_empty};
 use super::input_state::{FailedEvent, InputState};
@@ -28,6 +27,7 @@ use super::text::Corrupt;
 use super::wrappers::{Wrapping, key_columns, visit_envelope};
 use crate::log::{Commit, Event, FileRecord, Hints, Prefix, Reject, Segment, SegmentBuilder, TransactionBoundary};
 use crate::runtime::Clock;
+use crate::source::ddl::TableAction;
 
 /// The line of a reject that concerns a whole file or message.
 const FIRST_LINE: u32 = 1;

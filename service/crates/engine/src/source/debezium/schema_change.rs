@@ -5,16 +5,12 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
-use snapflight_core::TableName;
 use snapflight_core::column_type::ColumnType;
-use snapflight_core::ddl::{Action, Column, Definition, Fill};
+use snapflight_core::ddl::{Action, Column, Definition, Fill, StatementText};
 use snapflight_core::declaration::Declaration;
 use snapflight_core::name::same_name;
 
-use super::ddl_column::ColumnClause;
-use super::ddl_default::{DefaultValue, fill};
-use super::ddl_statement::{Statement, TableAction};
-use super::ddl_tokens::TokenCursor;
+use crate::source::ddl::{ColumnClause, DefaultValue, Statement, TableAction, TokenCursor, fill, merge_definitions};
 
 /// The parts of a schema-change event that say what happened.
 pub struct SchemaChange<'a> {
@@ -36,8 +32,8 @@ impl SchemaChange<'_> {
         if statement.is_temporary {
             return Ok(Vec::new());
         }
-        if let Some(database_default) = statement.database_default {
-            return Ok(vec![database_default]);
+        if let Some(new_default) = statement.database.as_ref().and_then(|database| database.default_action()) {
+            return Ok(vec![new_default]);
         }
         let described: Vec<TableAction> =
             changes.into_iter().filter_map(|change| self.described_action(change, &statement)).collect();
@@ -47,7 +43,7 @@ impl SchemaChange<'_> {
         if described.is_empty() {
             return Ok(undescribed_actions(statement));
         }
-        Ok(merge(statement.effects, described))
+        Ok(merge_definitions(statement.effects, described))
     }
 
     /// The action for one of the `tableChanges`, unless it says nothing of a table.
@@ -61,7 +57,8 @@ impl SchemaChange<'_> {
             }
             return Some(TableAction { table, action: Action::Drop });
         }
-        let definition = change.table?.into_definition(statement);
+        let text = StatementText::new(self.ddl, self.database);
+        let definition = change.table?.into_definition(statement, text);
         let action = if !self.is_streamed {
             Action::Found(definition)
         } else if change.change_type == "CREATE" {
@@ -91,34 +88,6 @@ fn undescribed_actions(statement: Statement) -> Vec<TableAction> {
     effects
 }
 
-/// Puts each definition into the effect that gave its table other rows, or else among the effects.
-fn merge(mut actions: Vec<TableAction>, described: Vec<TableAction>) -> Vec<TableAction> {
-    for described in described {
-        let slot = replacing_effect(&actions, &described.table).map(|index| &mut actions[index].action);
-        if let Action::Create(definition) | Action::Alter(definition) = &described.action
-            && let Some(Action::Replace(slot) | Action::RenamedFrom(_, slot)) = slot
-        {
-            *slot = Some(definition.clone());
-        } else if !actions.contains(&described) {
-            actions.push(described);
-        }
-    }
-    // A table's first action should be the one that made it.
-    actions.sort_by_key(|effect| matches!(effect.action, Action::NotUnderstood(_)));
-    actions
-}
-
-/// The index of the effect by which a statement gave a table other rows, if it did.
-///
-/// Where the server folds names, the statement may spell the table in another letter case than its description does.
-fn replacing_effect(effects: &[TableAction], table: &TableName) -> Option<usize> {
-    let replaces = |effect: &TableAction| matches!(effect.action, Action::Replace(_) | Action::RenamedFrom(..));
-    let exact = effects.iter().position(|effect| replaces(effect) && effect.table == *table);
-    exact.or_else(|| {
-        effects.iter().position(|effect| replaces(effect) && same_name(&effect.table.to_string(), &table.to_string()))
-    })
-}
-
 /// One element of `tableChanges`.
 #[derive(Deserialize)]
 struct TableChange {
@@ -139,24 +108,14 @@ struct TableShape {
 }
 
 impl TableShape {
-    fn into_definition(self, statement: &Statement) -> Definition {
-        let clauses = &statement.clauses;
+    fn into_definition(self, statement: &Statement, text: StatementText) -> Definition {
         let is_keyless = self.primary_key_column_names.as_ref().is_some_and(Vec::is_empty);
-        let key = self.primary_key_column_names.unwrap_or_default();
-        let names = |columns: &[ColumnClause]| columns.iter().map(|column| column.name.clone()).collect();
         Definition {
             columns: self.columns.into_iter().map(|column| column.into_column(statement)).collect(),
-            key,
-            renamed: clauses.renamed.clone(),
-            dropped: clauses.dropped.clone(),
-            added: if statement.is_creation { Vec::new() } else { names(&clauses.added) },
-            modified: names(&clauses.modified),
-            converted_to: clauses.converted_to.clone(),
-            collation: clauses.collation(),
-            engine_stores_rows: clauses.engine_stores_rows,
-            is_conditional: statement.is_conditional,
+            key: self.primary_key_column_names.unwrap_or_default(),
             is_keyless,
-            constraints: clauses.constraints.clone(),
+            statement: text.into(),
+            ..statement.stated_changes()
         }
     }
 }
@@ -243,6 +202,8 @@ fn non_negative(number: Option<i64>) -> Option<u32> {
 
 #[cfg(test)]
 mod tests {
+    use snapflight_core::TableName;
+
     use super::*;
 
     fn actions(ddl: &str, table_changes: &str) -> Vec<TableAction> {

@@ -6,7 +6,7 @@ use snapflight_core::conversion::round_decimal;
 use snapflight_core::ddl::Fill;
 use snapflight_core::declaration::Declaration;
 
-use super::ddl_tokens::{Token, TokenCursor};
+use super::tokens::{Token, TokenCursor};
 
 /// Under these introducers a string's characters are those of the statement.
 const PLAIN_INTRODUCERS: [&str; 4] = ["_utf8mb4", "_utf8mb3", "_utf8", "_ascii"];

@@ -1,17 +1,13 @@
 //! Reads the output of `mysqldump --no-data`, for sources whose events include no schema changes.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use snapflight_core::TableName;
-use snapflight_core::column_type::ColumnType;
-use snapflight_core::ddl::{Column, ConstraintChanges, Definition, Fill};
+use snapflight_core::ddl::{ConstraintChanges, Definition};
 
-use super::ddl_clauses::Clauses;
-use super::ddl_column::ColumnClause;
-use super::ddl_default::fill;
-use super::ddl_statement::Statement;
-use super::ddl_tokens::TokenCursor;
+use super::clauses::Clauses;
+use super::statement::Statement;
+use super::tokens::TokenCursor;
 
 /// The dump of a single database names it only in its header, after this.
 const HEADER_DATABASE: &str = "Database: ";
@@ -100,30 +96,11 @@ fn definition(clauses: Clauses) -> Definition {
     let default_charset = clauses.default_charset.as_deref();
     Definition {
         collation: clauses.collation(),
-        columns: clauses.added.into_iter().filter_map(|clause| column(clause, default_charset)).collect(),
+        columns: clauses.added.iter().filter_map(|clause| clause.to_column(default_charset)).collect(),
         is_keyless: clauses.primary_key.is_empty(),
         key: clauses.primary_key,
         // The dump describes a table, and changes nothing in it.
         constraints: ConstraintChanges { adds_primary_key: false, ..clauses.constraints },
         ..Definition::default()
     }
-}
-
-fn column(clause: ColumnClause, default_charset: Option<&str>) -> Option<Column> {
-    let mut declared = clause.declared;
-    if let Some(charset) = default_charset
-        && declared.charset.is_none()
-        && declared.column_type() == Some(ColumnType::Text)
-    {
-        declared.set_charset(charset);
-    }
-    let fill = fill(&declared, clause.default.as_ref());
-    if let Fill::Value(default) = &fill
-        && !declared.not_null
-    {
-        declared.default = Some(default.clone());
-    }
-    let column_type = declared.column_type()?;
-    let digits = column_type.declared_digits(declared.length);
-    Some(Column { name: clause.name, column_type, digits, fill, declared: Some(Arc::new(declared)) })
 }

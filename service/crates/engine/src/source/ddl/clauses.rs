@@ -4,9 +4,9 @@ use snapflight_core::TableName;
 use snapflight_core::ddl::{ColumnRename, ConstraintChanges, ForeignKey, GeneratedColumn, UniqueKey};
 use snapflight_core::name::same_name;
 
-use super::ddl_column::{ColumnClause, ReferentialActions};
-use super::ddl_default::DefaultValue;
-use super::ddl_tokens::TokenCursor;
+use super::column::{ColumnClause, ReferentialActions};
+use super::default::DefaultValue;
+use super::tokens::TokenCursor;
 
 /// An index or a constraint starts with one of these, and a column's unquoted name cannot.
 const CONSTRAINT_STARTS: [&str; 9] =
@@ -113,6 +113,8 @@ pub struct Clauses {
     pub other_tables: Vec<TableName>,
     /// The first word of the first clause that is not understood.
     pub not_understood: Option<String>,
+    /// Whether a column of a `CREATE` could not be read, and so is missing from `added`.
+    pub lacks_column: bool,
     /// The columns whose defaults `ALTER COLUMN` sets or drops.
     redefaulted: Vec<String>,
     /// Whether the statement names an engine that makes no foreign keys.
@@ -139,8 +141,13 @@ impl Clauses {
             // A new table has no values for a column to bear on, and `tableChanges` describe it.
             let matters = element.is_at_any(&CONSTRAINT_STARTS) || element.is_at("select");
             let start = element.clone().take_keyword();
-            if clauses.read_element(&mut element, scope).is_none() && matters {
+            if clauses.read_element(&mut element, scope).is_some() {
+                continue;
+            }
+            if matters {
                 clauses.not_understood = start;
+            } else {
+                clauses.lacks_column = true;
             }
         }
         while !tokens.is_at_end() {
@@ -301,7 +308,8 @@ impl Clauses {
     }
 
     fn read_column(&mut self, tokens: &mut TokenCursor) -> Option<ColumnClause> {
-        let column = ColumnClause::read(tokens)?;
+        let mut column = ColumnClause::read(tokens)?;
+        column.ordinal = self.added.len() + self.modified.len();
         if column.is_unique {
             self.constraints.unique_keys.push(UniqueKey { name: String::new(), columns: vec![column.name.clone()] });
         }

@@ -2,9 +2,11 @@
 
 use snapflight_core::TableName;
 use snapflight_core::ddl::{Action, ConstraintChanges, Definition, EVERY_TABLE, UniqueKey};
+use snapflight_core::name::same_name;
 
-use super::ddl_clauses::{Clauses, Scope, drop_index, read_key_columns};
-use super::ddl_tokens::TokenCursor;
+use super::clauses::{Clauses, Scope, drop_index, read_key_columns};
+use super::column::ColumnClause;
+use super::tokens::TokenCursor;
 
 /// A statement that starts with one of these changes no rows, or logs the changes as row events.
 const HARMLESS_VERBS: [&str; 19] = [
@@ -78,8 +80,38 @@ pub struct Statement {
     pub is_conditional: bool,
     /// Whether it concerns a temporary table, which may have the name of a real one.
     pub is_temporary: bool,
-    /// The collation that it makes a database's default, as a change of [`EVERY_TABLE`].
-    pub database_default: Option<TableAction>,
+    /// The database that it creates or alters.
+    pub database: Option<DatabaseStatement>,
+    /// Whether it is of no known kind, as a statement that writes rows is.
+    pub is_unknown: bool,
+}
+
+/// A `CREATE DATABASE` or an `ALTER DATABASE`.
+#[derive(Debug)]
+pub struct DatabaseStatement {
+    pub name: String,
+    pub is_creation: bool,
+    pub is_conditional: bool,
+    /// The collation that it makes the database's default, or the character set whose default that is.
+    pub collation: Option<String>,
+}
+
+impl DatabaseStatement {
+    /// Reads what follows `DATABASE`.
+    fn read(mut tokens: TokenCursor, session_database: &str, is_creation: bool) -> Option<Self> {
+        let is_conditional = tokens.take("if not exists");
+        let has_no_name = tokens.is_at_any(&["default", "character set", "char set", "charset", "collate"]);
+        let name = if has_no_name { session_database.to_owned() } else { tokens.take_name()? };
+        let collation = Clauses::of_alter(tokens, Scope { session: session_database, table: &name }).collation();
+        Some(Self { name, is_creation, is_conditional, collation })
+    }
+
+    /// The new default, as a change of [`EVERY_TABLE`]. `None` if the statement names no character set or collation.
+    pub fn default_action(&self) -> Option<TableAction> {
+        let collation = Some(self.collation.clone()?);
+        let definition = Definition { collation, is_conditional: self.is_conditional, ..Definition::default() };
+        Some(TableAction { table: TableName::new(&self.name, EVERY_TABLE), action: Action::Alter(definition) })
+    }
 }
 
 impl Statement {
@@ -93,9 +125,28 @@ impl Statement {
         let whole = tokens.split_at(";").into_iter().next().unwrap_or_default();
         let mut statement = Self::default();
         if statement.read_verb(whole.clone(), database).is_none() {
+            statement.is_unknown = true;
             statement.doubt_named_tables(whole, database);
         }
         statement
+    }
+
+    /// What the statement says of how its table's definition came about. The result has no columns and no key.
+    pub fn stated_changes(&self) -> Definition {
+        let clauses = &self.clauses;
+        let names = |columns: &[ColumnClause]| columns.iter().map(|column| column.name.clone()).collect();
+        Definition {
+            renamed: clauses.renamed.clone(),
+            dropped: clauses.dropped.clone(),
+            added: if self.is_creation { Vec::new() } else { names(&clauses.added) },
+            modified: names(&clauses.modified),
+            converted_to: clauses.converted_to.clone(),
+            collation: clauses.collation(),
+            engine_stores_rows: clauses.engine_stores_rows,
+            is_conditional: self.is_conditional,
+            constraints: clauses.constraints.clone(),
+            ..Definition::default()
+        }
     }
 
     fn read_verb(&mut self, mut tokens: TokenCursor, database: &str) -> Option<()> {
@@ -129,10 +180,14 @@ impl Statement {
                 Some(())
             }
             "create" | "alter" if tokens.take_any(&["database", "schema"]) => {
-                self.database_default = read_database_default(tokens, database);
+                self.database = DatabaseStatement::read(tokens, database, verb == "create");
                 Some(())
             }
             "create" if tokens.take("unique index") => self.read_unique_index(tokens, database),
+            "create" if tokens.take_any(&["index", "fulltext index", "spatial index"]) => {
+                self.subject = read_indexed_table(&mut tokens, database);
+                Some(())
+            }
             "drop" if tokens.take("index") => self.read_drop_index(tokens, database),
             "create" | "alter" | "rename" | "drop" => tokens.is_at_any(&HARMLESS_OBJECTS).then_some(()),
             _ => None,
@@ -256,14 +311,32 @@ impl Statement {
     }
 }
 
-/// Reads the rest of `CREATE DATABASE` or `ALTER DATABASE`. It is `None` if that names no character set or collation.
-fn read_database_default(mut tokens: TokenCursor, session_database: &str) -> Option<TableAction> {
-    let is_conditional = tokens.take("if not exists");
-    let has_no_name = tokens.is_at_any(&["default", "character set", "char set", "charset", "collate"]);
-    let database = if has_no_name { session_database.to_owned() } else { tokens.take_name()? };
-    let options = Clauses::of_alter(tokens, Scope { session: session_database, table: &database });
-    let definition = Definition { collation: Some(options.collation()?), is_conditional, ..Definition::default() };
-    Some(TableAction { table: TableName::new(database, EVERY_TABLE), action: Action::Alter(definition) })
+/// Puts each definition into the effect that gave its table other rows, or else among the effects.
+pub fn merge_definitions(mut actions: Vec<TableAction>, described: Vec<TableAction>) -> Vec<TableAction> {
+    for described in described {
+        let slot = replacing_effect(&actions, &described.table).map(|index| &mut actions[index].action);
+        if let Action::Create(definition) | Action::Alter(definition) = &described.action
+            && let Some(Action::Replace(slot) | Action::RenamedFrom(_, slot)) = slot
+        {
+            *slot = Some(definition.clone());
+        } else if !actions.contains(&described) {
+            actions.push(described);
+        }
+    }
+    // A table's first action should be the one that made it.
+    actions.sort_by_key(|effect| matches!(effect.action, Action::NotUnderstood(_)));
+    actions
+}
+
+/// The index of the effect by which a statement gave a table other rows, if it did.
+///
+/// Where the server folds names, the statement may spell the table in another letter case than its description does.
+fn replacing_effect(effects: &[TableAction], table: &TableName) -> Option<usize> {
+    let replaces = |effect: &TableAction| matches!(effect.action, Action::Replace(_) | Action::RenamedFrom(..));
+    let exact = effects.iter().position(|effect| replaces(effect) && effect.table == *table);
+    exact.or_else(|| {
+        effects.iter().position(|effect| replaces(effect) && same_name(&effect.table.to_string(), &table.to_string()))
+    })
 }
 
 fn not_understood(words: &str) -> Action {

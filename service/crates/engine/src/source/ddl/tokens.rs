@@ -167,6 +167,14 @@ impl TokenCursor {
         }
     }
 
+    /// The remaining tokens up to where this phrase stands outside parentheses, or else all of them.
+    pub fn before(mut self, phrase: &str) -> Self {
+        let mut rest = self.clone();
+        rest.skip_to(&[phrase]);
+        self.tokens.truncate(self.tokens.len() - rest.tokens.len());
+        self
+    }
+
     /// Divides the remaining tokens wherever this sign stands outside parentheses.
     pub fn split_at(self, sign: &str) -> Vec<Self> {
         let mut parts = Vec::new();

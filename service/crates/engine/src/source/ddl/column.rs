@@ -1,20 +1,30 @@
 //! Reads one column's definition in a `CREATE TABLE` or an `ALTER TABLE`.
 
-use snapflight_core::ddl::ReferentialAction;
+use std::sync::Arc;
+
+use snapflight_core::column_type::ColumnType;
+use snapflight_core::ddl::{Column, Fill, ReferentialAction};
 use snapflight_core::declaration::Declaration;
 
-use super::ddl_default::DefaultValue;
-use super::ddl_tokens::{Token, TokenCursor};
+use super::default::{DefaultValue, fill};
+use super::tokens::{Token, TokenCursor};
 
 /// A column's definition ends at one of these. Partitioning follows the last clause with no comma.
 const ENDS: [&str; 3] = [",", "partition by", "remove partitioning"];
 /// These words continue the name of a type.
 const TYPE_WORDS: [&str; 6] = ["precision", "varying", "varchar", "varbinary", "char", "character varying"];
 /// These attributes do not bear on values. Those in the second list are followed by a value.
-const PLAIN_ATTRIBUTES: [&str; 9] =
-    ["first", "signed", "visible", "invisible", "virtual", "stored", "persistent", "enforced", "not enforced"];
-const VALUED_ATTRIBUTES: [&str; 7] =
-    ["after", "comment", "column_format", "storage", "srid", "engine_attribute", "secondary_engine_attribute"];
+const PLAIN_ATTRIBUTES: [&str; 8] =
+    ["signed", "visible", "invisible", "virtual", "stored", "persistent", "enforced", "not enforced"];
+const VALUED_ATTRIBUTES: [&str; 6] =
+    ["comment", "column_format", "storage", "srid", "engine_attribute", "secondary_engine_attribute"];
+
+/// Where an `ALTER TABLE` puts a column.
+#[derive(Clone, Debug)]
+pub enum ColumnPlace {
+    First,
+    After(String),
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct ColumnClause {
@@ -25,6 +35,9 @@ pub struct ColumnClause {
     pub generated_from: Option<Vec<String>>,
     pub is_primary_key: bool,
     pub is_unique: bool,
+    pub place: Option<ColumnPlace>,
+    /// How many columns the statement declares ahead of this one.
+    pub ordinal: usize,
     /// Whether it says `BINARY`, which stands for the binary collation of whatever character set the column gets.
     is_binary: bool,
 }
@@ -41,6 +54,29 @@ impl ColumnClause {
         }
         column.settle_collation();
         Some(column)
+    }
+
+    /// The column as it is in a table with this default character set. `None` if its type is not known.
+    pub fn to_column(&self, default_charset: Option<&str>) -> Option<Column> {
+        let mut declared = self.declared.clone();
+        if let Some(charset) = default_charset
+            && declared.charset.is_none()
+            && declared.column_type() == Some(ColumnType::Text)
+        {
+            declared.set_charset(charset);
+            if self.is_binary && declared.collation.as_deref() == Some("utf8mb4_bin") {
+                declared.collation = Some(format!("{charset}_bin"));
+            }
+        }
+        let fill = if self.generated_from.is_some() { Fill::Unknown } else { fill(&declared, self.default.as_ref()) };
+        if let Fill::Value(default) = &fill
+            && !declared.not_null
+        {
+            declared.default = Some(default.clone());
+        }
+        let column_type = declared.column_type()?;
+        let digits = column_type.declared_digits(declared.length);
+        Some(Column { name: self.name.clone(), column_type, digits, fill, declared: Some(Arc::new(declared)) })
     }
 
     /// A character set with no collation brings its own default, and not the table's.
@@ -91,6 +127,10 @@ impl ColumnClause {
     fn read_attribute(&mut self, tokens: &mut TokenCursor) -> Option<()> {
         if tokens.take("default") {
             self.default = Some(DefaultValue::read(tokens)?);
+        } else if tokens.take("first") {
+            self.place = Some(ColumnPlace::First);
+        } else if tokens.take("after") {
+            self.place = Some(ColumnPlace::After(tokens.take_name()?));
         } else if tokens.take("on update") {
             DefaultValue::read(tokens)?;
         } else if tokens.take_any(&["primary key", "key"]) {

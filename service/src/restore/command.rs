@@ -1,0 +1,72 @@
+//! The flags of `restore`, and the order of its work.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use snapflight_engine::request::{InstantFields, Instants, OneOrMany};
+
+use super::dump::Dump;
+use super::load::load;
+use super::past::Past;
+use super::server::TargetServer;
+use super::target::Target;
+use super::tenant::Tenant;
+use crate::client::{Client, Connection, bad_request};
+use crate::config::mysql_address;
+use crate::support::progress;
+
+#[derive(clap::Args)]
+pub struct Flags {
+    /// Whole databases, or single tables
+    #[arg(required = true, value_name = "DB[.TABLE]")]
+    names: Vec<String>,
+    /// [default: the latest state]
+    #[arg(long, value_name = "INSTANT")]
+    at: Option<String>,
+    /// Just before an instant
+    #[arg(long, value_name = "INSTANT")]
+    before: Option<String>,
+    /// Just before a transaction, as `changes` and `history` name it
+    #[arg(long, value_name = "ID")]
+    before_transaction: Option<String>,
+    /// The MySQL to create the tables in: mysql://USER@HOST:PORT. The password is taken from MYSQL_PWD
+    #[arg(long, value_name = "URL", required_unless_present = "dump", conflicts_with = "dump")]
+    into: Option<String>,
+    /// A file that holds the password for --into
+    #[arg(long, value_name = "FILE", requires = "into")]
+    password_file: Option<PathBuf>,
+    /// Write a file of SQL for the mysql client instead, or - for stdout
+    #[arg(long, value_name = "FILE")]
+    dump: Option<PathBuf>,
+    /// Keep to these rows, to all that refer to them by foreign keys, and to what those refer to
+    #[arg(long, value_name = "DB.TABLE.COLUMN=VALUE")]
+    tenant: Option<Tenant>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub async fn run(flags: Flags) -> Result<()> {
+    let Flags { names, at, before, before_transaction, into, password_file, dump, tenant, connection } = flags;
+    let address = into.map(|url| mysql_address(&url, password_file)).transpose()?;
+    let fields = InstantFields { at: at.map(OneOrMany::One), before, before_transaction, ..InstantFields::default() };
+    let client = Client::connect(&connection).await?;
+    let past =
+        progress::while_waiting(Past::open(client, &names, Instants::try_from(fields).map_err(bad_request)?)).await?;
+    for table in past.tables.iter().filter(|table| !table.is_from_ddl) {
+        tracing::warn!(
+            "the log has no DDL for {}, so it gets its columns and keys, and no default or other index",
+            table.label
+        );
+    }
+    let tenant_rows = match tenant {
+        Some(tenant) => Some(progress::while_waiting(tenant.collect(&past)).await?),
+        None => None,
+    };
+    let mut target: Box<dyn Target> = match (address, dump) {
+        (Some(address), _) => Box::new(TargetServer::connect(address, &past.tables).await?),
+        (None, path) => Box::new(Dump::create(path.context("give --into or --dump")?)?),
+    };
+    let rows = load(&past, tenant_rows.as_ref(), &mut *target).await?;
+    eprintln!("Restored {} tables with {rows} rows.", past.tables.len());
+    Ok(())
+}
