@@ -1,14 +1,17 @@
 import os
+import shutil
 import tomllib
 from pathlib import Path
 
 import pytest
 
+from support.followed import Followed
 from support.kafka import Kafka
 from support.lake import Lake
+from support.mysql import Mysql
 from support.pipelines import Database
 from support.s3 import S3
-from support.server import Server
+from support.server import OFFLINE, Server, binary
 
 ALLOWED_SKIPS = tomllib.loads((Path(__file__).parents[1] / "allowed_skips.toml").read_text())["python"]
 
@@ -35,6 +38,15 @@ def pytest_runtest_makereport(item):
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_make_collect_report(collector):
     return fail_if_skipped((yield), collector)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def program_of_the_package():
+    """The Python package starts the binary that is under test, with dummy keys."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in (OFFLINE | {"SNAPFLIGHT_BINARY": binary()}).items():
+            patch.setenv(name, value)
+        yield
 
 
 @pytest.fixture
@@ -70,6 +82,27 @@ def sql(writable):
 def demo():
     with Server("demo") as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def new_mysql(tmp_path_factory):
+    """Starts a MySQL with some flags."""
+    if not shutil.which("mysqld"):
+        pytest.skip("MySQL is not installed")
+    return lambda *flags, **more: Mysql(tmp_path_factory.mktemp("mysql"), *flags, **more)
+
+
+@pytest.fixture(scope="session")
+def mysql(new_mysql):
+    """A server with MySQL's default settings but for GTIDs. Each test keeps to a database of its own."""
+    with new_mysql() as server:
+        yield server
+
+
+@pytest.fixture
+def followed(mysql, tmp_path):
+    with Followed(mysql, tmp_path / "state") as database:
+        yield database
 
 
 @pytest.fixture

@@ -10,9 +10,11 @@ from pathlib import Path
 import pytest
 
 from support import snapshots
+from support.followed import Followed
 from support.innodb import CASCADE, ForeignKey, Innodb
 from support.lake import UUID, Lake, hour
-from support.server import PUSH, ROOT, eventually, run
+from support.mysql import Mysql
+from support.server import PUSH, ROOT, Server, eventually, free_port, run
 from support.stored_log import written_bases
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -76,6 +78,20 @@ def write_fixture(number):
     shutil.rmtree(lake.state.parent)
 
 
+def write_binlog_fixture(number):
+    """The state of a source that has followed MySQL."""
+    folder = Path(tempfile.mkdtemp())
+    with Mysql(folder / "mysql") as mysql, Followed(mysql, folder / "state") as database:
+        database.run("create table t (id int primary key, v json, key (id)); insert t values (1, '[1]'), (2, null)")
+        database.run("create table bag (v int); insert bag values (1), (1)")
+        database.start()
+        database.run("update t set v = '{}' where id = 2; delete from bag limit 1; alter table t add w int default 7")
+        database.rows("t")
+    with tarfile.open(FIXTURES / f"binlog-{number}.tar.gz", "w:gz") as archive:
+        archive.add(folder / "state", "state")
+    shutil.rmtree(folder)
+
+
 def opened(fixture, folder):
     with tarfile.open(fixture) as archive:
         archive.extractall(folder, filter="data")
@@ -128,6 +144,15 @@ def test_stored_packs_written_bases_and_procedures_still_count(fixture, tmp_path
         assert server.sql("call plus_one(1)") == [(2,)]
 
 
+@pytest.mark.parametrize("fixture", sorted(FIXTURES.glob("binlog-*.tar.gz")), ids=lambda path: path.name)
+def test_a_stored_binlog_is_served_while_its_mysql_is_away(fixture, tmp_path):
+    away = f"mysql://root@127.0.0.1:{free_port()}/db0"
+    with Server("serve", "--mysql", away, "--state", opened(fixture, tmp_path).state) as server:
+        assert server.rows("t", require_complete=True) == [(1, "[1]", 7), (2, "{}", 7)]
+        assert server.rows("bag", require_complete=True) == [(1,)]
+        assert "KEY `id`" in server.get(definition="db0.t")["sql"][0].as_py()
+
+
 def test_a_stream_can_be_made_on_a_log_of_the_first_format(tmp_path):
     lake = opened(FIXTURES / "state-1.tar.gz", tmp_path)
     with lake.serve() as server:
@@ -148,3 +173,4 @@ def test_a_newer_or_damaged_commit_is_refused_by_name(tmp_path, content, message
 
 if __name__ == "__main__":
     write_fixture(int(sys.argv[1]))
+    write_binlog_fixture(int(sys.argv[1]))

@@ -1,5 +1,8 @@
 """A client for snapflight: any table of a MySQL or Aurora database as it was at any past instant."""
 
+from . import dbapi
+from .aio import AsyncClient
+from .cases import Case
 from .client import Client, connect
 from .errors import (
     AlreadyExistsError,
@@ -20,17 +23,23 @@ from .errors import (
 from .plans import Part, Plan, Planner
 from .reads import Reads
 from .receipts import Receipt, receipt
+from .recordings import Difference, compare
+from .sandbox import Sandbox
+from .server import Server, start
 from .streams import Changes, Stream
 from .transactions import Transaction
 from .values import Instant
 
 __all__ = [
     "AlreadyExistsError",
+    "AsyncClient",
+    "Case",
     "Changes",
     "Client",
     "ConflictError",
     "DamagedError",
     "DeniedError",
+    "Difference",
     "IncompleteError",
     "IncompleteWarning",
     "Instant",
@@ -42,6 +51,8 @@ __all__ = [
     "Planner",
     "Reads",
     "Receipt",
+    "Sandbox",
+    "Server",
     "SnapflightError",
     "Stream",
     "TooLargeError",
@@ -49,6 +60,9 @@ __all__ = [
     "UnauthenticatedError",
     "UnavailableError",
     "UnsettledError",
+    "compare",
     "connect",
+    "dbapi",
     "receipt",
+    "start",
 ]

@@ -10,6 +10,7 @@ from typing import Any, Self
 from pyarrow import flight
 
 from .errors import InvalidError, typed_errors
+from .forks import require_usable_grpc
 
 Token = str | Callable[[], str]
 File = str | os.PathLike[str]
@@ -62,6 +63,7 @@ class Credentials:
 
     def connect(self, location: str, *settings: tuple[str, int]) -> flight.FlightClient:
         """`settings` are gRPC's channel arguments."""
+        require_usable_grpc()
         tls: dict[str, Any] = {"tls_root_certs": self.ca, "cert_chain": self.cert, "private_key": self.key}
         # gRPC waits up to two minutes before it tries a lost server again, which would outlast the retries.
         options: dict[str, Any] = {"generic_options": [("grpc.max_reconnect_backoff_ms", 1000), *settings]}

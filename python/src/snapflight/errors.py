@@ -83,6 +83,12 @@ _KINDS: dict[str, type[SnapflightError]] = {
 _MESSAGE = re.compile(rf"\b({'|'.join(_KINDS)}): (.*?)(?:\. (?:gRPC client debug context|Detail): .*)?$", re.DOTALL)
 
 
+def from_text(text: str) -> SnapflightError:
+    """The error that the command line has reported in these words."""
+    found = _MESSAGE.search(text)
+    return _KINDS[found[1]](found[2]) if found else SnapflightError(text)
+
+
 @contextmanager
 def typed_errors(location: str) -> Iterator[None]:
     try:
@@ -94,5 +100,7 @@ def typed_errors(location: str) -> Iterator[None]:
         if isinstance(error, flight.FlightUnauthenticatedError):
             raise UnauthenticatedError(text) from error
         if isinstance(error, flight.FlightUnavailableError | flight.FlightTimedOutError):
-            raise UnavailableError(f"no answer from {location}: {text}") from error
+            start = "start one with `snapflight serve`, `snapflight demo` or snapflight.start()"
+            advice = f". If no server runs there, {start}" if "failed to connect" in text else ""
+            raise UnavailableError(f"no answer from {location}: {text}{advice}") from error
         raise SnapflightError(text) from error

@@ -1,5 +1,6 @@
 """The reads. They return tables on a client, and readers on its `streaming` side."""
 
+import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -8,7 +9,8 @@ from typing import Any, Generic, Literal, TypeVar
 import pyarrow as pa
 
 from .errors import InvalidError
-from .transport import Answer, Transport
+from .matches import match_each
+from .transport import CEILING, Answer, Transport
 from .values import Instant, parameter
 
 T = TypeVar("T")
@@ -70,14 +72,28 @@ class Snapshots(ABC, Generic[T]):
 
 
 class Reads(Snapshots[T]):
-    def __init__(self, transport: Transport, finish: Callable[[Answer], T]) -> None:
-        self._transport, self._finish = transport, finish
+    """`finish` makes the result of an answer that is still to arrive, and `adopt` of one that has."""
+
+    def __init__(self, transport: Transport, finish: Callable[[Answer], T], adopt: Callable[[pa.Table], T]) -> None:
+        self._transport, self._finish, self._adopt = transport, finish, adopt
+
+    def _read(self, request: Mapping[str, object], ask: Callable[[], Answer]) -> T:
+        if self._transport.recording:
+            return self._read_whole(request, lambda: self._transport.retrying(lambda: ask().table()))
+        return self._transport.retrying(lambda: self._finish(ask()))
+
+    def _read_whole(self, request: Mapping[str, object], read: Callable[[], pa.Table]) -> T:
+        transport = self._transport
+        if not transport.recording:
+            return self._adopt(read())
+        asked = {**json.loads(transport.encode(request)), "view": transport.headers.get(CEILING)}
+        return self._adopt(transport.recording.keep(asked, read))
 
     def request(self, request: Mapping[str, object]) -> T:
         """Sends a JSON request as it is. SQL is retried only if it is plainly one query, or is `read_only`."""
         if not (request.get("read_only") or _QUERY.fullmatch(str(request.get("sql") or "select"))):
             return self._finish(self._transport.get(request))
-        return self._transport.retrying(lambda: self._finish(self._transport.get(request)))
+        return self._read(request, lambda: self._transport.get(request))
 
     def lookup(
         self,
@@ -85,28 +101,52 @@ class Reads(Snapshots[T]):
         cases: Any,
         *,
         key: str | Mapping[str, str] | None = None,
+        by: str | Mapping[str, str] | None = None,
         at: str | None = None,
         before: str | None = None,
+        before_transaction: str | None = None,
         columns: Sequence[str] | None = None,
+        skip: bool = False,
     ) -> T:
         """One row for each case, in order, with `_found`.
 
         `cases` is a pandas or Polars frame, an Arrow table or a dict of lists. `key` names its column for the table's
-        key, or maps each column of a composite key to one. `at` or `before` names its column of instants. The default
-        is `as_of`, and within `Client.at` that view's instant.
+        key, or maps each column of a composite key to one. `at`, `before` or `before_transaction` names its column of
+        instants or of transaction ids. The default is `as_of`, and within a view that view's present.
+
+        `by` names any column of the table in place of its key, or maps several, and gives all rows that match. `skip`
+        leaves out the cases that would be refused or incomplete, and lists them in the receipt's `skipped`. With either,
+        `_case` has the number of each row's case.
         """
-        if at and before:
-            raise InvalidError("pass at= or before=, not both")
+        when = {"as_of": at, "before": before, "before_transaction": before_transaction}
+        instants = {name: source for name, source in when.items() if source}
+        if len(instants) > 1:
+            raise InvalidError("pass at= or before= or before_transaction=, not both")
+        if key and by:
+            raise InvalidError("pass key= or by=, not both")
+        if not instants and CEILING not in self._transport.headers:
+            instants = {"as_of": "as_of"}
+        matched = ({by: by} if isinstance(by, str) else dict(by)) if by else self._key_sources(table, key)
+        probes = pa.table({name: _column(cases, source) for name, source in (matched | instants).items()})
+        request = {"lookup": table, "columns": columns}
+        recorded = {**request, "cases": probes.to_pydict()} if self._transport.recording else request
+        if by or skip:
+            snapshot = {"table": table, "columns": columns}
+            return self._read_whole(recorded, lambda: match_each(self._transport, snapshot, probes, [*matched], skip))
+        return self._read(recorded, lambda: self._transport.exchange(request, probes))
+
+    def _key_sources(self, table: str, key: str | Mapping[str, str] | None) -> dict[str, str]:
+        """The cases' column for each column of the table's key."""
         described = self._transport.retrying(lambda: self._transport.get({"describe": table}).table())
         own = [row["column"] for row in described.to_pylist() if row["key"]]
-        if isinstance(key, str) and len(own) > 1:
-            raise InvalidError(f"the key of {table} is {own}; pass key= as a mapping from each of those")
-        sources = dict.fromkeys(own, key) if isinstance(key, str) else {name: name for name in own} | dict(key or {})
-        if before or at or "as_of" not in self._transport.fields:
-            sources["before" if before else "as_of"] = before or at or "as_of"
-        probes = pa.table({name: _column(cases, source) for name, source in sources.items()})
-        request = {"lookup": table, "columns": columns}
-        return self._transport.retrying(lambda: self._finish(self._transport.exchange(request, probes)))
+        if isinstance(key, str):
+            if len(own) > 1:
+                raise InvalidError(f"the key of {table} is {own}; pass key= as a mapping from each of those")
+            return dict.fromkeys(own, key)
+        given = {name.lower(): source for name, source in (key or {}).items()}
+        if others := given.keys() - {name.lower() for name in own}:
+            raise InvalidError(f"the key of {table} is {own}, and not {sorted(others)}; for other columns, pass by=")
+        return {name: given.get(name.lower(), name) for name in own}
 
     def history(
         self,

@@ -12,14 +12,17 @@ from typing import Any, TypeVar
 import pyarrow as pa
 from pyarrow import flight
 
+from .channel import Channel
 from .credentials import Credentials
 from .errors import IncompleteWarning, UnavailableError, typed_errors
 from .receipts import Receipt
+from .recordings import Recording
 from .values import to_json
 
 T = TypeVar("T")
 Request = Mapping[str, object]
 
+CEILING, PIN = "snapflight-ceiling", "snapflight-pin"
 _PROBES_PER_BATCH = 32_768
 _FIRST_PAUSE_SECONDS = 0.25
 
@@ -106,7 +109,7 @@ class Transport:
     """Immutable, so that threads and views share one connection freely."""
 
     location: str
-    connection: flight.FlightClient
+    channel: Channel
     credentials: Credentials
     timeout: float | None
     retries: int
@@ -114,6 +117,7 @@ class Transport:
     fields: Request
     # These hold for actions too.
     headers: Mapping[str, str]
+    recording: Recording | None = None
 
     def _options(self) -> flight.FlightCallOptions:
         return call_options(self.timeout, self.headers, self.credentials)
@@ -129,12 +133,12 @@ class Transport:
     def get(self, request: Request) -> Answer:
         ticket, options = flight.Ticket(self.encode(request)), self._options()
         with typed_errors(self.location):
-            return Answer(self.location, self.connection.do_get(ticket, options))
+            return Answer(self.location, self.channel.open().do_get(ticket, options))
 
     def exchange(self, request: Request, probes: pa.Table) -> Answer:
         descriptor, options = flight.FlightDescriptor.for_command(self.encode(request)), self._options()
         with typed_errors(self.location):
-            writer, reader = self.connection.do_exchange(descriptor, options)
+            writer, reader = self.channel.open().do_exchange(descriptor, options)
             sender = _Sender(writer, probes)
             sender.start()
             return Answer(self.location, reader, sender)
@@ -142,5 +146,5 @@ class Transport:
     def act(self, name: str, body: Request) -> Any:
         action, options = flight.Action(name, to_json(body).encode()), self._options()
         with typed_errors(self.location):
-            results = list(self.connection.do_action(action, options))
+            results = list(self.channel.open().do_action(action, options))
         return json.loads(results[0].body.to_pybytes()) if results else None

@@ -4,6 +4,7 @@ import datetime as dt
 import decimal
 import json
 import math
+import re
 import uuid
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -14,6 +15,12 @@ from .errors import InvalidError
 
 # With no offset, an instant is read in the client's time zone, else in the server's.
 Instant = dt.datetime | dt.date | str
+_TRANSACTION_ID = re.compile(r"[0-9a-f-]{36}(:\w+)?:\d+|file=\S+,pos=\d+|\S+\.\d{6,}:\d+", re.IGNORECASE)
+
+
+def is_transaction_id(value: object) -> bool:
+    """Whether a value is a GTID, or a binlog's file and position. No instant is spelled like either."""
+    return isinstance(value, str) and bool(_TRANSACTION_ID.fullmatch(value))
 
 
 def _clock(length: dt.timedelta) -> str:

@@ -11,7 +11,9 @@ from pathlib import Path
 
 from support.seeds import seed_list
 
-from .comparison import compare
+from .comparison import SeedResult, compare
+from .following import follow
+from .recorder import record
 from .report import Report
 
 DEFAULT_SEEDS = range(1000)
@@ -27,13 +29,11 @@ def parse_arguments() -> argparse.Namespace:
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--record", type=Path, metavar="FOLDER", help="keep a recording there, and compare nothing")
     mode.add_argument("--compare", type=Path, metavar="FOLDER", help="compare a kept recording, with no MySQL or Java")
+    mode.add_argument("--mysql", action="store_true", help="have snapflight follow the binlog itself, with no Debezium")
     return parser.parse_args()
 
 
 def record_batches(seeds: list[int] | None, folder: Path) -> list[Path]:
-    # Only recording needs MySQL's client library.
-    from .recorder import record
-
     if any(folder.glob("*")):
         sys.exit(f"{folder} is not empty")
     batches = []
@@ -44,10 +44,13 @@ def record_batches(seeds: list[int] | None, folder: Path) -> list[Path]:
 
 
 def compare_batches(batches: Iterable[Path], seeds: list[int] | None, floor: float) -> int:
+    return judge_results((result for batch in batches for result in compare(batch, seeds)), floor)
+
+
+def judge_results(results: Iterable[SeedResult], floor: float) -> int:
     report = Report()
-    for batch in batches:
-        for result in compare(batch, seeds):
-            report.add(result)
+    for result in results:
+        report.add(result)
     report.print_summary()
     if report.complete_share < floor:
         print(f"FAIL: {report.complete_share:.1%} of the answers are complete, and the floor is {floor:.1%}")
@@ -57,6 +60,8 @@ def compare_batches(batches: Iterable[Path], seeds: list[int] | None, floor: flo
 
 def main() -> int:
     arguments = parse_arguments()
+    if arguments.mysql:
+        return judge_results(follow(arguments.seeds or DEFAULT_SEEDS), arguments.floor)
     if arguments.record:
         record_batches(arguments.seeds, arguments.record)
         return 0

@@ -46,3 +46,10 @@ class Clock:
         index = max(bisect.bisect_right(self._round_starts, nanos) - 1, 0)
         hour = int((START + index * ROUND).timestamp()) * 1_000_000_000
         return hour + nanos - self._round_starts[index]
+
+
+class RealClock(Clock):
+    """Leaves time as it is, for a snapflight that follows the server while the statements run."""
+
+    def _moved(self, nanos: int) -> int:
+        return nanos
