@@ -12,7 +12,7 @@ from support.followed import now
 CHILD = "`it's; -- a``b`"
 SCHEMA = f"""
     create table parent (
-        id int primary key, code varchar(20) unique, v text, b varbinary(9), f float, twice int as (2 * id),
+        id int primary key, code varchar(20) unique, v text, b varbinary(40), f float, twice int as (2 * id),
         touched timestamp(6) not null default now(6) on update now(6));
     create table {CHILD} (
         id int primary key, parent int, code varchar(20), boss int, `x\ny` json,

@@ -126,7 +126,7 @@ def test_a_connection_that_fails_says_why_and_never_the_password(followed, accou
         (f"{account}?ssl-mode=disabled", "Access denied"),
         (f"{account}?ssl-mode=verify_ca", "UnknownIssuer"),
         (f"{account}?ssl-mode=verify_identity&ssl-ca={authority}", "not valid for name"),
-        (f"{account}?ssl-ca={authority}", "REPLICATION CLIENT"),
+        (f"{account}?ssl-mode=required", "REPLICATION CLIENT"),
         (account.replace("@", ":p#ss w0rd@"), "the MySQL URL cannot be read"),
     ]:
         ended = run(

@@ -134,7 +134,7 @@ def test_nothing_cascades_while_foreign_keys_are_off(followed):
     [
         "set binlog_format = statement; update t set v = 10",
         "set binlog_row_image = minimal; update t set v = 10",
-        "alter table t add w double default (rand())",
+        "alter table t add w double default (sqrt(id))",
         "set explicit_defaults_for_timestamp = off; alter table t add w timestamp; alter table t modify w char(19)",
         "set sql_log_bin = 0; alter table t add w int default 3; set sql_log_bin = 1; update t set v = 10",
         "alter table t drop primary key",

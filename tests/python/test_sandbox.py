@@ -125,7 +125,7 @@ def test_a_command_runs_in_the_past_of_exports_and_events(invoices, scratch):
         "import os, test_sandbox as t; print(t.run(os.environ['DATABASE_URL'], 'delete from invoices where id = 2'))"
     )
     program = f"import sys; sys.path[:0] = {sys.path!r}; {program}"
-    flags = ["--at", hour(5), "--scratch", scratch.url]
+    flags = ["--tables=invoices", "--at", hour(5), "--scratch", scratch.url]
     done = invoices.cli("sandbox", "shop", *flags, "--", sys.executable, "-c", program)
     assert done.returncode == 0 and "delete shop.invoices [2]" in done.stdout, done.stderr
 

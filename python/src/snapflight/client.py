@@ -186,12 +186,13 @@ class Client(Reads[pa.Table]):
         self,
         database: str,
         *,
+        tables: Sequence[str] = (),
         scratch: str | None = None,
         mysqld: str | os.PathLike[str] | None = None,
         mysqld_flags: Sequence[str] = (),
     ) -> Sandbox:
         """Starts a private `mysqld` for a copy of a database, or makes one in the MySQL at the URL `scratch`."""
-        options = {"mysqld": mysqld, "mysqld_flag": list(mysqld_flags)}
+        options = {"tables": list(tables), "mysqld": mysqld, "mysqld_flag": list(mysqld_flags)}
         return Sandbox(self._transport, self._exact, database, scratch, options)
 
     def pin(self, name: str) -> "Client":

@@ -12,7 +12,7 @@ use snapflight_engine::read::system_tables::TableDefinition;
 use tempfile::NamedTempFile;
 
 use super::inserts::Insert;
-use super::target::{SESSION, Target};
+use super::target::{SESSION, Target, staging_name};
 
 pub struct Dump {
     writer: BufWriter<Box<dyn Write>>,
@@ -43,6 +43,18 @@ impl Dump {
         Ok(statements.iter().try_for_each(|statement| writeln!(self.writer, "{statement};"))?)
     }
 
+    /// A table with a history is built in a database of its own, as its older forms may not fit its children's keys.
+    fn create_table(&mut self, table: &TableDefinition) -> Result<()> {
+        let statements: Vec<&str> = table.statements.iter().map(String::as_str).collect();
+        if statements.len() == 1 {
+            return self.write(&table.name.database, &statements);
+        }
+        let staged = TableName::new(staging_name(), &table.name.table);
+        self.write(&staged.database, &statements)?;
+        let rename = format!("RENAME TABLE {} TO {}", staged.backticked(), table.name.backticked());
+        self.write(&table.name.database, &[&rename, &format!("DROP DATABASE {}", staged.database)])
+    }
+
     fn close(&mut self) -> Result<()> {
         self.writer.flush()?;
         let Some((file, path)) = self.unfinished.take() else { return Ok(()) };
@@ -53,8 +65,7 @@ impl Dump {
 
 impl Target for Dump {
     fn create<'a>(&'a mut self, table: &'a TableDefinition) -> LocalBoxFuture<'a, Result<()>> {
-        let statements: Vec<&str> = table.statements.iter().map(String::as_str).collect();
-        ready(self.write(&table.name.database, &statements)).boxed_local()
+        ready(self.create_table(table)).boxed_local()
     }
 
     fn insert<'a>(&'a mut self, table: &'a TableName, insert: &'a Insert) -> LocalBoxFuture<'a, Result<()>> {

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use arrow::array::AsArray;
+use snapflight_core::name::backticked;
 use snapflight_engine::read::system_tables::TableDefinition;
 use snapflight_engine::request::{
     ChangeMode, ChangesRequest, Conditions, DefinitionRequest, Instants, Operation, Request, SessionOptions,
@@ -78,6 +79,11 @@ impl Past {
     pub fn rename_database(&mut self, database: &str) {
         for table in &mut self.tables {
             let old = std::mem::replace(&mut table.name.database, database.to_owned());
+            let [old_parents, new_parents] =
+                [old.as_str(), database].map(|name| format!("REFERENCES {}.", backticked(name)));
+            for statement in &mut table.statements {
+                *statement = statement.replace(&old_parents, &new_parents);
+            }
             for key in table.foreign_keys.iter_mut().filter(|key| key.parent.database == old) {
                 database.clone_into(&mut key.parent.database);
             }

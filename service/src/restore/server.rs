@@ -14,9 +14,8 @@ use snapflight_engine::settings::MysqlAddress;
 use snapflight_engine::{connect_to_mysql, mysql_failure};
 
 use super::inserts::Insert;
-use super::target::{SESSION, Target};
+use super::target::{SESSION, Target, staging_name};
 
-const STAGING_PREFIX: &str = "_snapflight_restore_";
 /// MySQL's code for a value that was cut or replaced to fit its column.
 const DATA_TRUNCATED: u32 = 1265;
 
@@ -78,7 +77,7 @@ impl TargetServer {
 
     async fn enter_staging_of(&mut self, database: &str) -> Result<()> {
         if !self.staging.contains_key(database) {
-            let staging = format!("{STAGING_PREFIX}{:016x}", rand::random::<u64>());
+            let staging = staging_name();
             self.created.push(staging.clone());
             self.run(&format!("CREATE DATABASE {staging}")).await?;
             self.staging.insert(database.to_owned(), staging);

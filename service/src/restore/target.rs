@@ -12,6 +12,11 @@ use super::inserts::Insert;
 pub const SESSION: &str = "SET sql_mode = 'NO_AUTO_VALUE_ON_ZERO', time_zone = '+00:00', foreign_key_checks = OFF, \
     explicit_defaults_for_timestamp = ON, autocommit = ON";
 
+/// A new name for a database in which tables are built.
+pub fn staging_name() -> String {
+    format!("_snapflight_restore_{:016x}", rand::random::<u64>())
+}
+
 /// Nothing shows of the tables until `finish` has succeeded.
 pub trait Target {
     fn create<'a>(&'a mut self, table: &'a TableDefinition) -> LocalBoxFuture<'a, Result<()>>;

@@ -21,6 +21,8 @@ pub struct Sandbox {
     source: Client,
     /// The database's name in the source.
     name: String,
+    /// With none, the sandbox has all of the database's tables.
+    tables: Vec<String>,
     host: Host,
     /// It is `None` before the first move, and after one that failed.
     loaded: Option<Loaded>,
@@ -64,8 +66,8 @@ pub struct WrittenTable {
 
 impl Sandbox {
     /// It is empty until its first move.
-    pub fn new(source: Client, name: String, host: Host) -> Self {
-        Self { source, name, host, loaded: None }
+    pub fn new(source: Client, name: String, tables: Vec<String>, host: Host) -> Self {
+        Self { source, name, tables, host, loaded: None }
     }
 
     pub fn url(&self) -> String {
@@ -100,7 +102,11 @@ impl Sandbox {
             Instants::BeforeTransaction(id) => (Moment::BeforeTransaction(id).to_string(), instants),
             _ => (now.to_string(), Instants::At(now.to_string())),
         };
-        let mut past = Past::open(self.source.clone(), &[format!("{}.*", self.name)], instants).await?;
+        let mut names: Vec<String> = self.tables.iter().map(|table| format!("{}.{table}", self.name)).collect();
+        if names.is_empty() {
+            names.push(format!("{}.*", self.name));
+        }
+        let mut past = Past::open(self.source.clone(), &names, instants).await?;
         past.rename_database(&self.host.database);
         Ok(Stop { now, moment, past })
     }

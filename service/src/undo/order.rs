@@ -1,6 +1,6 @@
 //! Puts reversals in an order in which no statement breaks a foreign key or a unique key, and none sets off a cascade.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use petgraph::algo::toposort;
 use petgraph::graph::{DiGraph, NodeIndex};
@@ -16,8 +16,6 @@ enum Milestone {
     ParentExists,
     /// No child refers to the value, so that its parent may give it up.
     ChildrenGone,
-    /// No row has the value of a unique key, so that another may take it.
-    UniqueValueFree,
 }
 
 /// A value of some columns. Text is in lower case, as most collations take both cases for one.
@@ -35,8 +33,11 @@ struct Dependencies {
     milestones: HashMap<(Milestone, Value), NodeIndex>,
 }
 
-/// The indexes of `reversals` in such an order. `None` if there is none, as when two rows swapped a unique value.
+/// The indexes of `reversals` in such an order. `None` if there is none.
 pub fn allowed_order(reversals: &[Reversal<'_>], tables: &[TableDefinition]) -> Option<Vec<usize>> {
+    if hands_on_a_unique_value(reversals) {
+        return None;
+    }
     let mut dependencies = Dependencies::default();
     for (index, reversal) in reversals.iter().enumerate() {
         let statement = dependencies.graph.add_node(Some(index));
@@ -46,14 +47,24 @@ pub fn allowed_order(reversals: &[Reversal<'_>], tables: &[TableDefinition]) -> 
     Some(sorted.into_iter().filter_map(|node| dependencies.graph[node]).collect())
 }
 
+/// Whether one row gives up a unique value that another takes, as when a row's primary key changed. Children that the
+/// transaction did not change may refer to that value throughout, so it must not be missing while foreign keys act.
+fn hands_on_a_unique_value(reversals: &[Reversal<'_>]) -> bool {
+    let mut given_up = HashSet::new();
+    let mut taken = HashSet::new();
+    for reversal in reversals {
+        for columns in reversal.table.unique_keys.iter().chain([&reversal.table.key]) {
+            let moved = MovedValues::of(reversal, columns, &reversal.table.name, columns);
+            given_up.extend(moved.given_up);
+            taken.extend(moved.taken);
+        }
+    }
+    !given_up.is_disjoint(&taken)
+}
+
 impl Dependencies {
     fn add(&mut self, statement: NodeIndex, reversal: &Reversal<'_>, tables: &[TableDefinition]) {
         let table = reversal.table;
-        for columns in table.unique_keys.iter().chain([&table.key]) {
-            let moved = MovedValues::of(reversal, columns, &table.name, columns);
-            self.before(statement, Milestone::UniqueValueFree, moved.given_up);
-            self.after(statement, Milestone::UniqueValueFree, moved.taken);
-        }
         for key in &table.foreign_keys {
             let moved = MovedValues::of(reversal, &key.columns, &key.parent, &key.parent_columns);
             self.before(statement, Milestone::ChildrenGone, moved.given_up);

@@ -37,7 +37,7 @@ impl UndoScript {
     }
 }
 
-/// Where the rows depend on each other in a circle, all are taken out and put back while foreign keys do not act.
+/// Where no order will do, all rows are taken out and put back while foreign keys do not act.
 fn replace_unchecked(reversals: &[Reversal<'_>]) -> Vec<String> {
     let mut statements = vec!["SET foreign_key_checks = OFF".to_owned()];
     statements.extend(reversals.iter().filter_map(Reversal::delete));

@@ -22,6 +22,9 @@ const HELP: &str = "write at INSTANT, before INSTANT, before transaction ID or w
 pub struct Flags {
     /// The database
     name: String,
+    /// [default: all]
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    tables: Vec<String>,
     /// Where it stands at first
     #[arg(long, value_name = "INSTANT")]
     at: Option<String>,
@@ -65,7 +68,7 @@ impl Flags {
             host = self.open_host() => host?,
             () = &mut stopped => return Ok(()),
         };
-        let mut sandbox = Sandbox::new(source, self.name.clone(), host);
+        let mut sandbox = Sandbox::new(source, self.name.clone(), self.tables.clone(), host);
         let outcome = tokio::select! {
             biased;
             outcome = self.drive(&mut sandbox, first) => outcome,

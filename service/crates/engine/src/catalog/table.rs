@@ -107,12 +107,6 @@ impl Table {
         is_made_later && self.timeline.base_at(bound.base_instant()).is_none()
     }
 
-    /// The instant from which the table is served, if it came into being between two bounds.
-    pub(crate) fn created_within(&self, from: ReadBound, to: ReadBound) -> Option<Instant> {
-        let last_range = self.timeline.ranges(to.at).pop()?;
-        (self.is_known_absent(from) && from.at < last_range.first).then_some(last_range.first)
-    }
-
     /// The base that serves `bound`, or why none does. The refusal mentions nothing after `ceiling`.
     pub(crate) fn choose_base(&self, bound: ReadBound, ceiling: Instant) -> Result<usize> {
         self.timeline.choose(bound.base_instant(), ceiling).map_err(|refusal| {

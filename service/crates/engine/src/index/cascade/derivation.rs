@@ -329,5 +329,6 @@ fn layout(member: &Member, file_slice: &FileSlice, links: &[LinkState<'_>]) -> L
         links: layouts,
         replay_from: member.manifest().base.replay_from,
         window: member.window(),
+        orders_rows_across_tables: member.table.source.follows_binlog,
     }
 }

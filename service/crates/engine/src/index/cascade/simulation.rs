@@ -92,6 +92,8 @@ pub struct Layout {
     pub replay_from: Instant,
     /// The time within which the base was read, unless it holds at one known instant.
     pub window: Option<RangeInclusive<Instant>>,
+    /// Whether rows are numbered through a whole transaction, and not within each table's part of a binlog event.
+    pub orders_rows_across_tables: bool,
 }
 
 pub struct LinkLayout {
@@ -265,6 +267,9 @@ impl<'a> Future<'a> {
 
     /// Whether the child has an event in the trigger's own binlog event, whose order with the trigger would matter.
     fn has_unordered_event(&self, trigger: &Trigger, reference: &Reference, keys: &[u32]) -> bool {
+        if self.layout.orders_rows_across_tables {
+            return false;
+        }
         let position = trigger.cause.position;
         let binlog_event_start = first_row_of(position);
         let at_same_place = |events: &[&OwnEvent]| {

@@ -74,10 +74,15 @@ struct Listed {
 
 impl Listed {
     /// A table whose changes cannot be read flags the listing, and the others are still listed.
-    async fn add(&mut self, session: &Session, table: &Arc<Table>, from: ReadBound, to: ReadBound) -> Result<()> {
-        let from = table.created_within(from, to).map_or(from, ReadBound::from);
+    async fn add(&mut self, session: &Session, table: &Arc<Table>, mut from: ReadBound, to: ReadBound) -> Result<()> {
         if table.is_known_absent(from) && table.is_known_absent(to) {
             return Ok(());
+        }
+        if let Some(served) = table.timeline.ranges(to.at).pop().filter(|served| from.at < served.first) {
+            if !table.is_known_absent(from) {
+                self.receipt.flag_incomplete(table, format!("its changes up to {} are left out", served.first));
+            }
+            from = served.first.into();
         }
         let query = ChangesQuery { columns: Some(Vec::new()), ..ChangesQuery::new(from, to, ChangeMode::All) };
         let mut answer = match Box::pin(changes(session, table, query)).await {

@@ -50,8 +50,8 @@ fn tls_options(address: &MysqlAddress) -> Option<SslOpts> {
     match address.ssl_mode {
         SslMode::Disabled => None,
         SslMode::Preferred | SslMode::Required => Some(options.with_danger_accept_invalid_certs(true)),
-        SslMode::VerifyCa => Some(options.with_danger_skip_domain_validation(true)),
-        SslMode::VerifyIdentity => Some(options),
+        // The library's switch for leaving the name unchecked has no effect, so `verify_ca` is as strict as the next mode.
+        SslMode::VerifyCa | SslMode::VerifyIdentity => Some(options),
     }
 }
 
