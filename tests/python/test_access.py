@@ -139,6 +139,22 @@ def test_a_jwt_must_be_signed_in_date_and_for_this_server(lake, access):
             eventually(lambda: signs_in(server, issuer.token("second", groups="staff")))
 
 
+def test_claims_may_be_nested_and_cognitos_access_token_names_its_client(lake, access):
+    issuer = Issuer()
+    with listening(issuer.answer) as issuer.url:
+        principal = 'name = "a"\nclaims = { realm.roles = "staff" }\nrights = ["read"]\nrows.id.claim = "org.invoice"'
+        access.write_text(f'[oidc]\nissuer = "{issuer.url}"\naudience = "snapflight"\n[[principals]]\n{principal}')
+        with lake.with_invoices().serve("--access", access) as server:
+            claims = {"realm": {"roles": ["staff"], "other": 1}, "org": {"invoice": 3}}
+            cognito = claims | {"aud": None, "token_use": "access", "client_id": "snapflight"}
+            for good in claims, cognito:
+                assert snapflight.connect(server.location, token=issuer.token(**good)).snapshot("invoices")[
+                    "id"
+                ].to_pylist() == [3]
+            faults = [{"client_id": "other"}, {"token_use": "id"}, {"aud": "other"}, {"realm": "staff"}, {"org": {}}]
+            assert not any(signs_in(server, issuer.token(**cognito | fault)) for fault in faults)
+
+
 @pytest.mark.parametrize(
     ("entry", "message"),
     [

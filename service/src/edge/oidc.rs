@@ -135,13 +135,20 @@ impl Issuer {
         let mut rules = Validation::new(header.alg);
         rules.set_issuer(&[&self.issuer]);
         rules.set_audience(&[&self.audience]);
-        rules.set_required_spec_claims(&["exp", "iss", "aud"]);
+        rules.set_required_spec_claims(&["exp", "iss"]);
         rules.validate_nbf = true;
         let claims =
             jsonwebtoken::decode::<Value>(token, &key, &rules).map_err(|error| refused(&error.to_string()))?.claims;
         // The library passes over an `nbf` that is no number.
         if claims.get("nbf").is_some_and(|start| !start.is_number()) {
             return Err(refused("nbf is not a number"));
+        }
+        // An access token of Amazon Cognito has no `aud`, and names its app client instead.
+        let is_for_this_client = claims["token_use"] == "access" && claims["client_id"] == self.audience.as_str();
+        let has_audience = claims["aud"] == self.audience.as_str()
+            || claims["aud"].as_array().is_some_and(|all| all.iter().any(|one| one == self.audience.as_str()));
+        if !has_audience && !is_for_this_client {
+            return Err(refused("it is not for this audience"));
         }
         Ok(claims)
     }

@@ -161,18 +161,30 @@ impl Principal {
     pub fn access_by(&self, claims: &Value) -> Option<Access> {
         let mut access = self.access.clone();
         for (column, claim) in &self.claim_by_column {
-            access.rows.insert(column.clone(), scope_values(claims.get(claim)?)?);
+            access.rows.insert(column.clone(), scope_values(claim_named(claims, claim)?)?);
         }
         Some(access)
     }
 
     /// Whether each of the principal's claims is equal to the JWT's, or is in the JWT's list.
     fn matches_claims(&self, given: &Value) -> bool {
-        let Some(claims) = &self.claims else { return false };
-        claims.iter().all(|(name, wanted)| {
-            given[name] == *wanted || given[name].as_array().is_some_and(|list| list.contains(wanted))
-        })
+        self.claims.as_ref().is_some_and(|claims| has_claims(given, claims.iter()))
     }
+}
+
+/// The claim of this very name, or else the nested one to which its dots lead.
+fn claim_named<'a>(claims: &'a Value, name: &str) -> Option<&'a Value> {
+    claims.get(name).or_else(|| name.split('.').try_fold(claims, |outer, part| outer.get(part)))
+}
+
+fn has_claims<'a>(given: &Value, mut wanted: impl Iterator<Item = (&'a String, &'a Value)>) -> bool {
+    wanted.all(|(name, wanted)| match (claim_named(given, name), wanted) {
+        (None, _) => false,
+        (Some(inner @ Value::Object(_)), Value::Object(nested)) if !nested.is_empty() => {
+            has_claims(inner, nested.iter())
+        }
+        (Some(own), _) => own == wanted || own.as_array().is_some_and(|list| list.contains(wanted)),
+    })
 }
 
 pub struct Principals {
