@@ -2,14 +2,18 @@
 
 import io
 import json
+import uuid
+import zlib
 
+import boto3
 import fastavro
 import pyarrow as pa
 import pytest
+from moto.server import ThreadedMotoServer
 
 from support import avro
 from support.lake import hour
-from support.server import Server, eventually, run
+from support.server import Server, eventually, free_port, run
 
 TOPIC = "main.shop.items"
 
@@ -50,8 +54,7 @@ def test_new_topics_and_partitions_are_followed_and_a_restart_reads_on(lake, kaf
 def test_avro_is_read_through_the_registry_and_the_key_comes_from_the_record(lake, kafka):
     def framed(number, schema, record):
         kafka.schemas[number] = json.dumps(schema)
-        fastavro.schemaless_writer(out := io.BytesIO(), schema, record)
-        return b"\0" + number.to_bytes(4) + out.getvalue()
+        return b"\0" + number.to_bytes(4) + avro_record(schema, record)
 
     value = avro.envelope(
         {"code": "string", "due": {"type": "long", "connect.name": "io.debezium.time.MicroTimestamp"}}
@@ -66,6 +69,44 @@ def test_avro_is_read_through_the_registry_and_the_key_comes_from_the_record(lak
         cut, unknown = server.get(rejects=True)["reason"].to_pylist()
         assert "does not fit Avro schema 2" in cut and "has no schema 9" in unknown
         assert server.get(table="items").schema.metadata[b"complete"] == b"false"
+
+
+def avro_record(schema, record):
+    fastavro.schemaless_writer(out := io.BytesIO(), schema, record)
+    return out.getvalue()
+
+
+def test_a_schema_may_refer_to_others_in_the_registry(lake, kafka):
+    whole = avro.envelope({"id": "long"})
+    record = avro_record(whole, insert(lake, 5, 7))
+    referring = json.loads(json.dumps(whole))
+    (before,) = [field for field in referring["fields"] if field["name"] == "before"]
+    kafka.schemas[1] = json.dumps(before["type"][1])
+    before["type"][1] = before["type"][1]["name"]
+    kafka.schemas[2], kafka.references[2] = json.dumps(referring), [1]
+    kafka.send(TOPIC, b"\0\0\0\0\2" + record)
+    with serve(lake, kafka) as server:
+        eventually(lambda: server.rows("items") == [(7,)])
+
+
+def test_glues_frames_are_read_plain_and_compressed(lake, kafka):
+    schema = avro.envelope({"id": "long"})
+    (moto := ThreadedMotoServer("127.0.0.1", port := free_port(), verbose=False)).start()
+    try:
+        glue = boto3.client("glue", endpoint_url=f"http://127.0.0.1:{port}", region_name="us-east-1")
+        made = glue.create_schema(
+            SchemaName="items", DataFormat="AVRO", Compatibility="NONE", SchemaDefinition=json.dumps(schema)
+        )
+        version = uuid.UUID(made["SchemaVersionId"]).bytes
+        kafka.send(TOPIC, b"\3\0" + version + avro_record(schema, insert(lake, 5, 1)))
+        kafka.send(TOPIC, b"\3\5" + version + zlib.compress(avro_record(schema, insert(lake, 6, 2))))
+        kafka.send(TOPIC, b"\3\0" + bytes(range(16)) + b"unknown")
+        kafka.flags[-1] = f"--schema-registry=glue+http://127.0.0.1:{port}"
+        with serve(lake, kafka) as server:
+            eventually(lambda: server.rows("items") == [(1,), (2,)] and server.get(rejects=True))
+            assert "has no schema 00010203-" in server.get(rejects=True)["reason"][0].as_py()
+    finally:
+        moto.stop()
 
 
 def test_offsets_lost_to_retention_are_a_gap_until_the_next_export(lake, kafka):

@@ -2,17 +2,14 @@
 //! That also makes their shape of no account: direct, wrapped by SNS, or from EventBridge.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
-use object_store::aws::AwsCredentialProvider;
-use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 use snapflight_engine::{Engine, Progress};
 use tokio::sync::Notify;
 use url::Url;
 
-use crate::support::aws::{self, Signer};
+use crate::support::aws::JsonService;
 use crate::support::failure_log::{FailureLog, PAUSE_AFTER_FAILURE};
 use crate::support::http_client::{self, WholeResponse};
 
@@ -25,9 +22,7 @@ const LONG_POLL_SECONDS: u32 = 20;
 
 pub struct Queue {
     url: Url,
-    region: String,
-    http: reqwest::Client,
-    credentials: AwsCredentialProvider,
+    sqs: JsonService,
 }
 
 impl Queue {
@@ -36,8 +31,7 @@ impl Queue {
         let url = http_client::parse_url(url).with_context(|| {
             format!("{url:?} is not a queue's URL, like https://sqs.REGION.amazonaws.com/ACCOUNT/NAME")
         })?;
-        let region = aws::region(url.host_str().unwrap_or(""))?;
-        Ok(Self { url, region, http: http_client::new()?, credentials: snapflight_engine::aws_credentials()? })
+        Ok(Self { sqs: JsonService::new(&url, "sqs", "application/x-amz-json-1.0")?, url })
     }
 
     /// Says how many messages wait, and takes none of them.
@@ -97,15 +91,7 @@ impl Queue {
     /// Makes one call of SQS's JSON protocol.
     async fn call(&self, action: &str, mut arguments: Value) -> Result<Value> {
         arguments["QueueUrl"] = self.url.as_str().into();
-        let mut request = http::Request::post(self.url.join("/")?.as_str())
-            .header("content-type", "application/x-amz-json-1.0")
-            .header("x-amz-target", format!("AmazonSQS.{action}"))
-            .body(arguments.to_string())?;
-        let credential = self.credentials.get_credential().await?;
-        let signer = Signer { credential: &credential, service: "sqs", region: &self.region, now: SystemTime::now() };
-        signer.authorize(&mut request)?;
-        let request = RequestBuilder::from_parts(self.http.clone(), request.try_into()?);
-        let WholeResponse { status, body } = http_client::send(request).await?;
+        let WholeResponse { status, body } = self.sqs.call(&format!("AmazonSQS.{action}"), &arguments).await?;
         if !status.is_success() {
             bail!("{} answered {status}: {:?}", self.url, String::from_utf8_lossy(&body));
         }

@@ -10,7 +10,12 @@ use aws_sigv4::http_request::{
 use aws_sigv4::sign::v4::SigningParams;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use object_store::aws::AwsCredential;
+use object_store::aws::{AwsCredential, AwsCredentialProvider};
+use reqwest::RequestBuilder;
+use serde_json::Value;
+use url::Url;
+
+use super::http_client::{self, WholeResponse};
 
 pub const MSK_TOKEN_LIFETIME: Duration = Duration::from_secs(900);
 
@@ -26,16 +31,16 @@ pub fn region(host: &str) -> Result<String> {
 }
 
 /// Signs requests to one service of one region with Signature Version 4.
-pub struct Signer<'a> {
-    pub credential: &'a AwsCredential,
-    pub service: &'a str,
-    pub region: &'a str,
-    pub now: SystemTime,
+struct Signer<'a> {
+    credential: &'a AwsCredential,
+    service: &'a str,
+    region: &'a str,
+    now: SystemTime,
 }
 
 impl Signer<'_> {
     /// Adds the headers that sign a request, with its body and the headers that it has.
-    pub fn authorize(&self, request: &mut http::Request<String>) -> Result<()> {
+    fn authorize(&self, request: &mut http::Request<String>) -> Result<()> {
         let mut headers = Vec::new();
         for (name, value) in request.headers() {
             headers.push((name.as_str(), value.to_str()?));
@@ -70,6 +75,38 @@ impl Signer<'_> {
             .build()?;
         let (instructions, _signature) = sign(request, &parameters.into())?.into_parts();
         Ok(instructions)
+    }
+}
+
+/// A service that speaks one of AWS's JSON protocols.
+pub struct JsonService {
+    endpoint: Url,
+    /// The name that requests are signed for.
+    name: &'static str,
+    content_type: &'static str,
+    region: String,
+    http: reqwest::Client,
+    credentials: AwsCredentialProvider,
+}
+
+impl JsonService {
+    /// Checks the settings, and sends no request.
+    pub fn new(url: &Url, name: &'static str, content_type: &'static str) -> Result<Self> {
+        let region = region(url.host_str().unwrap_or(""))?;
+        let credentials = snapflight_engine::aws_credentials()?;
+        Ok(Self { endpoint: url.join("/")?, name, content_type, region, http: http_client::new()?, credentials })
+    }
+
+    pub async fn call(&self, target: &str, arguments: &Value) -> Result<WholeResponse> {
+        let mut request = http::Request::post(self.endpoint.as_str())
+            .header("content-type", self.content_type)
+            .header("x-amz-target", target)
+            .body(arguments.to_string())?;
+        let credential = self.credentials.get_credential().await?;
+        let signer =
+            Signer { credential: &credential, service: self.name, region: &self.region, now: SystemTime::now() };
+        signer.authorize(&mut request)?;
+        http_client::send(RequestBuilder::from_parts(self.http.clone(), request.try_into()?)).await
     }
 }
 

@@ -16,16 +16,21 @@ class Kafka:
         self.producer: Any = Producer({"test.mock.num.brokers": 1, "log_level": 0, "linger.ms": 1})
         (broker,) = self.producer.list_topics(timeout=30).brokers.values()
         self.schemas: dict[int, str] = {}
+        # A schema's subject is its id.
+        self.references: dict[int, list[int]] = {}
+        references = self.references
         schemas, credentials = self.schemas, "Basic " + base64.b64encode(b"user:p@ss").decode()
 
         class Registry(BaseHTTPRequestHandler):
             def do_GET(self) -> None:
-                asked = self.path.rsplit("/")[-1]
+                asked = self.path.split("/")[2 if self.path.startswith("/subjects/") else -1]
                 schema = "[]" if asked == "types" else schemas.get(int(asked))
                 self.send_response(401 if self.headers["Authorization"] != credentials else 200 if schema else 404)
                 self.end_headers()
                 if self.headers["Authorization"] == credentials:
-                    self.wfile.write(json.dumps({"schema": schema} if schema else {"error_code": 40403}).encode())
+                    others = [] if asked == "types" else references.get(int(asked), [])
+                    found = {"schema": schema, "references": [{"subject": str(id), "version": 1} for id in others]}
+                    self.wfile.write(json.dumps(found if schema else {"error_code": 40403}).encode())
 
             def log_message(self, *_: Any) -> None:
                 pass
