@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch};
-use arrow::buffer::BooleanBuffer;
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array};
+use arrow::compute::take_arrays;
 use arrow::datatypes::{SchemaRef, UInt16Type};
 use async_stream::try_stream;
 use futures::{StreamExt, TryStreamExt};
-use snapflight_core::visibility::ReadPoint;
+use snapflight_core::visibility::{ReadPoint, VisibleSpans};
 use snapflight_core::{Instant, Result};
 
 use super::chunk::ScanChunk;
@@ -54,16 +54,22 @@ fn versions_in(
     schema: &SchemaRef,
 ) -> Result<RecordBatch> {
     let spans = chunk.visibility.0.spans(chunk.rows.clone(), read_points, scan.epoch.members[0]);
-    let spans = spans.first.iter().zip(&spans.end);
-    let visible: Vec<i64> = spans.clone().map(|(first, end)| i64::from(*first) << 32 | i64::from(*end)).collect();
-    let mut copies: Vec<i64> = spans.map(|(first, end)| i64::from(first < end)).collect();
-    if equal_rows == EqualRows::MayMerge {
-        merge_equal_rows(&chunk.columns, &visible, &mut copies);
-    }
-    let is_given = BooleanBuffer::collect_bool(copies.len(), |row| copies[row] > 0);
-    let added = [visible, copies].map(|values| Arc::new(Int64Array::from(values)) as ArrayRef);
-    let mut given = Columns::filtered(&[&chunk.columns[..], &added].concat(), is_given)?;
-    let added = given.arrays.split_off(scan.fields.len());
+    let codes =
+        if equal_rows == EqualRows::MayMerge { CombinedCodes::of(&chunk.columns, chunk.rows.len()) } else { None };
+    let GivenRows { rows, copies } = match codes {
+        Some(codes) => GivenRows::merged(&spans, &codes),
+        None => GivenRows::each(&spans),
+    };
+    let span_of = |row: &u32| i64::from(spans.first[*row as usize]) << 32 | i64::from(spans.end[*row as usize]);
+    let added =
+        [rows.iter().map(span_of).collect(), copies].map(|values| Arc::new(Int64Array::from(values)) as ArrayRef);
+    let count = rows.len();
+    let arrays = if count == chunk.rows.len() {
+        chunk.columns.clone()
+    } else {
+        take_arrays(&chunk.columns, &UInt32Array::from(rows), None)?
+    };
+    let given = Columns { arrays, rows: count };
 
     let latest = scan.bounds.last().map_or(Instant::MAX, |bound| bound.at);
     let mut outputs = scan.projection.finish(&scan.epoch, given, latest)?;
@@ -90,26 +96,55 @@ impl CombinedCodes {
                 return None;
             }
             let own_codes = dictionary.keys();
-            for (row, (code, own)) in combined.codes.iter_mut().zip(own_codes.values()).enumerate() {
-                let own = if own_codes.is_valid(row) { *own } else { null_code as u16 };
-                *code = *code * (null_code as u16 + 1) + own;
+            let null_code = null_code as u16;
+            let add = |(code, own): (&mut u16, u16)| *code = *code * (null_code + 1) + own;
+            if own_codes.null_count() == 0 {
+                combined.codes.iter_mut().zip(own_codes.values().iter().copied()).for_each(add);
+            } else {
+                combined.codes.iter_mut().zip(own_codes.iter().map(|own| own.unwrap_or(null_code))).for_each(add);
             }
         }
         Some(combined)
     }
 }
 
-/// Among the rows with the widest visible range, which most rows have, the first of each set of equal rows takes
-/// over the copies of the others.
-fn merge_equal_rows(columns: &[ArrayRef], visible: &[i64], copies: &mut [i64]) {
-    let Some(combined) = CombinedCodes::of(columns, visible.len()) else { return };
-    let width = |range: &i64| (range & 0xffff_ffff) - (range >> 32);
-    let Some(widest) = visible.iter().copied().max_by_key(width) else { return };
-    let mut first_rows = vec![usize::MAX; combined.combinations];
-    for (row, code) in combined.codes.into_iter().enumerate().filter(|(row, _)| visible[*row] == widest) {
-        let first_row = &mut first_rows[usize::from(code)];
-        *first_row = row.min(*first_row);
-        let own_copies = std::mem::take(&mut copies[row]);
-        copies[*first_row] += own_copies;
+/// The rows of a chunk that are handed on, in their order, and how many rows each stands for.
+struct GivenRows {
+    rows: Vec<u32>,
+    copies: Vec<i64>,
+}
+
+impl GivenRows {
+    /// Every row that is visible at some instant.
+    fn each(spans: &VisibleSpans) -> Self {
+        let numbered = spans.first.iter().zip(&spans.end).zip(0..);
+        let rows: Vec<u32> = numbered.filter(|((first, end), _)| first < end).map(|(_, row)| row).collect();
+        Self { copies: vec![1; rows.len()], rows }
+    }
+
+    /// Most rows are visible from the chunk's first instant to its last. Among those, the first of each set of equal
+    /// rows stands for all.
+    fn merged(spans: &VisibleSpans, combined: &CombinedCodes) -> Self {
+        let earliest = spans.first.iter().copied().fold(u32::MAX, u32::min);
+        let latest = spans.end.iter().copied().fold(0, u32::max);
+        let is_throughout = |first: u32, end: u32| first == earliest && end == latest;
+        let mut counts = vec![0; combined.combinations];
+        let mut rows = Vec::new();
+        for (((first, end), code), row) in spans.first.iter().zip(&spans.end).zip(&combined.codes).zip(0..) {
+            if is_throughout(*first, *end) {
+                let count = &mut counts[usize::from(*code)];
+                *count += 1;
+                if *count > 1 {
+                    continue;
+                }
+            }
+            if first < end {
+                rows.push(row);
+            }
+        }
+        let copies_of = |row: usize| {
+            if is_throughout(spans.first[row], spans.end[row]) { counts[usize::from(combined.codes[row])] } else { 1 }
+        };
+        Self { copies: rows.iter().map(|row| copies_of(*row as usize)).collect(), rows }
     }
 }
