@@ -33,17 +33,18 @@ def random_statement(rng):
     def some(table, column):
         return f"(select x from (select {column} as x from {table} order by id limit {rng.randrange(6)}, 1) as s)"
 
+    parent, boss = some("parent", "id"), some(CHILD, "id")
     return rng.choice(
         [
             f"insert parent (id, code, v, b, f) values ({key()}, 'c{key()}', {text()}, {text()}, {rng.random()})",
             f"insert parent (id, code) values ({key()}, 'c{key()}'), ({key() + 12}, null)",
-            f"insert {CHILD} values ({key()}, {some('parent', 'id')}, {some('parent', 'code')}, {some(CHILD, 'id')}, 1 + null)",
-            f"insert {CHILD} values ({key() + 12}, {some('parent', 'id')}, null, {some(CHILD, 'id')}, json_array({text()}))",
+            f"insert {CHILD} values ({key()}, {parent}, {some('parent', 'code')}, {boss}, null)",
+            f"insert {CHILD} values ({key() + 12}, {parent}, null, {boss}, json_array({text()}))",
             f"update parent set v = {text()} where id < {key()}",
-            f"update parent set id = {key()} where id = {some('parent', 'id')}",
-            f"update parent set code = 'C{key()}' where id = {some('parent', 'id')}",
+            f"update parent set id = {key()} where id = {parent}",
+            f"update parent set code = 'C{key()}' where id = {parent}",
             f"update {CHILD} set boss = {some(CHILD, 'id')} where id = {some(CHILD, 'id')}",
-            f"delete from parent where id = {some('parent', 'id')}",
+            f"delete from parent where id = {parent}",
         ]
     )
 
@@ -132,3 +133,27 @@ def test_undo_keeps_foreign_keys_on_and_names_what_has_changed_since(followed, i
     run_in_client(followed, script.stdout)
     assert followed.run("select id, v, f from parent") == [(1, "a", 5), (2, "b", None)]
     assert followed.run(f"select id, parent from {CHILD}") == [(7, 2)]
+
+
+def test_a_transaction_shows_its_statements_until_a_key_is_erased(followed):
+    followed.run("create table t (id int primary key, v text); set binlog_rows_query_log_events = on")
+    followed.start("--poll-interval=100ms")
+    start, ((thread,),) = now(), followed.run("select connection_id()")
+    followed.run("begin; insert t values (1, 'secret'), (2, 'b'); update t\nset v = 'c' where id = 2; commit")
+    followed.answer("t")
+    (transaction,) = followed.server.get(transactions="*", from_=start)["transaction"].to_pylist()
+    assert followed.server.cli("transaction", transaction).stdout.splitlines()[:3] == [
+        f"-- /* thread {thread} */ insert t values (1, 'secret'), (2, 'b');",
+        f"-- /* thread {thread} */ update t",
+        "-- set v = 'c' where id = 2",
+    ]
+    followed.server.cli("erase", "t", 1)
+    shown = followed.server.cli("transaction", transaction).stdout
+    assert "secret" not in shown and 'v   "b" -> "c"' in shown
+
+
+def test_debeziums_query_is_shown_too(lake):
+    event = lake.with_invoices().event(50, "invoices", None, {"id": 9, "status": "new"}, query="INSERT INTO invoices")
+    lake.write([event], "z.json")
+    with lake.serve() as server:
+        assert server.cli("transaction", event["source"]["gtid"]).stdout.startswith("-- INSERT INTO invoices\n")

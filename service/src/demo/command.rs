@@ -28,7 +28,7 @@ pub struct Flags {
 const REQUESTS: [&str; 5] = [
     "tables",
     "get shop.invoices --at '2025-10-21 09:00 +0900' --where status=submitted",
-    "get shop.customers --where id=7 --from 2025-08-31 --to 2025-10-31 --interval '1 month, the last day of month'",
+    "get shop.customers --where id=7 --from 2025-08-01 --to 2025-11-01 --interval 'end of month'",
     "history shop.invoices 1500",
     "sql --as-of 2025-09-15 'select status, count(*), sum(amount) from shop.invoices group by 1'",
 ];

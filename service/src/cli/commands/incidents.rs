@@ -3,7 +3,7 @@
 use std::io::{BufWriter, Write};
 
 use anyhow::{Context, Result};
-use arrow::array::AsArray;
+use arrow::array::{AsArray, RecordBatch};
 use jiff::SignedDuration;
 use snapflight_engine::request::{
     ChangeMode, ChangesRequest, Instants, Moment, Operation, Request, TransactionsRequest,
@@ -49,13 +49,17 @@ impl Transactions {
     }
 }
 
-/// Each table that a transaction changed, by itself or through a foreign key.
-async fn tables_changed_by(client: &Client, id: &str) -> Result<Vec<String>> {
+/// One row for each table that a transaction changed, by itself or through a foreign key.
+async fn writes_of(client: &Client, id: &str) -> Result<RecordBatch> {
     let request = TransactionsRequest { id: id.to_owned(), ..TransactionsRequest::default() };
     let mut answer = client.get(&Operation::Transactions(request).into()).await?;
     let listing = answer.rest().await?;
     print_notes(&answer);
-    Ok(listing["table"].as_string::<i32>().iter().flatten().map(str::to_owned).collect())
+    Ok(listing)
+}
+
+fn texts<'a>(listing: &'a RecordBatch, column: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+    listing[column].as_string::<i32>().iter().flatten()
 }
 
 #[derive(clap::Args)]
@@ -70,15 +74,19 @@ impl Transaction {
     pub async fn run(self) -> Result<()> {
         let client = Client::connect(&self.connection).await?.showing_local_times();
         let mut out = BufWriter::new(std::io::stdout());
-        for table in tables_changed_by(&client, &self.id).await? {
+        let writes = writes_of(&client, &self.id).await?;
+        for line in texts(&writes, "statements").flat_map(str::lines) {
+            writeln!(out, "-- {}", printable(line))?;
+        }
+        for table in texts(&writes, "table") {
             let request = ChangesRequest {
-                table: table.clone(),
+                table: table.to_owned(),
                 from: Moment::BeforeTransaction(&self.id).to_string(),
                 to: Some(Moment::AfterTransaction(&self.id).to_string()),
                 mode: ChangeMode::All,
                 ..ChangesRequest::default()
             };
-            write_diff(&table, client.get(&Operation::Changes(request).into()).await?, &mut out).await?;
+            write_diff(table, client.get(&Operation::Changes(request).into()).await?, &mut out).await?;
         }
         Ok(out.flush()?)
     }
@@ -95,7 +103,7 @@ pub struct Undo {
 impl Undo {
     pub async fn run(self) -> Result<()> {
         let client = Client::connect(&Connection { require_complete: true, ..self.connection }).await?;
-        let tables = tables_changed_by(&client, &self.id).await?;
+        let tables: Vec<String> = texts(&writes_of(&client, &self.id).await?, "table").map(str::to_owned).collect();
         let script = UndoScript::of(client, &self.id, &tables).await?;
         let mut out = BufWriter::new(std::io::stdout());
         writeln!(out, "-- This takes back transaction {}.", printable(&self.id))?;

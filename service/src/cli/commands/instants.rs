@@ -23,7 +23,7 @@ pub struct Instants {
     /// Inclusive
     #[arg(long, value_name = "INSTANT")]
     to: Option<String>,
-    /// Such as '1 hour' or '1 month, the last day of month'
+    /// Such as '1 hour' or 'end of month'
     #[arg(long)]
     interval: Option<String>,
     /// Take the instants from a CSV or Parquet file of cases

@@ -19,6 +19,8 @@ pub struct Event<'a> {
     /// The event's line in its change file.
     pub line: u32,
     pub transaction: Option<&'a str>,
+    /// The SQL that made the change, where the source logs it. Of a statement's rows, the first may be the only one to have it.
+    pub statement: Option<&'a str>,
     /// The row before the change, as the JSON object that arrived.
     pub before: Option<&'a str>,
     /// The row after the change, as the JSON object that arrived.
@@ -60,6 +62,8 @@ impl EventHeaders {
 pub struct Events {
     pub headers: EventHeaders,
     pub transaction: StringArray,
+    /// A file of an earlier format has no such column.
+    pub statement: Option<StringArray>,
     pub before: StringArray,
     pub after: StringArray,
 }
@@ -81,6 +85,7 @@ impl Events {
         Some(Self {
             headers,
             transaction: text_column(batch, "transaction")?,
+            statement: text_column(batch, "statement"),
             before: text_column(batch, "before")?,
             after: text_column(batch, "after")?,
         })
@@ -94,6 +99,7 @@ impl Events {
             offset: self.headers.offset[row],
             line: self.headers.line[row],
             transaction: text_at(&self.transaction, row),
+            statement: self.statement.as_ref().and_then(|column| text_at(column, row)),
             before: text_at(&self.before, row),
             after: text_at(&self.after, row),
         }

@@ -40,7 +40,7 @@ pub struct Segment {
     pub unstored_file: Option<Bytes>,
     /// The CRC-32 of the file as it was first written.
     pub checksum: u32,
-    /// The length of all row images as text.
+    /// The length of all row images and statements as text.
     pub image_bytes: u64,
     /// By how many the events that set no current row grow with this segment: one for an update, and two for a delete.
     #[serde(default, skip_serializing_if = "is_zero")]

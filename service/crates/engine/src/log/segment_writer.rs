@@ -39,7 +39,8 @@ impl SegmentWriter {
     pub fn push(&mut self, event: &Event<'_>, origin: u32) {
         self.pending.push(event, origin);
         self.rows += 1;
-        self.image_bytes += event.before.map_or(0, str::len) + event.after.map_or(0, str::len);
+        self.image_bytes +=
+            [event.before, event.after, event.statement].into_iter().flatten().map(str::len).sum::<usize>();
         if self.pending.image_bytes() >= PENDING_BYTES {
             self.parquet = Some(self.encode_pending());
         }
@@ -84,6 +85,7 @@ struct PendingColumns {
     transaction: StringBuilder,
     before: StringBuilder,
     after: StringBuilder,
+    statement: StringBuilder,
 }
 
 impl PendingColumns {
@@ -99,10 +101,11 @@ impl PendingColumns {
         self.transaction.append_option(event.transaction);
         self.before.append_option(event.before);
         self.after.append_option(event.after);
+        self.statement.append_option(event.statement);
     }
 
     fn image_bytes(&self) -> usize {
-        self.before.values_slice().len() + self.after.values_slice().len()
+        self.before.values_slice().len() + self.after.values_slice().len() + self.statement.values_slice().len()
     }
 
     fn into_batch(mut self) -> Result<RecordBatch> {
@@ -120,6 +123,7 @@ impl PendingColumns {
             ("transaction", Arc::new(self.transaction.finish()), NULLABLE),
             ("before", Arc::new(self.before.finish()), NULLABLE),
             ("after", Arc::new(self.after.finish()), NULLABLE),
+            ("statement", Arc::new(self.statement.finish()), NULLABLE),
         ])?)
     }
 }

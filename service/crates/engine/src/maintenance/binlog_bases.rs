@@ -126,6 +126,7 @@ impl RowWriter {
             let coordinate = Coordinate { row: self.rows, ..self.end.coordinate };
             let time = self.end.time;
             let event = Event {
+                statement: None,
                 op: Op::Create,
                 coordinate,
                 time,

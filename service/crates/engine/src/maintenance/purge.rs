@@ -142,11 +142,13 @@ impl Blanker {
         Self { erased, file_slice, segment, erased_field_ids, key_columns }
     }
 
-    /// Gives the segment's file without the values of erased keys, or `None` if it has none.
+    /// Gives the segment's file without the values of erased keys, or `None` if it has none. Any statement may hold such
+    /// a value, so all go.
     fn rewrite(&self, events: &Events) -> Result<Option<Bytes>> {
         let blank_befores = self.replacements(events, &events.before)?;
         let blank_afters = self.replacements(events, &events.after)?;
-        if blank_befores.is_empty() && blank_afters.is_empty() {
+        let has_statements = events.statement.iter().flatten().any(|statement| statement.is_some());
+        if blank_befores.is_empty() && blank_afters.is_empty() && !has_statements {
             return Ok(None);
         }
         let mut writer = SegmentWriter::default();
@@ -154,7 +156,7 @@ impl Blanker {
             let event = events.event(row);
             let before = blank_befores.get(&row).map(String::as_str).or(event.before);
             let after = blank_afters.get(&row).map(String::as_str).or(event.after);
-            writer.push(&Event { before, after, ..event }, *origin);
+            writer.push(&Event { before, after, statement: None, ..event }, *origin);
         }
         Ok(Some(replacement_file(&self.segment, &writer.finish()?)))
     }

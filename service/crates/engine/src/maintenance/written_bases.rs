@@ -238,7 +238,7 @@ fn copy_rows(
     // A segment has one type for each name, and ALTER TABLE may have come between two.
     builders.extend(open.take_if(|builder| builder.hints != hints));
     for row in (0..is_chosen.len()).filter(|row| is_chosen[*row]) {
-        let event = Event { op: Op::Create, before: None, ..events.event(row) };
+        let event = Event { op: Op::Create, before: None, statement: None, ..events.event(row) };
         let builder = open.get_or_insert_with(|| SegmentBuilder::new(source.table.clone(), Arc::clone(&hints)));
         builder.push(&event, Span::of_event(0, event.coordinate, event.time, None, true), MANAGED_SOURCE);
         builders.extend(open.take_if(|builder| builder.is_full()));

@@ -91,6 +91,7 @@ fn encode(layout: &EventLayout, mut open: Option<SegmentBuilder>, changes: RowCh
     for row in 0..before_images.len().max(after_images.len()) {
         // The commit gives the events their coordinates and their time.
         let event = Event {
+            statement: None,
             op,
             coordinate: Coordinate::default(),
             time: Instant::default(),

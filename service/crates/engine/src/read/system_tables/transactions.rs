@@ -11,10 +11,11 @@ use snapflight_core::{Error, ErrorKind, Instant, Result};
 
 use crate::catalog::Table;
 use crate::index::has_acting_foreign_keys;
-use crate::log::Segment;
+use crate::log::{Document, Documents, Events, Segment, read_segment};
 use crate::read::answer::Answer;
-use crate::read::batches::{listing, numbers, texts, timestamps};
+use crate::read::batches::{numbers, texts, timestamps};
 use crate::read::changes::{ACTION, ChangesQuery, IS_UPDATE, changes};
+use crate::read::erased::Erasures;
 use crate::read::receipt::Receipt;
 use crate::read::session::Session;
 use crate::read::transaction::find_transaction;
@@ -31,6 +32,7 @@ struct TableWrites {
     inserted: u64,
     updated: u64,
     deleted: u64,
+    statements: Option<String>,
 }
 
 pub(crate) async fn transactions(session: &Session, request: &TransactionsRequest) -> Result<Answer> {
@@ -50,12 +52,15 @@ pub(crate) async fn transactions(session: &Session, request: &TransactionsReques
             let bounds = find_transaction(session, id).await?;
             for table in tables_with(session, |segment| segment.may_hold_transaction(id)) {
                 listed.add(session, &table, bounds.before, bounds.after).await?;
+                if let Some(writes) = listed.rows.last_mut().filter(|writes| writes.table == table.label) {
+                    writes.statements = statements(session, &table, id).await?;
+                }
             }
         }
         _ => return Err(Error::invalid("from and to go with \"*\", and not with one transaction's id")),
     }
     listed.receipt.enforce(session)?;
-    listed.into_answer()
+    listed.into_answer(request.id != "*")
 }
 
 /// A table on which foreign keys act can change with no event of its own.
@@ -65,6 +70,34 @@ fn tables_with(session: &Session, is_wanted: impl Fn(&Segment) -> bool) -> Vec<A
     tables
         .retain(|table| table.log.segments.iter().any(|segment| is_wanted(segment)) || has_acting_foreign_keys(table));
     tables
+}
+
+/// The statements by which a transaction wrote to a table. They can hold any value, so they are kept from a caller
+/// with masks or scopes, and from all once a key of the table has been erased.
+async fn statements(session: &Session, table: &Table, id: &str) -> Result<Option<String>> {
+    let managed = session.live_logs().managed.catalog();
+    let has_erasure = |name| {
+        Documents::of(&managed.state).raw(Erasures::KIND, &Erasures::document_name(table.source_name(), name)).is_some()
+    };
+    let lineage = session.live_logs().rename_lineage(table);
+    if session.scope().access.is_restricted() || lineage.tables.iter().any(has_erasure) {
+        return Ok(None);
+    }
+    let mut statements: Vec<String> = Vec::new();
+    for segment in table.log.segments.iter().filter(|segment| segment.may_hold_transaction(id)) {
+        let id = id.to_owned();
+        let search = move |events: Events| {
+            let own = (0..events.headers.op.len())
+                .map(|row| events.event(row))
+                .filter(|event| event.transaction == Some(&id));
+            let mut found: Vec<&str> = own.filter_map(|event| event.statement).collect();
+            found.dedup();
+            Ok(found.into_iter().map(str::to_owned).collect::<Vec<_>>())
+        };
+        statements.extend(read_segment(session.context(), &table.source.log, segment, search).await?);
+    }
+    statements.dedup();
+    Ok((!statements.is_empty()).then(|| statements.join(";\n")))
 }
 
 struct Listed {
@@ -114,7 +147,15 @@ impl Listed {
             let is_new = |last: &TableWrites| last.table != table.label || last.transaction.as_deref() != id;
             if self.rows.last().is_none_or(is_new) {
                 let (transaction, table) = (id.map(str::to_owned), table.label.clone());
-                self.rows.push(TableWrites { transaction, table, time, inserted: 0, updated: 0, deleted: 0 });
+                self.rows.push(TableWrites {
+                    transaction,
+                    table,
+                    time,
+                    inserted: 0,
+                    updated: 0,
+                    deleted: 0,
+                    statements: None,
+                });
             }
             let Some(writes) = self.rows.last_mut() else { continue };
             writes.time = time;
@@ -128,7 +169,7 @@ impl Listed {
     }
 
     /// A transaction has the time of its last change in any table. Within one time, ids go by their numbers.
-    fn into_answer(mut self) -> Result<Answer> {
+    fn into_answer(mut self, with_statements: bool) -> Result<Answer> {
         let mut times: HashMap<String, Instant> = HashMap::new();
         for row in &self.rows {
             let Some(id) = &row.transaction else { continue };
@@ -140,14 +181,17 @@ impl Listed {
         }
         self.rows.sort_by_cached_key(|row| (row.time, row.transaction.as_ref().map(|id| (id.len(), id.clone()))));
         let rows = &self.rows;
-        let batch = listing([
+        let mut columns = vec![
             ("transaction", texts(rows.iter().map(|row| row.transaction.clone()))),
             ("committed_at", timestamps(rows.iter().map(|row| Some(row.time)))),
             ("table", texts(rows.iter().map(|row| Some(row.table.clone())))),
             ("inserted", numbers(rows.iter().map(|row| row.inserted))),
             ("updated", numbers(rows.iter().map(|row| row.updated))),
             ("deleted", numbers(rows.iter().map(|row| row.deleted))),
-        ])?;
-        Ok(Answer::of_batch(batch, self.receipt))
+        ];
+        if with_statements {
+            columns.push(("statements", texts(rows.iter().map(|row| row.statements.clone()))));
+        }
+        Ok(Answer::of_batch(RecordBatch::try_from_iter(columns)?, self.receipt))
     }
 }

@@ -300,6 +300,7 @@ impl Collector {
             offset: wrapping.offset.unwrap_or(0),
             line,
             transaction,
+            statement: non_empty(&source.query),
             before: record.before.map(RawValue::get),
             after: record.after.map(RawValue::get),
         };

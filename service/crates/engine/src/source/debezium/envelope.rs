@@ -112,6 +112,8 @@ pub struct SourceBlock<'a> {
     /// The name of the binlog file.
     pub file: Option<Str<'a>>,
     pub gtid: Option<Str<'a>>,
+    /// The statement that made the change, with the connector's `include.query`.
+    pub query: Option<Str<'a>>,
     /// A text or a boolean, depending on the connector's version.
     snapshot: Option<&'a RawValue>,
     server_id: Option<i64>,

@@ -271,11 +271,15 @@ impl Recorder {
                 return Ok(Progress::Ended);
             }
             EventData::QueryEvent(query) => {
+                transaction.note_thread(query.thread_id());
                 return self.record_query(transaction, query.query_raw(), &query.schema(), query.status_vars());
             }
             _ if transaction.is_known => {}
             EventData::ExecuteLoadQueryEvent(load) => {
                 self.record_statement(transaction, load.query_raw(), &load.schema(), load.status_vars())?;
+            }
+            EventData::RowsQueryEvent(logged) if transaction.held.is_none() => {
+                transaction.note_statement(&logged.query())
             }
             EventData::TableMapEvent(map) => self.map_table(transaction, &map, event.data())?,
             EventData::RowsEvent(rows) => {
@@ -427,8 +431,18 @@ impl Recorder {
         let decoded = decoder.decode(rows, |RowChange { op, before, after }| {
             let coordinate = transaction.next_coordinate();
             let time = transaction.time;
-            let event =
-                Event { op, coordinate, time, offset: 0, line: 0, transaction: Some(&transaction.id), before, after };
+            let statement = transaction.statement.take();
+            let event = Event {
+                op,
+                coordinate,
+                time,
+                offset: 0,
+                line: 0,
+                transaction: Some(&transaction.id),
+                statement: statement.as_deref(),
+                before,
+                after,
+            };
             segment.push(&event, span_at(coordinate, time), ORIGIN);
         });
         if decoded.is_none() {

@@ -251,6 +251,7 @@ impl TableRead {
             let coordinate = Coordinate { row: row + 1, ..self.anchor.coordinate };
             let time = self.anchor.time;
             let event = Event {
+                statement: None,
                 op: Op::Create,
                 coordinate,
                 time,

@@ -39,6 +39,10 @@ pub struct Transaction {
     pub has_begun: bool,
     /// Whether its events are those of a compressed payload, which have no offsets of their own.
     pub is_compressed: bool,
+    /// The connection that ran it, as `SHOW PROCESSLIST` numbers it.
+    thread: u32,
+    /// What is known of the statement whose rows come next. The first of them takes it.
+    pub statement: Option<String>,
     pub tables: Vec<Arc<MappedTable>>,
     /// MySQL logs an XA transaction's rows when it is prepared. They count only once it commits.
     pub held: Option<HeldRows>,
@@ -65,9 +69,21 @@ impl Transaction {
             gtid,
             has_begun: false,
             is_compressed: false,
+            thread: 0,
+            statement: None,
             tables: Vec::new(),
             held: None,
         }
+    }
+
+    pub fn note_thread(&mut self, thread: u32) {
+        self.thread = thread;
+        self.statement = Some(format!("/* thread {thread} */"));
+    }
+
+    /// MySQL logs the text only with `binlog_rows_query_log_events`.
+    pub fn note_statement(&mut self, text: &str) {
+        self.statement = Some(format!("/* thread {} */ {text}", self.thread));
     }
 
     pub fn next_coordinate(&mut self) -> Coordinate {
