@@ -7,6 +7,7 @@ from pathlib import Path
 
 from backtest_reads import backtest, backtest_growth
 from busy import busy_source
+from following import follow_mysql, sandbox_moves
 from history import long_history
 from live import live_ingest
 from load import growth, points_under_scan
@@ -19,6 +20,8 @@ BENCHMARKS: list[Callable[[Setup], Figures]] = [
     backtest,
     backtest_growth,
     busy_source,
+    follow_mysql,
+    sandbox_moves,
     cold_s3,
     long_history,
     growth,

@@ -59,10 +59,10 @@ def test_a_workbook_has_numbers_times_and_no_formula(invoices, tmp_path):
         "=1+1",
         12.5,
         "12345678901234567890",
-        dt.datetime(2025, 10, 1),
+        hour(0).replace(tzinfo=None),
         "1000-01-01",
         None,
     ]
     assert header[0].data_type == row[0].data_type == "s"
     invoices.cli("get", "invoices", "--at", hour(5), "--time-zone=Asia/Tokyo", "-o", tmp_path / "b.xlsx")
-    assert openpyxl.load_workbook(tmp_path / "b.xlsx").active["A2"].value == dt.datetime(2025, 10, 1, 14)
+    assert openpyxl.load_workbook(tmp_path / "b.xlsx").active["A2"].value == hour(14).replace(tzinfo=None)

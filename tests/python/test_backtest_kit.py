@@ -6,6 +6,7 @@ import multiprocessing
 import pickle
 import subprocess
 import sys
+from itertools import pairwise
 
 import pandas as pd
 import pytest
@@ -29,7 +30,9 @@ def one_second(tmp_path_factory):
     """Invoice 3 gets each of the statuses in one second, by a transaction each."""
     lake = Lake(tmp_path_factory.mktemp("second")).with_invoices()
     rows = [{"id": 3, "status": status} for status in ["draft", *STATUSES, "later"]]
-    lake.write([lake.event(at, "invoices", *pair) for at, pair in zip([50, 50, 50, 51], zip(rows, rows[1:]))], "z.json")
+    lake.write(
+        [lake.event(at, "invoices", *pair) for at, pair in zip([50, 50, 50, 51], pairwise(rows), strict=True)], "z.json"
+    )
     with lake.serve() as server:
         yield server
 

@@ -115,8 +115,8 @@ class Reads(Snapshots[T]):
         instants or of transaction ids. The default is `as_of`, and within a view that view's present.
 
         `by` names any column of the table in place of its key, or maps several, and gives all rows that match. `skip`
-        leaves out the cases that would be refused or incomplete, and lists them in the receipt's `skipped`. With either,
-        `_case` has the number of each row's case.
+        leaves out the cases that would be refused or incomplete, and lists them in the receipt's `skipped`. With
+        either, `_case` has the number of each row's case.
         """
         when = {"as_of": at, "before": before, "before_transaction": before_transaction}
         instants = {name: source for name, source in when.items() if source}

@@ -36,7 +36,7 @@ class Recording:
 
 @dataclasses.dataclass(frozen=True)
 class Difference:
-    """A read that two runs had answered differently. A side is its line of the file, or None if that run never asked."""
+    """A read that differs between two runs. A side is its line of the file, or None if that run never asked."""
 
     request: dict[str, Any]
     first: dict[str, Any] | None
