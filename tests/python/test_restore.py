@@ -170,3 +170,12 @@ def test_a_table_of_exports_with_no_ddl_gets_its_columns_and_an_incomplete_past_
     done = invoices.cli("restore", "shop.invoices", "--at", hour(9), "--into", target.url)
     assert done.returncode == 0 and "the log has no DDL for shop.invoices" in done.stderr
     assert target.run("select * from shop.invoices order by id") == invoices.rows("invoices", at=hour(9))
+
+
+def test_columns_that_no_ddl_declares_get_types_that_hold_their_values(lake, target):
+    row = {"id": "key", "body": "x" * 70_000, "at": hour(1.00001)}
+    lake.export(4, undeclared={name: [value] for name, value in row.items()})
+    lake.write([lake.tick(0), lake.tick(9)])
+    with lake.serve() as server:
+        restore(server, "shop.undeclared", "--at", hour(5), "--into", target.url)
+    assert target.run("select * from shop.undeclared") == [("key", row["body"], row["at"].replace(tzinfo=None))]

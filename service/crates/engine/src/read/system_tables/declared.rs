@@ -26,6 +26,8 @@ pub struct DeclaredColumn {
     pub data_type: DataType,
     /// The type as `SHOW COLUMNS` gives it, such as `int unsigned`.
     pub mysql_type: String,
+    /// If not, no DDL tells the type, and `mysql_type` is only its family.
+    pub is_declared: bool,
     /// Only a text column of a source's table has one.
     pub collation: Option<String>,
     pub is_nullable: bool,
@@ -91,6 +93,7 @@ impl DeclaredColumn {
             name: field.name().clone(),
             data_type: field.data_type().clone(),
             mysql_type,
+            is_declared: declared.is_some(),
             collation: None,
             is_nullable: !declared.is_some_and(|declared| declared.not_null),
             default: defined.and_then(known_default),

@@ -200,8 +200,11 @@ fn plain_create(name: &TableName, table: &DeclaredTable) -> String {
     for column in &table.columns {
         let is_in_key = table.unique_keys.iter().chain([&table.key]).any(|key| has_name(key, &column.name));
         let mysql_type = match column.mysql_type.as_str() {
-            "longtext" if is_in_key => format!("varchar({ASSUMED_KEY_LENGTH})"),
-            "longblob" if is_in_key => format!("varbinary({ASSUMED_KEY_LENGTH})"),
+            declared if column.is_declared => declared.to_owned(),
+            "text" if is_in_key => format!("varchar({ASSUMED_KEY_LENGTH})"),
+            "blob" if is_in_key => format!("varbinary({ASSUMED_KEY_LENGTH})"),
+            family @ ("text" | "blob") => format!("long{family}"),
+            family @ ("datetime" | "time") => format!("{family}(6)"),
             other => other.to_owned(),
         };
         let collation = column.collation.as_deref().filter(|collation| collation.contains('_'));
