@@ -132,3 +132,13 @@ def test_the_receipt_says_where_an_answer_may_differ_from_mysqls(lake):
         assert assumed(server, "select id from few_rows", "by its bytes")
         assert not assumed(server, "select id from all_rows where v = 'SS'", "by its bytes")
         assert equal_texts(server, "all_rows") == ["ss"]
+
+
+def test_a_year_is_not_compared_with_a_fraction_that_mysql_would_take_for_a_short_year(lake):
+    log = Binlog(lake)
+    log.create(1, "t", "made year")
+    log.insert(2, "t", id=1, made=2024)
+    with log.serve() as server:
+        assert server.sql("select made > 23, made > 2023.5 from t") == [(True, True)]
+        with pytest.raises(pa.ArrowInvalid, match="write the year in full"):
+            server.sql("select made > 2.5 from t")

@@ -22,8 +22,8 @@ pub fn is_aggregate(name: &str) -> bool {
 }
 
 /// `COUNT(*)` has no arguments. The call's order is that of the rows, and decides between texts that are equal.
-/// If `is_repeatable`, a sum of doubles does not depend on the order in which the rows are read.
-pub fn aggregate(name: &str, call: AggregateCall, is_repeatable: bool, context: &CallContext) -> Result<Typed> {
+/// If `sums_exactly`, a sum of doubles is rounded only once, and so does not depend on the order of the rows.
+pub fn aggregate(name: &str, call: AggregateCall, sums_exactly: bool, context: &CallContext) -> Result<Typed> {
     let AggregateCall { mut arguments, distinct, order_by } = call;
     if name == "count" && (distinct || arguments.len() <= 1) {
         return count_of(arguments, distinct, context);
@@ -34,7 +34,7 @@ pub fn aggregate(name: &str, call: AggregateCall, is_repeatable: bool, context: 
     let is_summed = matches!(name, "sum" | "avg");
     let value = if is_summed { to_number(value, context)? } else { value };
     match name {
-        "sum" | "avg" if is_repeatable && !distinct && Class::of(&value) == Class::Double => {
+        "sum" | "avg" if sums_exactly && !distinct && Class::of(&value) == Class::Double => {
             let total = Typed::new(exact_sum(value.expr.clone()), SqlType::double());
             let values = Typed::new(count(value.expr), SqlType::signed());
             if name == "sum" { Ok(total) } else { divide(total, values, context) }

@@ -236,7 +236,8 @@ fn with_time(time: Typed, other: Typed, context: &CallContext) -> Result<Compara
     if Class::of(&other) == Class::Time {
         return Ok(Comparable::of(time, other));
     }
-    if as_literal(&other).is_some() {
+    // MySQL takes a constant for a time only beside a column. A computed time it compares as its text or its number.
+    if as_literal(&other).is_some() && matches!(time.expr, Expr::Column(_) | Expr::OuterReferenceColumn(..)) {
         let as_time = cast_with("cast_time", other.clone(), &[6], context)?;
         if as_literal(&as_time).is_some_and(|time| !time.is_null()) {
             return Ok(Comparable::of(time, as_time));
@@ -258,6 +259,9 @@ fn numbers(left: Typed, right: Typed, context: &CallContext) -> Result<Comparabl
     if let (Kind::Year, Some(ScalarValue::Int64(Some(year @ 1..=99)))) = (left.kind(), as_literal(&right)) {
         right = integer(year + if *year < 70 { 2000 } else { 1900 });
     }
+    if left.kind() == &Kind::Year && Class::of(&right) != Class::Integer && may_be_short_year(&right) {
+        return Err(Error::invalid("a YEAR is compared with a fraction below 100; write the year in full"));
+    }
     let left = to_number(label_number(left), context)?;
     if !Class::of(&left).is_exact() || !Class::of(&right).is_exact() {
         return Ok(Comparable::of(to_double(left, context)?, to_double(right, context)?));
@@ -271,6 +275,12 @@ fn numbers(left: Typed, right: Typed, context: &CallContext) -> Result<Comparabl
         _ => Digits::of(&left).covering(Digits::of(&right)).data_type(),
     };
     Ok(Comparable::of(widened(left, SqlType::of(common.clone())), widened(right, SqlType::of(common))))
+}
+
+/// MySQL rounds such a constant, and takes it for the last two digits of a year.
+fn may_be_short_year(number: &Typed) -> bool {
+    let value = as_literal(number).and_then(|constant| constant.cast_to(&DataType::Float64).ok());
+    matches!(value, Some(ScalarValue::Float64(Some(value))) if value > 0.0 && value < 100.0)
 }
 
 /// A constant in another type, if it is the same value there.

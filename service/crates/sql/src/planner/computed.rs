@@ -58,7 +58,8 @@ impl LaterColumns {
             aggregates::aggregate(
                 name,
                 AggregateCall { arguments, distinct, order_by },
-                context.inputs.is_repeatable,
+                // A running sum that takes a large value out again would lose the small ones beside it.
+                context.inputs.is_repeatable || window.is_some(),
                 context.calls(),
             )?
         } else {

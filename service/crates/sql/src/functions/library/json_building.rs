@@ -123,20 +123,29 @@ fn remove<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
     let mut document = call.document(0)?;
     for index in 1..call.count() {
         let path = Path::parse_single(&call.text(index)?)?;
-        let Some((last, to_parent)) = path.steps.split_last() else { return invalid("'$' cannot be removed") };
-        match (last, find_mut(&mut document, to_parent)) {
-            (Step::Member(name), Some(Json::Object(members))) => {
-                members.remove(name);
-            }
-            (Step::Element(index), Some(Json::Array(elements))) => {
-                if let Some(position) = index.within(elements.len()) {
-                    elements.remove(position);
-                }
-            }
-            _ => {}
+        if path.steps.is_empty() {
+            return invalid("'$' cannot be removed");
         }
+        remove_at(&mut document, &path.steps);
     }
     finish(&document)
+}
+
+fn remove_at(document: &mut Json, steps: &[Step]) {
+    let Some((last, to_parent)) = steps.split_last() else { return };
+    match (last, find_mut(document, to_parent)) {
+        (Step::Member(name), Some(Json::Object(members))) => {
+            members.remove(name);
+        }
+        (Step::Element(index), Some(Json::Array(elements))) => {
+            if let Some(position) = index.within(elements.len()) {
+                elements.remove(position);
+            }
+        }
+        // A value that is no array is its own first element.
+        (Step::Element(index), Some(_)) if index.within(1).is_some() => remove_at(document, to_parent),
+        _ => {}
+    }
 }
 
 fn merge_preserve<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
