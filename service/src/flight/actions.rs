@@ -12,7 +12,7 @@ use snapflight_engine::request::{GivenKey, Headers, Json, SessionOptions};
 use snapflight_engine::{Pin, RejectAction};
 use strum::{EnumMessage, IntoEnumIterator};
 
-use super::prepared;
+use super::{prepared, session_options};
 use crate::api::Api;
 use crate::protocol::actions::ActionName;
 
@@ -82,6 +82,7 @@ pub async fn perform(api: &Api, action: &Action, headers: &Headers) -> Result<Op
         ActionName::Erase => call.erase().boxed(),
         ActionName::CreatePreparedStatement => call.prepare().boxed(),
         ActionName::ClosePreparedStatement => return Ok(None),
+        ActionName::SetSessionOptions => return session_options::set(&action.body).map(Some),
         ActionName::CloseSession => return Ok(Some(SESSION_CLOSED.into())),
     };
     work.await

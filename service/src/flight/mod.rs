@@ -11,6 +11,7 @@ mod prepared;
 mod put;
 mod reads;
 mod service;
+mod session_options;
 mod sql_catalog;
 mod sql_info;
 mod tables;

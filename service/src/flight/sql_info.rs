@@ -1,5 +1,7 @@
 //! What Flight SQL clients are told about the server. JDBC asks for much of it, and fails on what is missing.
 
+use std::collections::BTreeMap;
+
 use arrow_flight::error::Result;
 use arrow_flight::sql::metadata::{
     SqlInfoData, SqlInfoDataBuilder, XdbcTypeInfo, XdbcTypeInfoData, XdbcTypeInfoDataBuilder,
@@ -7,6 +9,22 @@ use arrow_flight::sql::metadata::{
 use arrow_flight::sql::{
     Nullable, Searchable, SqlInfo, SqlNullOrdering, SqlSupportedCaseSensitivity, SqlSupportedTransaction, XdbcDataType,
 };
+
+const NO_LIMIT: i64 = 0;
+/// Each bit stands for the value of that number in the protocol's enum for the question.
+const BITMASKS: [(SqlInfo, i32); 11] = [
+    (SqlInfo::SqlSupportedGroupBy, 0b11),
+    (SqlInfo::SqlSupportedGrammar, 0b1),
+    (SqlInfo::SqlAnsi92SupportedLevel, 0b1),
+    (SqlInfo::SqlOuterJoinsSupportLevel, 0b10),
+    (SqlInfo::SqlSchemasSupportedActions, 0),
+    (SqlInfo::SqlCatalogsSupportedActions, 0),
+    (SqlInfo::SqlSupportedPositionedCommands, 0),
+    (SqlInfo::SqlSupportedSubqueries, 0b1111),
+    (SqlInfo::SqlSupportedUnions, 0b11),
+    (SqlInfo::SqlSupportedTransactionsIsolationLevels, 0b1),
+    (SqlInfo::SqlSupportedResultSetTypes, 0b10),
+];
 
 /// The answers to GetSqlInfo.
 pub fn server() -> Result<SqlInfoData> {
@@ -35,6 +53,7 @@ pub fn server() -> Result<SqlInfoData> {
         SqlInfo::SqlSupportsOrderByUnrelated,
         SqlInfo::SqlSupportsLikeEscapeClause,
         SqlInfo::SqlCorrelatedSubqueriesSupported,
+        SqlInfo::SqlSupportsNonNullableColumns,
     ];
     supported.into_iter().for_each(|name| info.append(name, true));
     let unsupported = [
@@ -50,6 +69,12 @@ pub fn server() -> Result<SqlInfoData> {
         SqlInfo::SqlStoredProceduresSupported,
         SqlInfo::SqlSelectForUpdateSupported,
         SqlInfo::SqlSupportsDifferentTableCorrelationNames,
+        SqlInfo::SqlSupportsIntegrityEnhancementFacility,
+        SqlInfo::SqlMaxRowSizeIncludesBlobs,
+        SqlInfo::SqlDataDefinitionCausesTransactionCommit,
+        SqlInfo::SqlDataDefinitionsInTransactionsIgnored,
+        SqlInfo::SqlLocatorsUpdateCopy,
+        SqlInfo::SqlStoredFunctionsUsingCallSyntaxSupported,
     ];
     unsupported.into_iter().for_each(|name| info.append(name, false));
     for name in [
@@ -66,6 +91,17 @@ pub fn server() -> Result<SqlInfoData> {
     for name in [SqlInfo::SqlIdentifierCase, SqlInfo::SqlQuotedIdentifierCase] {
         info.append(name, SqlSupportedCaseSensitivity::SqlCaseSensitivityCaseInsensitive as i32);
     }
+    for (name, bits) in BITMASKS {
+        info.append(name, bits);
+    }
+    for limit in (SqlInfo::SqlMaxBinaryLiteralLength as u32..=SqlInfo::SqlMaxUsernameLength as u32)
+        .filter(|number| *number != SqlInfo::SqlMaxRowSizeIncludesBlobs as u32)
+    {
+        info.append(limit, NO_LIMIT);
+    }
+    // The protocol has 32 bits for this, and the JDBC driver reads only 64.
+    info.append(SqlInfo::SqlDefaultTransactionIsolation, 0_i64);
+    info.append(SqlInfo::SqlSupportsConvert, BTreeMap::<i32, Vec<i32>>::new());
     info.build()
 }
 

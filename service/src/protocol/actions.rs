@@ -25,6 +25,8 @@ pub enum ActionName {
     CreatePreparedStatement,
     #[strum(serialize = "ClosePreparedStatement", message = "Flight SQL")]
     ClosePreparedStatement,
+    #[strum(serialize = "SetSessionOptions", message = "Flight SQL")]
+    SetSessionOptions,
     #[strum(serialize = "CloseSession", message = "Flight SQL")]
     CloseSession,
 }
