@@ -31,26 +31,27 @@ public class Jdbc {
         }
     }
 
-    public static void main(String[] arguments) throws Exception {
-        String url = "jdbc:arrow-flight-sql://" + arguments[0] + "/?useEncryption=false";
-        try (Connection connection = DriverManager.getConnection(url)) {
-            DatabaseMetaData about = connection.getMetaData();
-            for (Method method : DatabaseMetaData.class.getMethods()) {
-                if (method.getParameterCount() == 0 && !method.isDefault()) print(method.getName(), () -> method.invoke(about));
-            }
-            print("tables", () -> column(about.getTables(null, "shop", "%", new String[] {"TABLE"}), "TABLE_NAME"));
-            print("columns", () -> column(about.getColumns(null, "shop", "typed", "%"), "COLUMN_NAME"));
-            print("key", () -> column(about.getPrimaryKeys(null, "shop", "typed"), "COLUMN_NAME"));
-            print("text", () -> ids(connection, "name = ?", "b"));
-            print("number", () -> ids(connection, "price > ?", "1.75"));
-            print("time", () -> ids(connection, "made > ?", "2025-10-01 01:30:00"));
+    static void askAll(String url) throws SQLException {
+        Connection connection = DriverManager.getConnection(url);
+        DatabaseMetaData about = connection.getMetaData();
+        for (Method method : DatabaseMetaData.class.getMethods()) {
+            if (method.getParameterCount() == 0 && !method.isDefault()) print(method.getName(), () -> method.invoke(about));
         }
-        print("catalog", () -> {
-            try (Connection connection = DriverManager.getConnection(url + "&catalog=main")) {
-                return ids(connection, "name = ?", "b");
-            }
+        print("tables", () -> column(about.getTables(null, "shop", "%", new String[] {"TABLE"}), "TABLE_NAME"));
+        print("columns", () -> column(about.getColumns(null, "shop", "typed", "%"), "COLUMN_NAME"));
+        print("key", () -> column(about.getPrimaryKeys(null, "shop", "typed"), "COLUMN_NAME"));
+        print("text", () -> ids(connection, "name = ?", "b"));
+        print("number", () -> ids(connection, "price > ?", "1.75"));
+        print("time", () -> ids(connection, "made > ?", "2025-10-01 01:30:00"));
+        print("catalog", () -> ids(DriverManager.getConnection(url + "&catalog=main"), "name = ?", "b"));
+    }
+
+    public static void main(String[] arguments) {
+        print("all", () -> {
+            askAll("jdbc:arrow-flight-sql://" + arguments[0] + "/?useEncryption=false");
+            return "asked";
         });
-        // The driver leaves threads behind after a connection that failed.
+        // The connections are still open, and the driver's threads would keep the program running.
         System.exit(0);
     }
 }
