@@ -45,6 +45,11 @@ def test_tables_are_listed_described_and_checked(invoices):
     assert [gap.get("servable", False) for gap in checked["gaps"]] == [False, True]
 
 
+def test_a_receipt_says_complete_in_json_when_it_is_not(invoices):
+    replies = call(invoices, "StreamSnapshots", {"table": TABLE, "at": {"text": "2026-01-01"}})
+    assert replies[0]["chunk"]["receipt"]["complete"] is False
+
+
 def test_snapshots_stream_as_rows_or_as_arrow(invoices):
     request = {"table": TABLE, "at": NINE, "where": [{"column": "status", "values": [{"text": "draft"}]}]}
     replies = call(invoices, "StreamSnapshots", request)

@@ -5,6 +5,8 @@ import json
 
 from mcp import ClientSession, StdioServerParameters, stdio_client
 
+import snapflight
+from support.lake import UUID
 from support.server import binary, environment
 
 
@@ -63,3 +65,18 @@ def test_an_answer_that_is_cut_short_says_so(invoices):
     _, (cut, whole) = converse(invoices, ["--at", "2025-10-01 09:00", "--max-rows", "2"], *calls)
     assert (len(cut["rows"]), cut["truncated"], whole["truncated"]) == (2, True, False)
     assert "cut short after 2 rows" in cut["note"]
+
+
+def test_the_present_can_be_a_transaction_and_each_call_is_recorded(invoices, tmp_path):
+    calls = [
+        ("get_rows", {"table": "shop.invoices", "where": {"id": 1}}),
+        ("query", {"sql": "select status from shop.invoices where id = 1"}),
+        ("query", {"sql": "select * from table(shop.invoices('2025-10-02'))"}),
+    ]
+    for name in "first", "second":
+        flags = ["--before-transaction", f"{UUID}:2", "--record", str(tmp_path / name)]
+        _, (by_key, by_sql, later) = converse(invoices, flags, *calls)
+    assert by_key["rows"][0]["status"] == by_sql["rows"][0]["status"] == "draft" and "denied" in later
+    lines = [json.loads(line) for line in (tmp_path / "first").read_text().splitlines()]
+    assert [line.get("receipt", {}).get("complete") for line in lines] == [True, True, None]
+    assert snapflight.compare(tmp_path / "first", tmp_path / "second") == []

@@ -31,7 +31,7 @@ fn versions(versions: BTreeMap<String, Sequence>) -> BTreeMap<String, u64> {
 
 pub fn receipt(receipt: Receipt) -> v1::Receipt {
     v1::Receipt {
-        complete: receipt.complete,
+        complete: Some(receipt.complete),
         reasons: receipt.reasons,
         exports: receipt.exports.into_iter().collect(),
         log_versions: versions(receipt.log_versions),
@@ -65,7 +65,7 @@ pub fn coverage_range(range: CoverageRange) -> get_coverage_response::Stretch {
         table: range.table,
         from: Some(timestamp(range.from)),
         to: Some(timestamp(range.to)),
-        complete: range.reasons.is_empty(),
+        complete: Some(range.reasons.is_empty()),
         servable: range.servable,
         reasons: range.reasons,
     }
