@@ -118,7 +118,7 @@ def test_a_time_of_unknown_unit_is_refused_with_the_setting_that_settles_it(lake
     [
         (["--exports", "nowhere"], "there is no such folder"),
         (["--exports", "gs://bucket"], "file:// or s3://"),
-        ([], "give --exports, --changes, "),
+        ([], "--exports, --changes, "),
         (["--exports", ".", "--memory", "lots"], '"lots" is not a size'),
         (["--exports", ".", "--primary-key", "id"], "NAME=VALUE"),
     ],

@@ -196,3 +196,12 @@ def test_a_table_that_is_rewritten_often_gets_a_base_from_the_log(followed):
     assert followed.rows("t", early)[0] == (1, 0, "[1.50]", 7)
     assert followed.server.get(history="t", key=1, from_=early)["v"].to_pylist()[-51:] == list(range(1, 52))
     assert followed.server.get(changes="t", from_=early, mode="append_only").num_rows == 0
+
+
+def test_a_read_that_waits_finds_a_table_that_has_only_just_been_created(followed):
+    followed.start()
+    for number in range(5):
+        followed.run(f"create table t{number} (id int primary key); insert t{number} values (1)")
+        assert followed.server.rows(f"t{number}", at=now(), wait=60, require_complete=True) == [(1,)]
+    with pytest.raises(pa.ArrowKeyError, match="unknown table"):
+        followed.server.get(table="never", wait=3600)

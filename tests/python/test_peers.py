@@ -36,7 +36,7 @@ def test_a_generated_client_gets_a_row_by_column_name(demo, tmp_path, example, c
 def test_the_jdbc_driver_lists_tables_and_binds_parameters(lake):
     prices = [Decimal("1.50"), Decimal("2.50")]
     lake.export(4, typed={"id": [1, 2], "name": ["a", "b"], "price": prices, "made": [hour(1), hour(2)]})
-    with lake.serve() as server:
+    with lake.serve("--primary-key", "shop.typed=id") as server:
         java = [
             "java",
             "--add-opens=java.base/java.nio=ALL-UNNAMED",

@@ -67,9 +67,13 @@ impl Api {
         if let Operation::Stream(stream) = &request.operation {
             return self.read_stream(stream, &request.options, headers, deadline).await;
         }
+        let asked_at = self.engine.clock().now();
         loop {
             let session = self.session(&request.options, headers).await?;
             let answer = self.answer_in(&session, request, headers).await;
+            if answer.as_ref().is_err_and(|error| matches!(error.kind, ErrorKind::NotFound | ErrorKind::OutOfRange)) {
+                session.note_refusal_at(asked_at);
+            }
             let has_fixed_log = session.scope().pin.is_some() || request.options.log_versions.is_some();
             let is_final = has_fixed_log || Instant::now() >= deadline;
             if is_final || timeout_at(deadline, session.watermarks_reached()).await == Ok(false) {

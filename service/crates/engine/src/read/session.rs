@@ -207,6 +207,14 @@ impl Session {
         *awaited = instant.max(*awaited);
     }
 
+    /// Notes a refusal that the binlog up to `instant` may lift, as when the table has only just been created.
+    pub fn note_refusal_at(&self, instant: Instant) {
+        let followed = self.0.catalogs.iter().filter(|catalog| catalog.source.follows_binlog);
+        for catalog in followed.filter(|catalog| !catalog.state.has_passed(instant)) {
+            self.0.awaited_instants.lock().entry(catalog.source.settings.name.clone()).or_insert(instant);
+        }
+    }
+
     /// Waits until the watermarks have reached every instant that this session read beyond them. Returns whether there
     /// was any such instant, in which case a new session has more to show.
     pub async fn watermarks_reached(&self) -> bool {
