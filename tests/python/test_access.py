@@ -116,7 +116,8 @@ def test_a_jwt_must_be_signed_in_date_and_for_this_server(lake, access):
         principal = '[[principals]]\nname = "staff"\nclaims = { groups = "staff" }\nrights = ["read"]'
         access.write_text(f'[oidc]\nissuer = "{issuer.url}"\naudience = "snapflight"\n{principal}')
         with lake.with_invoices().serve("--access", access) as server:
-            assert signs_in(server, issuer.token(groups=["staff"])) and '"subject":"agent-7"' in server.log()
+            assert signs_in(server, issuer.token(groups=["staff"]))
+            eventually(lambda: '"subject":"agent-7"' in server.log())
             now, claims, known = int(time.time()), issuer.claims(groups="staff"), {"kid": "first"}
             faults = [
                 {"exp": now - 600},
