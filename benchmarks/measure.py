@@ -10,8 +10,8 @@ from support.server import Server
 
 # What was measured, and its value.
 Figures = dict[str, float]
-# A server is idle if it uses less than this share of a core for so long.
-IDLE_SHARE, IDLE_SECONDS = 0.03, 5
+# A server is idle if it uses less than this share of a core for so long. Its large work can wait 5 s after a read.
+IDLE_SHARE, IDLE_SECONDS = 0.03, 10
 
 
 @dataclasses.dataclass(frozen=True)
