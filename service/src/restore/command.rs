@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use snapflight_engine::request::{InstantFields, Instants, OneOrMany};
 
 use super::dump::Dump;
 use super::load::load;
@@ -11,24 +10,17 @@ use super::past::Past;
 use super::server::TargetServer;
 use super::target::Target;
 use super::tenant::Tenant;
-use crate::client::{Client, Connection, bad_request};
+use crate::client::{Client, Connection, InstantFlags};
 use crate::config::mysql_address;
 use crate::support::progress;
 
 #[derive(clap::Args)]
 pub struct Flags {
-    /// Whole databases, or single tables
+    /// Whole databases, or single tables. With no instant, they are restored in their latest state
     #[arg(required = true, value_name = "DB[.TABLE]")]
     names: Vec<String>,
-    /// [default: the latest state]
-    #[arg(long, value_name = "INSTANT")]
-    at: Option<String>,
-    /// Just before an instant
-    #[arg(long, value_name = "INSTANT")]
-    before: Option<String>,
-    /// Just before a transaction, as `changes` and `history` name it
-    #[arg(long, value_name = "ID")]
-    before_transaction: Option<String>,
+    #[command(flatten)]
+    when: InstantFlags,
     /// The MySQL to create the tables in: mysql://USER@HOST:PORT. The password is taken from MYSQL_PWD
     #[arg(long, value_name = "URL", required_unless_present = "dump", conflicts_with = "dump")]
     into: Option<String>,
@@ -46,12 +38,10 @@ pub struct Flags {
 }
 
 pub async fn run(flags: Flags) -> Result<()> {
-    let Flags { names, at, before, before_transaction, into, password_file, dump, tenant, connection } = flags;
+    let Flags { names, when, into, password_file, dump, tenant, connection } = flags;
     let address = into.map(|url| mysql_address(&url, password_file)).transpose()?;
-    let fields = InstantFields { at: at.map(OneOrMany::One), before, before_transaction, ..InstantFields::default() };
     let client = Client::connect(&connection).await?;
-    let past =
-        progress::while_waiting(Past::open(client, &names, Instants::try_from(fields).map_err(bad_request)?)).await?;
+    let past = progress::while_waiting(Past::open(client, &names, when.instants()?)).await?;
     for table in past.tables.iter().filter(|table| !table.is_from_ddl) {
         tracing::warn!(
             "the log has no DDL for {}, so it gets its columns and keys, and no default or other index",

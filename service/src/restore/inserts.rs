@@ -39,8 +39,7 @@ impl<'a> InsertWriter<'a> {
 
     /// Returns the statements that have become full.
     pub fn write(&mut self, batch: &RecordBatch) -> Result<Vec<Insert>> {
-        let arrays = self.stored_columns.iter().map(|column| printable(column_of(batch, &column.name)?));
-        let arrays: Vec<ArrayRef> = arrays.collect::<Result<_>>()?;
+        let arrays = printable_columns(&self.stored_columns, batch)?;
         let renderers = Renderer::all(&arrays)?;
         let mut full = Vec::new();
         for row in 0..batch.num_rows() {
@@ -69,8 +68,7 @@ impl<'a> InsertWriter<'a> {
 
 /// Each row as one literal for each of `columns`.
 pub fn literal_rows(columns: &[&DefinedColumn], batch: &RecordBatch) -> Result<Vec<Vec<String>>> {
-    let arrays = columns.iter().map(|column| printable(column_of(batch, &column.name)?));
-    let arrays: Vec<ArrayRef> = arrays.collect::<Result<_>>()?;
+    let arrays = printable_columns(columns, batch)?;
     let renderers = Renderer::all(&arrays)?;
     let literal = |row: usize, index: usize| {
         let mut literal = String::new();
@@ -84,6 +82,10 @@ pub fn literal_rows(columns: &[&DefinedColumn], batch: &RecordBatch) -> Result<V
 pub fn column_of<'a>(batch: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef> {
     let index = batch.schema_ref().fields().iter().rposition(|field| field.name() == name);
     Ok(batch.column(index.with_context(|| format!("the server sent no column {name:?}"))?))
+}
+
+fn printable_columns(columns: &[&DefinedColumn], batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+    columns.iter().map(|column| printable(column_of(batch, &column.name)?)).collect()
 }
 
 /// A `FLOAT` needs all the digits of a double to come back as it was, and MySQL takes no `Z` after a time.

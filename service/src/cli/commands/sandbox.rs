@@ -6,12 +6,12 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
-use snapflight_engine::request::{InstantFields, Instants, OneOrMany};
+use snapflight_engine::request::Instants;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::cli::output::diff::write_diff;
 use crate::cli::output::terminal::{print_error, print_line};
-use crate::client::{Client, Connection, bad_request};
+use crate::client::{Client, Connection, InstantFlags};
 use crate::config::mysql_address;
 use crate::sandbox::{Host, MysqldFlags, Sandbox, Writes};
 use crate::server::stop_signal;
@@ -25,15 +25,8 @@ pub struct Flags {
     /// [default: all]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     tables: Vec<String>,
-    /// Where it stands at first
-    #[arg(long, value_name = "INSTANT")]
-    at: Option<String>,
-    /// Just before an instant
-    #[arg(long, value_name = "INSTANT")]
-    before: Option<String>,
-    /// Just before a transaction
-    #[arg(long, value_name = "ID")]
-    before_transaction: Option<String>,
+    #[command(flatten)]
+    first: InstantFlags,
     /// A MySQL to make the database in, in place of a private one: mysql://USER@HOST:PORT
     #[arg(long, env = "SNAPFLIGHT_SCRATCH", hide_env_values = true, value_name = "URL")]
     scratch: Option<String>,
@@ -54,13 +47,7 @@ pub struct Flags {
 
 impl Flags {
     pub async fn run(self) -> Result<()> {
-        let fields = InstantFields {
-            at: self.at.clone().map(OneOrMany::One),
-            before: self.before.clone(),
-            before_transaction: self.before_transaction.clone(),
-            ..InstantFields::default()
-        };
-        let first = Some(Instants::try_from(fields).map_err(bad_request)?).filter(|first| *first != Instants::Now);
+        let first = Some(self.first.instants()?).filter(|first| *first != Instants::Now);
         ensure!(first.is_some() || self.command.is_empty(), "give --at, --before or --before-transaction");
         let mut stopped = stop_signal()?;
         let source = Client::connect(&self.connection).await?;

@@ -9,17 +9,14 @@ use std::time::Duration;
 use arrow::array::RecordBatch;
 use futures::TryStreamExt;
 use snapflight_core::Result;
-use snapflight_core::generation::Span;
-use snapflight_core::order::Op;
-use snapflight_core::position::Coordinate;
 
-use super::written_bases::is_due;
+use super::written_bases::due_tables;
 use crate::catalog::{Premise, SourceLog, Table};
-use crate::log::{Commit, Event, Hints, Segment, SegmentBuilder, State, WrittenBase, store_segments};
+use crate::log::{Commit, Hints, Segment, SegmentBuilder, State, WrittenBase, store_segments};
 use crate::managed::images;
 use crate::read::{Plan, Scan, Selection, Session, SessionOpener, When, completeness_at};
 use crate::request::{Headers, SessionOptions};
-use crate::source::mysql::{Anchor, Cursor, exact_hints, has_pending_read};
+use crate::source::mysql::{Anchor, Cursor, exact_hints, has_pending_read, push_base_row};
 
 /// A busy table of a few rows gets a base no more often than once in this many events.
 const LEAST_OUTDATED_EVENTS: u64 = 100_000;
@@ -34,12 +31,7 @@ pub(super) async fn write_due_bases(
     maintained: &State,
 ) -> Result<()> {
     let catalog = source_log.catalog();
-    let changed = catalog.state.tables_changed_since(maintained);
-    let rewritten = changed.filter(|table| table.new_segments().any(|segment| segment.outdates > 0));
-    let due: Vec<Arc<Table>> = rewritten
-        .filter_map(|table| catalog.table(table.name))
-        .filter(|table| is_due(table, LEAST_OUTDATED_EVENTS))
-        .collect();
+    let due = due_tables(&catalog, maintained, LEAST_OUTDATED_EVENTS);
     let Some(cursor) = Cursor::stored_in(&catalog.state)?.filter(|_| !due.is_empty()) else { return Ok(()) };
     let session =
         sessions.open(&SessionOptions::default(), &Headers { is_background: true, ..Headers::default() }).await?;
@@ -123,22 +115,9 @@ impl RowWriter {
         let mut full = Vec::new();
         for image in images(&names, batch.columns())? {
             self.rows += 1;
-            let coordinate = Coordinate { row: self.rows, ..self.end.coordinate };
-            let time = self.end.time;
-            let event = Event {
-                statement: None,
-                op: Op::Create,
-                coordinate,
-                time,
-                offset: 0,
-                line: 0,
-                transaction: None,
-                before: None,
-                after: Some(&image),
-            };
             let open =
                 self.open.get_or_insert_with(|| SegmentBuilder::new(self.table.name.clone(), Arc::clone(&self.hints)));
-            open.push(&event, Span::of_event(0, coordinate, time, None, true), ORIGIN);
+            push_base_row(open, self.end, self.rows, &image, ORIGIN);
             full.extend(self.open.take_if(|open| open.is_full()));
         }
         full.into_iter().map(finish).collect()

@@ -34,23 +34,25 @@ pub(super) async fn write_due_bases(
     if !catalog.source.is_managed {
         return Ok(());
     }
-    let changed = catalog.state.tables_changed_since(maintained);
-    let rewritten = changed.filter(|table| table.new_segments().any(|segment| segment.outdates > 0));
-    let due: Vec<Arc<Table>> = rewritten
-        .filter_map(|table| catalog.table(table.name))
-        .filter(|table| is_due(table, LEAST_OUTDATED_EVENTS))
-        .collect();
     let context = Context::background(&context.resources);
     let mut outcome = Ok(());
-    for table in due {
+    for table in due_tables(catalog, maintained, LEAST_OUTDATED_EVENTS) {
         // One table's damaged segment does not hold up the others.
         outcome = outcome.and(write_base(&context, source_log, &table).await);
     }
     outcome
 }
 
+/// The tables that have been rewritten since `maintained`, and now need a base.
+pub(super) fn due_tables(catalog: &Catalog, maintained: &State, least_outdated_events: u64) -> Vec<Arc<Table>> {
+    let changed = catalog.state.tables_changed_since(maintained);
+    let rewritten = changed.filter(|table| table.new_segments().any(|segment| segment.outdates > 0));
+    let tables = rewritten.filter_map(|table| catalog.table(table.name));
+    tables.filter(|table| is_due(table, least_outdated_events)).collect()
+}
+
 /// Whether most of the events of the newest file slice, and at least so many, set no current row.
-pub(super) fn is_due(table: &Table, least_outdated: u64) -> bool {
+fn is_due(table: &Table, least_outdated: u64) -> bool {
     let Some(base) = table.timeline.base_at(Instant::MAX) else { return false };
     let manifest = table.manifest(base);
     // Of a segment that was joined across the last base, it is not known how much lies after that.

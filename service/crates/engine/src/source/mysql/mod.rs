@@ -7,6 +7,7 @@
 //! from which on all of the table's events are recorded. `table_read` reads the rows with no lock, while they go on
 //! changing, and replaying the events from the anchor on makes them exact.
 
+mod base_rows;
 mod charsets;
 mod connection;
 mod cursor;
@@ -28,6 +29,7 @@ mod statements;
 mod table_read;
 mod transaction;
 
+pub use base_rows::push_base_row;
 pub use charsets::MissingCharset;
 pub use connection::{connect_to_mysql, mysql_failure};
 pub use cursor::{Anchor, Cursor, Place, is_binlog_source};

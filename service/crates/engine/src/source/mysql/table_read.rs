@@ -13,18 +13,16 @@ use parking_lot::Mutex;
 use snapflight_core::column_type::ColumnType;
 use snapflight_core::ddl::Column;
 use snapflight_core::name::backticked;
-use snapflight_core::order::Op;
-use snapflight_core::position::Coordinate;
 use snapflight_core::{Error, ErrorKind, Result, TableName};
 
+use super::base_rows::push_base_row;
 use super::connection::mysql_failure;
 use super::cursor::Anchor;
 use super::followed_tables::ReadProgress;
 use super::images::ImageWriter;
-use super::pending_commit::span_at;
 use super::server::{Probe, Server};
 use super::shown_table::ShownTable;
-use crate::log::{Event, MAX_SEGMENT_ROWS, Segment, SegmentBuilder, store_segments};
+use crate::log::{MAX_SEGMENT_ROWS, Segment, SegmentBuilder, store_segments};
 use crate::runtime::{Context, Progress, Task};
 use crate::storage::Folder;
 
@@ -248,20 +246,7 @@ impl TableRead {
                     || Error::invalid(format!("column {:?} has a value that cannot be read", columns[index].name));
                 writer.write(&mut image, index, value).ok_or_else(unreadable)?;
             }
-            let coordinate = Coordinate { row: row + 1, ..self.anchor.coordinate };
-            let time = self.anchor.time;
-            let event = Event {
-                statement: None,
-                op: Op::Create,
-                coordinate,
-                time,
-                offset: 0,
-                line: 0,
-                transaction: None,
-                before: None,
-                after: Some(&image),
-            };
-            segment.push(&event, span_at(coordinate, time), ORIGIN);
+            push_base_row(&mut segment, self.anchor, row + 1, &image, ORIGIN);
         }
         segment.finish()
     }
