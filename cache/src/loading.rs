@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
@@ -14,6 +15,9 @@ use parking_lot::Mutex;
 
 /// moka weighs entries in `u32`, so its unit is the KiB.
 const KIB: u64 = 1024;
+/// Sheltered values take at most this fraction of the capacity, and leave when they have not been used for this long.
+const SHELTERED_FRACTION: u64 = 4;
+const SHELTERED_IDLE_TIME: Duration = Duration::from_secs(600);
 
 /// What a value costs to keep.
 pub trait Weigh: Any + Send + Sync {
@@ -50,6 +54,10 @@ struct Entry {
 impl Entry {
     fn new<T: Weigh>(value: Arc<T>) -> Self {
         Self { bytes: value.bytes() as u64, value }
+    }
+
+    fn weight(&self) -> u32 {
+        u32::try_from(self.bytes / KIB + 1).unwrap_or(u32::MAX)
     }
 }
 
@@ -88,8 +96,10 @@ type Load<E> = Shared<BoxFuture<'static, Option<Result<Entry, E>>>>;
 
 struct Inner<K, E> {
     capacity: u64,
-    /// The key `None` is ballast that stands for pins and lingering values, because moka's capacity cannot be changed.
+    /// The key `None` is ballast that stands for all other values, because moka's capacity cannot be changed.
     recent: moka::sync::Cache<Option<K>, Entry>,
+    /// When this is full, it takes a value only in place of one that is used less often.
+    sheltered: moka::sync::Cache<K, Entry>,
     lingering: Arc<Lingering>,
     pinned: Mutex<HashMap<K, PinnedEntry>>,
     pinned_bytes: AtomicU64,
@@ -115,7 +125,7 @@ impl<K: Clone + Hash + Eq + Send + Sync + 'static, E: Clone + Send + Sync + 'sta
         let evicted = Arc::clone(&lingering);
         let recent = moka::sync::Cache::builder()
             .max_capacity(capacity / KIB)
-            .weigher(|_, entry: &Entry| u32::try_from(entry.bytes / KIB + 1).unwrap_or(u32::MAX))
+            .weigher(|_, entry: &Entry| entry.weight())
             .eviction_policy(EvictionPolicy::lru())
             .eviction_listener(move |_, entry, cause| {
                 if cause == RemovalCause::Size {
@@ -123,9 +133,15 @@ impl<K: Clone + Hash + Eq + Send + Sync + 'static, E: Clone + Send + Sync + 'sta
                 }
             })
             .build();
+        let sheltered = moka::sync::Cache::builder()
+            .max_capacity(capacity / SHELTERED_FRACTION / KIB)
+            .weigher(|_, entry: &Entry| entry.weight())
+            .time_to_idle(SHELTERED_IDLE_TIME)
+            .build();
         Self(Arc::new(Inner {
             capacity,
             recent,
+            sheltered,
             lingering,
             pinned: Mutex::default(),
             pinned_bytes: AtomicU64::new(0),
@@ -205,11 +221,30 @@ impl<K: Clone + Hash + Eq + Send + Sync + 'static, E: Clone + Send + Sync + 'sta
         }
     }
 
+    /// Keeps a value where other loads do not push it out. It is for the few bytes that make many loads cheap.
+    pub fn shelter<T: Weigh>(&self, key: K, value: T) {
+        let entry = Entry::new(Arc::new(value));
+        if self.sheltered_bytes() + entry.bytes < self.room() / 2 {
+            self.0.sheltered.insert(key, entry);
+            self.evict();
+        }
+    }
+
+    /// A value that was given to [`Self::shelter`]. No other method finds it.
+    pub fn get_sheltered<T: Weigh>(&self, key: &K) -> Option<Arc<T>> {
+        self.0.sheltered.get(key)?.value.downcast().ok()
+    }
+
+    fn sheltered_bytes(&self) -> u64 {
+        self.0.sheltered.run_pending_tasks();
+        self.0.sheltered.weighted_size() * KIB
+    }
+
     /// Makes the ballast the most recent entry, so that eviction takes everything else first, and evicts.
     fn evict(&self) {
-        // Lingering values never take all of the room, so that new work can still share what it loads.
-        let lingering_bytes = self.0.lingering.bytes().min(self.room() / 2);
-        let ballast_bytes = self.0.pinned_bytes.load(Ordering::Relaxed) + lingering_bytes;
+        // These never take all of the room, so that new work can still share what it loads.
+        let held_elsewhere = (self.0.lingering.bytes() + self.sheltered_bytes()).min(self.room() / 2);
+        let ballast_bytes = self.0.pinned_bytes.load(Ordering::Relaxed) + held_elsewhere;
         if ballast_bytes == 0 {
             self.0.recent.invalidate(&None);
         } else {
@@ -338,6 +373,18 @@ mod tests {
             put(&cache, key, Admission::Keep).await;
         }
         assert_eq!((held(&cache), in_use.0), (vec![4, 5], 30));
+    }
+
+    #[tokio::test]
+    async fn a_sheltered_value_outlasts_other_loads_and_counts_against_the_capacity() {
+        let cache = cache(100);
+        cache.shelter(0, Kib(20));
+        cache.shelter(9, Kib(30));
+        for key in 1..6 {
+            put(&cache, key, Admission::Keep).await;
+        }
+        let is_sheltered = |key| cache.get_sheltered::<Kib>(&key).is_some();
+        assert_eq!((is_sheltered(0), is_sheltered(9), held(&cache)), (true, false, vec![4, 5]));
     }
 
     #[tokio::test]

@@ -3,6 +3,8 @@
 //! The index grows with churn, not with the table, and holds no row images. It leaves the question of which version is
 //! visible when to [`KeyHistory`].
 
+use std::ops::Range;
+
 use crate::Instant;
 use crate::key::{BloomFilter, Key, KeySet};
 use crate::order::Op;
@@ -159,16 +161,26 @@ impl VersionMap {
         self.in_log_order([changes, truncates].concat())
     }
 
-    /// The first change of each key that changed between two read points, in log order. `None` if a truncate between
-    /// them changed every key.
-    pub fn first_changes_between(&self, from: ReadPoint, to: ReadPoint) -> Option<Vec<Change>> {
-        if next_truncate(&self.truncates, from).is_some_and(|truncate| truncate < to) {
-            return None;
-        }
-        let first_ranks = self
-            .histories()
-            .filter_map(|history| history.changes.get(history.changes.partition_point(|rank| *rank < from)).copied());
-        Some(self.in_log_order(first_ranks.filter(|rank| *rank < to).collect()))
+    /// The ranks of the changes between two bounds. An instant and a transaction of one second can be in either order.
+    pub fn ranks_between(&self, from: ReadBound, to: ReadBound) -> Range<Rank> {
+        let (from, to) = (self.read_point(from), self.read_point(to));
+        from.min(to)..from.max(to)
+    }
+
+    pub fn has_truncate_among(&self, ranks: &Range<Rank>) -> bool {
+        next_truncate(&self.truncates, ranks.start).is_some_and(|truncate| truncate < ranks.end)
+    }
+
+    pub fn has_change_among(&self, key: Key<'_>, ranks: &Range<Rank>) -> bool {
+        self.history(key).first_change_among(ranks).is_some()
+    }
+
+    /// The first change among `ranks` of each key that has one and `is_wanted`, in log order.
+    pub fn first_changes_among(&self, ranks: &Range<Rank>, is_wanted: impl Fn(Key<'_>) -> bool) -> Vec<Change> {
+        let first_ranks = (0..self.keys.count() as u32).filter_map(|key_id| {
+            self.history_by_id(key_id).first_change_among(ranks).filter(|_| is_wanted(self.keys.get(key_id)))
+        });
+        self.in_log_order(first_ranks.collect())
     }
 
     /// When a row of the base is visible if no change names its key.

@@ -66,6 +66,12 @@ impl<'a> KeyHistory<'a> {
         Self { changes: &[], truncates }
     }
 
+    #[inline]
+    pub fn first_change_among(self, ranks: &Range<Rank>) -> Option<Rank> {
+        let first = self.changes.get(self.changes.partition_point(|rank| *rank < ranks.start));
+        first.copied().filter(|rank| *rank < ranks.end)
+    }
+
     /// When the key's row in the base is visible.
     #[inline]
     pub fn base_row(self) -> VisibilityRange {

@@ -35,6 +35,10 @@ impl KeySet {
         self.ids.find(key.hash(), |id| self.arena.get(*id) == key).copied()
     }
 
+    pub fn get(&self, id: u32) -> Key<'_> {
+        self.arena.get(id)
+    }
+
     /// Builds a filter of the set's keys. It does not follow later inserts.
     pub fn bloom_filter(&self) -> BloomFilter {
         let mut filter = BloomFilter::with_capacity(self.count());

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use async_stream::try_stream;
-use futures::StreamExt;
+use futures::{StreamExt, stream};
 use futures::stream::BoxStream;
 use snapflight_core::Result;
 use snapflight_core::key::{Key, KeySet};
 use snapflight_core::order::Op;
 use snapflight_core::position::{Position, ReadBound};
-use snapflight_core::version_map::RowAddress;
+use snapflight_core::version_map::{Change, RowAddress};
 
 use super::change_index::ChangeIndex;
 use super::derived::{DERIVED_SEGMENT, count_within};
@@ -17,6 +17,7 @@ use super::effect::KeyWrites;
 use super::file_slice::FileSlice;
 use super::gather::{FoundRows, WantedEvents, gather_after_images, gather_details};
 use super::handle::IndexHandle;
+use super::levels::IndexLevels;
 use super::parts::{load_segment_rows, segment_admission};
 use crate::catalog::PositionedSegment;
 use crate::runtime::Context;
@@ -34,50 +35,73 @@ enum Image {
     After,
 }
 
-/// Streams the keys that changed after `from` and up to `to`, each once, one partition of the index at a time. `None`
-/// if a truncate changed every key.
+impl From<Change> for ChangedKey {
+    fn from(change: Change) -> Self {
+        Self { address: change.address, image: if change.sets_row { Image::After } else { Image::Before } }
+    }
+}
+
+/// Some keys at a time, none of them twice.
+type ChangedKeys = BoxStream<'static, Result<Vec<ChangedKey>>>;
+
+/// Streams the keys that changed after `from` and up to `to`. `None` if a truncate changed every key.
 pub async fn keys_changed_between(
     context: &Context,
     file_slice: &Arc<FileSlice>,
     from: ReadBound,
     to: ReadBound,
-) -> Result<Option<BoxStream<'static, Result<Vec<ChangedKey>>>>> {
+) -> Result<Option<ChangedKeys>> {
+    let levels = IndexLevels::of(context, file_slice).await?;
+    if levels.is_spilled() {
+        drop(levels);
+        return by_partition(context, file_slice, from, to).await;
+    }
+    let mut changed_levels = Vec::new();
+    for level in levels.newest_first().rev() {
+        let partition = level.partition(context, 0).await?;
+        let ranks = partition.version_map.ranks_between(from, to);
+        if partition.version_map.has_truncate_among(&ranks) {
+            return Ok(None);
+        }
+        if !ranks.is_empty() {
+            changed_levels.push((partition, ranks));
+        }
+    }
+    let keys = (0..changed_levels.len()).map(move |index| {
+        let (level, ranks) = &changed_levels[index];
+        let is_new = |key: Key<'_>| {
+            !changed_levels[..index].iter().any(|(earlier, ranks)| earlier.version_map.has_change_among(key, ranks))
+        };
+        Ok(level.version_map.first_changes_among(ranks, is_new).into_iter().map(ChangedKey::from).collect())
+    });
+    Ok(Some(stream::iter(keys).boxed()))
+}
+
+/// Goes through an index that may lie on disk, holding one partition of it at a time.
+async fn by_partition(
+    context: &Context,
+    file_slice: &Arc<FileSlice>,
+    from: ReadBound,
+    to: ReadBound,
+) -> Result<Option<ChangedKeys>> {
     let change_index = ChangeIndex::of(context, file_slice).await?;
     // A truncate is in every partition, so the first one tells.
-    let Some(first) = keys_changed_in_partition(context, &change_index, 0, from, to).await? else { return Ok(None) };
+    let first = &change_index.partition(context, 0).await?.version_map;
+    if first.has_truncate_among(&first.ranks_between(from, to)) {
+        return Ok(None);
+    }
     let partitions = change_index.partitions();
     let mut handle = IndexHandle::new(context, file_slice, change_index);
     let context = context.clone();
     let keys = try_stream! {
-        yield first;
-        for partition in 1..partitions {
-            let change_index = handle.get_or_build(&context).await?;
-            let keys = keys_changed_in_partition(&context, &change_index, partition, from, to).await?;
-            drop(change_index);
-            yield keys.unwrap_or_default();
+        for number in 0..partitions {
+            let partition = handle.get_or_build(&context).await?.partition(&context, number).await?;
+            let changes = partition.version_map.first_changes_among(&partition.version_map.ranks_between(from, to), |_| true);
+            drop(partition);
+            yield changes.into_iter().map(ChangedKey::from).collect();
         }
     };
     Ok(Some(keys.boxed()))
-}
-
-async fn keys_changed_in_partition(
-    context: &Context,
-    change_index: &ChangeIndex,
-    partition: u32,
-    from: ReadBound,
-    to: ReadBound,
-) -> Result<Option<Vec<ChangedKey>>> {
-    let version_map = &change_index.partition(context, partition).await?.version_map;
-    // An instant and a transaction of the same second can be in either order.
-    let (from, to) = (version_map.read_point(from), version_map.read_point(to));
-    let Some(changes) = version_map.first_changes_between(from.min(to), from.max(to)) else {
-        return Ok(None);
-    };
-    let keys = changes.iter().map(|change| ChangedKey {
-        address: change.address,
-        image: if change.sets_row { Image::After } else { Image::Before },
-    });
-    Ok(Some(keys.collect()))
 }
 
 /// Lists each key that may have changed since `consumed` was read up to `from`, once. That is the same file slice at an

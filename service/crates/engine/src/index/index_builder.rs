@@ -88,7 +88,7 @@ pub async fn index_events<T: Send + 'static>(
 ) -> Result<T> {
     file_slice.check_settled(&[])?;
     let events = file_slice.manifest.events_in(range.logged.segments.clone()) + range.derived.len() as u64;
-    let _memory = context.resources.indexes.reserve((events * BYTES_PER_EVENT).min(memory_quota(context))).await;
+    let _memory = context.resources.reserve_for_index((events * BYTES_PER_EVENT).min(memory_quota(context))).await;
     let mut builder = IndexBuilder {
         file_slice: Arc::clone(file_slice),
         sink: Sink::for_events(context, events)?,

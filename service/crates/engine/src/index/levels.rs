@@ -86,7 +86,7 @@ impl IndexLevels {
     }
 
     /// A lookup goes in this order, as the newest level that has touched a key has the answer for it.
-    pub(super) fn newest_first(&self) -> impl Iterator<Item = &Arc<ChangeIndex>> {
+    pub(super) fn newest_first(&self) -> impl DoubleEndedIterator<Item = &Arc<ChangeIndex>> {
         self.0.iter().rev()
     }
 

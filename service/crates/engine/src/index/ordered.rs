@@ -123,7 +123,7 @@ async fn load_segment(
     admission: Admission,
 ) -> Result<LoadedSegment> {
     let bytes = bytes_to_load(&context, &file_slice, file_slice.part_of_segment(index), &[]);
-    let _memory = context.resources.reserve_for_small_read(bytes).await;
+    let _memory = context.reserve_for_indexed_segment(bytes).await;
     Ok(LoadedSegment { index, rows: load_segment_rows(&context, &file_slice, index, admission).await? })
 }
 

@@ -23,6 +23,9 @@ pub enum CacheKey {
     Catalog(Digest),
     /// The Parquet footers of one table in one export.
     ExportFiles(Digest),
+    /// A range of a remote file as it is stored, and the note that it has been fetched.
+    StoredRange(Digest),
+    FetchedBefore(Digest),
     FileSlice(Digest),
     /// Something of the version store: a row group, a directory or a footer of a run, or the way through some runs.
     Run(Digest),

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use object_store::path::Path;
-use snapflight_cache::{Admission, Weigh};
+use snapflight_cache::{Admission, Reservation, Weigh};
 use snapflight_core::Result;
 
-use super::cache_key::CacheKey;
+use super::cache_key::{CacheKey, Digest};
 use super::resources::Resources;
 use super::statistics::{Statistics, count};
 use crate::storage::Folder;
@@ -76,8 +76,19 @@ impl Context {
         if bytes <= self.resources.cache.room() / 2 { Admission::Keep } else { Admission::PassBy }
     }
 
-    /// Reads part of a file that never changes, through the disk cache unless the file is local.
-    /// With `version`, fetching from a file that has been replaced is an error.
+    /// Waits for the memory to load a segment for an index. A scan leaves the part for small reads alone, since its
+    /// threads may be slow to give it back.
+    pub async fn reserve_for_indexed_segment(&self, bytes: u64) -> Reservation {
+        if self.is_scan {
+            return self.resources.loads.reserve(bytes).await;
+        }
+        self.resources.reserve_for_small_read(bytes).await
+    }
+
+    /// Reads part of a file that never changes. With `version`, fetching from a file that has been replaced is an error.
+    ///
+    /// A remote file is read through the disk cache. Without one, a range of a known version stays in memory once it
+    /// is fetched for the second time. Its decoded form is then not staying in the cache, and is several times as large.
     pub async fn read_range(
         &self,
         folder: &Folder,
@@ -85,17 +96,36 @@ impl Context {
         version: Option<&str>,
         range: Range<u64>,
     ) -> Result<Bytes> {
-        let disk_cache = match &self.resources.disk {
-            Some(disk_cache) if !folder.is_local() => disk_cache,
-            _ => return self.fetch_range(folder, path, version, range).await,
-        };
+        if folder.is_local() || (self.resources.disk.is_none() && version.is_none()) {
+            return self.fetch_range(folder, path, version, range).await;
+        }
         let name = format!("{} {version:?} {range:?}", folder.describe(path));
+        let fetch = self.fetch_range(folder, path, version, range);
+        let Some(disk_cache) = &self.resources.disk else { return self.through_memory(Digest::of(name), fetch).await };
         if let Some(bytes) = disk_cache.get(&name).await {
             count(&self.statistics.disk_cache_hits, 1);
             return Ok(bytes);
         }
-        let bytes = self.fetch_range(folder, path, version, range).await?;
+        let bytes = fetch.await?;
         disk_cache.put(name, bytes.clone()).await;
+        Ok(bytes)
+    }
+
+    async fn through_memory(&self, range: Digest, fetch: impl Future<Output = Result<Bytes>>) -> Result<Bytes> {
+        let cache = &self.resources.cache;
+        if let Some(stored) = cache.get_sheltered::<StoredRange>(&CacheKey::StoredRange(range)) {
+            return Ok(stored.0.clone());
+        }
+        let bytes = fetch.await?;
+        // Background work goes through each file once or twice, and does not come back.
+        if self.is_background {
+            return Ok(bytes);
+        }
+        match cache.get_sheltered::<FetchedBefore>(&CacheKey::FetchedBefore(range)) {
+            // The fetched bytes may be a slice of a larger buffer, which they would keep alive.
+            Some(_) => cache.shelter(CacheKey::StoredRange(range), StoredRange(Bytes::copy_from_slice(&bytes))),
+            None => cache.shelter(CacheKey::FetchedBefore(range), FetchedBefore),
+        }
         Ok(bytes)
     }
 
@@ -110,5 +140,21 @@ impl Context {
         count(&self.statistics.storage_requests, 1);
         count(&self.statistics.bytes_fetched, bytes.len());
         Ok(bytes)
+    }
+}
+
+struct StoredRange(Bytes);
+
+impl Weigh for StoredRange {
+    fn bytes(&self) -> usize {
+        self.0.len()
+    }
+}
+
+struct FetchedBefore;
+
+impl Weigh for FetchedBefore {
+    fn bytes(&self) -> usize {
+        0
     }
 }

@@ -14,6 +14,8 @@ use crate::storage::DiskCache;
 const MIN_QUOTA_BYTES: u64 = 32 << 20;
 /// This fraction of the memory for loads is kept from scans, which hold theirs while they wait for their clients.
 const FRACTION_FOR_SMALL_READS: u64 = 8;
+/// This fraction of it is for the small indexes that reads by key build after a commit.
+const FRACTION_FOR_SMALL_INDEXES: u64 = 16;
 
 /// The quotas into which the one memory budget is split, in bytes.
 #[derive(Clone, Copy, Debug)]
@@ -40,9 +42,10 @@ impl Memory {
 pub struct Resources {
     pub memory: Memory,
     pub cache: Cache<CacheKey, Error>,
-    /// Reservations within [`Memory::loads`], but for the part that only small reads may take.
+    /// Reservations within [`Memory::loads`], but for the parts that only small reads may take.
     pub loads: Pool,
     small_reads: Pool,
+    small_indexes: Pool,
     /// Reservations within [`Memory::indexes`].
     pub indexes: Pool,
     pub disk: Option<DiskCache>,
@@ -61,10 +64,12 @@ impl Resources {
     pub fn new(memory: Memory, disk: Option<DiskCache>, scratch: PathBuf) -> Result<Self> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let for_small_reads = memory.loads / FRACTION_FOR_SMALL_READS;
+        let for_small_indexes = memory.loads / FRACTION_FOR_SMALL_INDEXES;
         Ok(Self {
             memory,
             cache: Cache::new(memory.cache, Error::internal),
-            loads: Pool::new(memory.loads - for_small_reads),
+            loads: Pool::new(memory.loads - for_small_reads - for_small_indexes),
+            small_indexes: Pool::new(for_small_indexes),
             small_reads: Pool::new(for_small_reads),
             indexes: Pool::new(memory.indexes),
             disk,
@@ -74,6 +79,17 @@ impl Resources {
             bulk_pool: ComputePool::new(Threads::for_bulk_work("bulk", cores)?),
             background_cores: Semaphore::new(cores.div_ceil(2)),
         })
+    }
+
+    /// Reserves memory for building an index. A small one does not wait behind large ones.
+    pub async fn reserve_for_index(&self, bytes: u64) -> Reservation {
+        if bytes > self.memory.loads / FRACTION_FOR_SMALL_INDEXES {
+            return self.indexes.reserve(bytes).await;
+        }
+        match self.indexes.try_reserve(bytes) {
+            Some(reservation) => reservation,
+            None => self.small_indexes.reserve(bytes).await,
+        }
     }
 
     /// Reserves memory for a load that gives it back at once. It waits only for other such loads, and for no scan.

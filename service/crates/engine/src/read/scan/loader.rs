@@ -97,7 +97,7 @@ impl PartQueue {
             let may_wait = self.loading.is_empty();
             let change_index = match self.index.get(context) {
                 Some(change_index) => change_index,
-                None if may_wait => self.index.get_or_build(context).await?,
+                None if may_wait => self.index.get_or_build(&context.for_scan()).await?,
                 None => break,
             };
             let memory = match bytes_to_load(context, self.scan.file_slice(), part, &self.fields) {
