@@ -116,7 +116,7 @@ AGGREGATES = forms("""
     avg({n}) ; round(avg({n}), 2) ; min({n}) ; max({n}) ; min({d}) ; max({d}) ; max({t}) ; (min({s}) = 'a') ; max({x})
     stddev({n}) ; var_samp({n}) ; bit_or({n}) ; bit_and({n}) ; bit_xor({n}) ; json_length(json_arrayagg({a}))
     group_concat({a} order by id) ; group_concat(id order by ifnull({s}, 'z') desc, id separator '|')
-    group_concat(distinct {n}) ; group_concat(distinct {d} order by 1 desc) ; json_objectagg(id, {n})
+    group_concat(distinct {n} + 0) ; group_concat(distinct {d} order by 1 desc) ; json_objectagg(id, {n})
 """)
 
 WINDOWS = forms("""

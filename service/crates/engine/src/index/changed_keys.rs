@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use async_stream::try_stream;
-use futures::{StreamExt, stream};
 use futures::stream::BoxStream;
+use futures::{StreamExt, stream};
 use snapflight_core::Result;
 use snapflight_core::key::{Key, KeySet};
 use snapflight_core::order::Op;

@@ -102,10 +102,24 @@ impl<'a> Arguments<'a> {
     }
 }
 
-/// Bytes that come of literals alone give way to a text column, unless a cast made them bytes.
-fn coercibility_of_bytes(bytes: &Expr) -> Coercibility {
-    let is_cast = matches!(bytes, Expr::ScalarFunction(call) if call.name() == "cast_binary");
-    if is_cast || bytes.any_column_refs() { Coercibility::Implicit } else { Coercibility::Coercible }
+/// Bytes give way to a text that is less coercible. Those that come of literals alone are as coercible as a literal,
+/// unless a cast made them bytes, and so are those that a function has decoded from a text.
+pub fn coercibility_of_bytes(bytes: &Expr) -> Coercibility {
+    let least = |parts: &mut dyn Iterator<Item = &Expr>| parts.map(coercibility_of_bytes).min();
+    let of_parts = match bytes {
+        Expr::Literal(..) => None,
+        Expr::Cast(cast) => Some(coercibility_of_bytes(&cast.expr)),
+        Expr::Case(case) => {
+            least(&mut case.when_then_expr.iter().map(|(_, result)| result).chain(&case.else_expr).map(AsRef::as_ref))
+        }
+        Expr::ScalarFunction(call) => match call.name() {
+            "cast_binary" => Some(Coercibility::Implicit),
+            "unhex" | "from_base64" | "uuid_to_bin" | "inet6_aton" | "char" => None,
+            _ => least(&mut call.args.iter()),
+        },
+        _ => Some(Coercibility::Implicit),
+    };
+    of_parts.unwrap_or(Coercibility::Coercible)
 }
 
 pub fn boolean(_: &Arguments<'_>) -> Result<SqlType> {

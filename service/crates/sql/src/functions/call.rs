@@ -17,13 +17,15 @@ use super::values::time_input::{
     WrittenDateTime, datetime_of_number, parse_datetime, parse_full_datetime, parse_time, time_of_number,
 };
 use super::values::value::Value;
-use crate::types::{Collation, Dialect, Kind, SqlType};
+use crate::types::{Collation, Dialect, Kind, Reading, SqlType};
 
 /// What is the same for all rows of one call in a query.
 #[derive(Debug, PartialEq, Eq)]
 pub struct CallSite {
     pub name: &'static str,
     pub argument_types: Vec<SqlType>,
+    /// The own values of the arguments, which are passed after them.
+    pub own_arguments: Vec<OwnArgument>,
     pub result_type: SqlType,
     pub dialect: Dialect,
     pub zone: TimeZone,
@@ -35,10 +37,20 @@ pub struct CallSite {
     pub is_binary: bool,
 }
 
+#[derive(Debug, PartialEq, Eq)]
+pub struct OwnArgument {
+    /// The argument whose own value it is.
+    pub index: usize,
+    pub sql_type: SqlType,
+    pub readings: &'static [Reading],
+}
+
 /// Each method that reads an argument gives null if that is null, is missing, or cannot be converted.
 pub struct Call<'a> {
     pub site: &'a CallSite,
     pub values: &'a [Value<'a>],
+    /// One value for each of the site's own arguments.
+    pub own_values: &'a [Value<'a>],
     /// The most bytes that the result may have.
     pub max_bytes: usize,
 }
@@ -80,11 +92,21 @@ impl<'a> Call<'a> {
         self.values.get(index).filter(|value| !value.is_null()).or_null()
     }
 
+    /// An argument's own value for a reading, if it has one, and else its value.
+    pub fn value_as(&self, index: usize, reading: Reading) -> Outcome<&'a Value<'a>> {
+        let mut own_values = self.site.own_arguments.iter().zip(self.own_values);
+        match own_values.find(|(own, value)| own.index == index && own.readings.contains(&reading) && !value.is_null())
+        {
+            Some((_, value)) => Ok(value),
+            None => self.value(index),
+        }
+    }
+
     pub fn text(&self, index: usize) -> Outcome<Cow<'a, str>> {
         if self.site.is_binary {
             return Ok(self.bytes(index)?.iter().copied().map(char::from).collect());
         }
-        match self.value(index)? {
+        match self.value_as(index, Reading::Text)? {
             Value::Bytes(bytes) if str::from_utf8(bytes).is_err() => invalid("the bytes are not UTF-8 text"),
             value @ Value::Bytes(_) => Ok(value.to_text()),
             value if self.site.dialect == Dialect::Snowflake => Ok(value.to_snowflake_text()),
@@ -98,7 +120,7 @@ impl<'a> Call<'a> {
 
     /// A text's bytes are those of its own character set.
     pub fn bytes(&self, index: usize) -> Outcome<Cow<'a, [u8]>> {
-        let value = self.value(index)?;
+        let value = self.value_as(index, Reading::Text)?;
         let collated = self.site.argument_types.get(index).and_then(SqlType::collated);
         if collated.is_some_and(|collated| collated.collation.charset() == "latin1") {
             return Ok(encoding_rs::WINDOWS_1252.encode(&value.to_text()).0.into_owned().into());
@@ -111,12 +133,18 @@ impl<'a> Call<'a> {
 
     /// Snowflake refuses a text that is no number, where MySQL reads as much of it as it can.
     fn number(&self, index: usize) -> Outcome<&'a Value<'a>> {
-        match self.value(index)? {
+        match self.value_as(index, Reading::Number)? {
             Value::Text(text) if self.site.dialect == Dialect::Snowflake && !is_number(text) => {
                 invalid(format!("{} is not a number", quoted(text)))
             }
             value => Ok(value),
         }
+    }
+
+    /// The value that a cast to an integer rounds.
+    pub fn whole_number(&self, index: usize) -> Outcome<&'a Value<'a>> {
+        let is_double = matches!(self.value(index)?, Value::Double(_) | Value::Float(_));
+        if is_double { self.value_as(index, Reading::Integer) } else { self.number(index) }
     }
 
     pub fn double(&self, index: usize) -> Outcome<f64> {
@@ -139,7 +167,7 @@ impl<'a> Call<'a> {
     /// The 64 bits of an integer, in which a negative one is its two's complement. A decimal stops at the ends of
     /// BIGINT.
     pub fn bits(&self, index: usize) -> Outcome<u64> {
-        let value = self.number(index)?;
+        let value = self.whole_number(index)?;
         let greatest = if matches!(value, Value::Decimal(_)) { i64::MAX.into() } else { u64::MAX.into() };
         Ok(value.to_integer().clamp(i64::MIN.into(), greatest) as u64)
     }
@@ -159,7 +187,7 @@ impl<'a> Call<'a> {
     /// A date or a date with a time, in the session's zone.
     pub fn written_datetime(&self, index: usize) -> Outcome<WrittenDateTime> {
         let with_time = |time| WrittenDateTime { time, has_time_of_day: true, is_instant: false };
-        let written = match self.value(index)? {
+        let written = match self.value_as(index, Reading::Time)? {
             Value::DateTime { time, .. } => Some(with_time(*time)),
             Value::Date(date) => Some(WrittenDateTime { has_time_of_day: false, ..with_time(midnight(*date)) }),
             Value::Time { micros, .. } => add_micros(midnight(self.site.today), *micros).map(with_time),
@@ -190,7 +218,7 @@ impl<'a> Call<'a> {
 
     /// A TIME, or the time of day of an argument that has a date.
     pub fn time(&self, index: usize) -> Outcome<i64> {
-        match self.value(index)? {
+        match self.value_as(index, Reading::Time)? {
             Value::Time { micros, .. } => Ok(*micros),
             _ if self.has_date(index)? => Ok(time_of_day(self.datetime(index)?)),
             value => match time_text(value) {
@@ -211,7 +239,7 @@ impl<'a> Call<'a> {
 
     /// An argument that is to be put into a document. Null becomes JSON's null.
     pub fn json_value(&self, index: usize) -> Outcome<Json> {
-        Json::of_value(self.values.get(index).unwrap_or(&Value::Null)).map_err(NoValue::Error)
+        Json::of_value(self.value_as(index, Reading::Json).unwrap_or(&Value::Null)).map_err(NoValue::Error)
     }
 
     /// Compares two texts as the operands are compared.

@@ -11,13 +11,13 @@ use super::aggregates::joining::WINDOW_PREFIX;
 use super::aggregates::planning::{self, Aggregate};
 use super::arguments::{Arguments, Operands};
 use super::built_ins;
-use super::call::CallSite;
+use super::call::{CallSite, OwnArgument};
 use super::definition::Definition;
 use super::library::index;
 use super::scalar_udf::BoundFunction;
 use super::usage::Usage;
 use super::values::calendar::{from_micros, to_wall_clock};
-use crate::types::{Collation, Dialect, Kind, Typed};
+use crate::types::{Collation, Dialect, Kind, Reading, Typed};
 
 /// What a function needs to know of the query that calls it.
 #[derive(Clone)]
@@ -66,7 +66,18 @@ pub fn scalar(name: &str, arguments: &[Typed], context: &CallContext) -> Result<
     // Without a TIME the day does not matter, and equal calls are then equal on every day.
     let has_time = arguments.iter().any(|argument| matches!(argument.kind(), Kind::Time { .. } | Kind::Other));
     let today = from_micros(if has_time { to_wall_clock(context.now.0, &context.zone) } else { 0 });
+    let mut values: Vec<Expr> = arguments.iter().map(|argument| argument.expr.clone()).collect();
+    let mut own_arguments = Vec::new();
+    for (index, argument) in arguments.iter().enumerate() {
+        for own in argument.own_values() {
+            if own.readings.iter().any(|reading| may_read_as(name, *reading)) {
+                values.push(own.expr.clone());
+                own_arguments.push(OwnArgument { index, sql_type: own.sql_type.clone(), readings: own.readings });
+            }
+        }
+    }
     let site = CallSite {
+        own_arguments,
         name: definition.usage.name(),
         argument_types: arguments.iter().map(|argument| argument.sql_type.clone()).collect(),
         result_type: result_type.clone(),
@@ -77,8 +88,21 @@ pub fn scalar(name: &str, arguments: &[Typed], context: &CallContext) -> Result<
         is_binary: known.is_binary,
     };
     let function = Arc::new(ScalarUDF::new_from_impl(BoundFunction::new(definition, site)));
-    let values = arguments.iter().map(|argument| argument.expr.clone()).collect();
     Ok(Some(Typed::new(Expr::ScalarFunction(ScalarFunction::new_udf(function, values)), result_type)))
+}
+
+/// Whether a function puts its arguments into documents, or compares them with documents.
+pub fn takes_json_values(name: &str) -> bool {
+    name.starts_with("json_") || matches!(name, "cast_json" | "member_of")
+}
+
+/// A call computes no own value that its function has no use for.
+fn may_read_as(name: &str, reading: Reading) -> bool {
+    match reading {
+        Reading::Json => takes_json_values(name),
+        Reading::Integer => matches!(name, "cast_signed" | "cast_unsigned" | "cast_bits"),
+        Reading::Text | Reading::Number | Reading::Time => true,
+    }
 }
 
 pub fn is_aggregate(name: &str) -> bool {

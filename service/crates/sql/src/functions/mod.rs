@@ -9,7 +9,7 @@
 //! To add a function, add a line to the table at the top of its topic's file in `library`.
 
 mod aggregates;
-mod arguments;
+pub mod arguments;
 mod built_ins;
 mod call;
 pub mod calls;

@@ -44,7 +44,7 @@ struct Column<'a> {
 
 impl BoundFunction {
     pub fn new(definition: &'static Definition, site: CallSite) -> Self {
-        let signature = match site.argument_types.len() {
+        let signature = match site.argument_types.len() + site.own_arguments.len() {
             0 => Signature::nullary(Volatility::Immutable),
             count => Signature::any(count, Volatility::Immutable),
         };
@@ -56,7 +56,8 @@ impl BoundFunction {
         // With MySQL's meaning, a plan holds readings of the session's clock. With Snowflake's it holds instants.
         let zone = (site.dialect == Dialect::Snowflake).then_some(&site.zone);
         let mut columns = Vec::new();
-        for (argument, sql_type) in arguments.iter().zip(&site.argument_types) {
+        let types = site.argument_types.iter().chain(site.own_arguments.iter().map(|own| &own.sql_type));
+        for (argument, sql_type) in arguments.iter().zip(types) {
             let is_constant = matches!(argument, ColumnarValue::Scalar(_));
             let array = argument.to_array(if is_constant { 1 } else { rows }).map_err(from_datafusion)?;
             columns.push(Column { reader: Reader::new(&array, sql_type, zone)?, is_constant });
@@ -84,11 +85,12 @@ impl BoundFunction {
     }
 
     fn evaluate_row<'a>(&'a self, values: &'a [Value<'a>]) -> Result<Value<'a>> {
+        let (values, own_values) = values.split_at(self.site.argument_types.len());
         if !self.definition.takes_nulls && values.iter().any(Value::is_null) {
             return Ok(Value::Null);
         }
         let max_bytes = MAX_VALUE_BYTES.max(values.iter().map(size).max().unwrap_or(0) + FREE_GROWTH_BYTES);
-        let call = Call { site: &self.site, values, max_bytes };
+        let call = Call { site: &self.site, values, own_values, max_bytes };
         Ok(match optional((self.definition.evaluate)(&call))?.unwrap_or(Value::Null) {
             result if size(&result) > max_bytes => return Err(value_too_large(self.site.name)),
             Value::Text(text) if self.site.is_binary && self.site.result_type.kind == Kind::Binary => {

@@ -10,6 +10,7 @@ use super::conversion::{Class, to_number, to_text, widened};
 use super::decimals::Digits;
 use super::exact_sum::exact_sum;
 use super::keys::{group_key, ordered_row_key, packed_behind, row_key, text_key, unpacked};
+use super::own_values::require_one_scale;
 use crate::errors::from_datafusion;
 use crate::functions::calls::{AggregateCall, CallContext};
 use crate::types::{Kind, SqlType, Typed};
@@ -94,6 +95,7 @@ fn average_of(number: Typed, distinct: bool, context: &CallContext) -> Result<Ty
     if Class::of(&number) == Class::Double {
         return Ok(Typed::new(with_distinct(avg(number.expr), distinct), SqlType::double()));
     }
+    require_one_scale(&number)?;
     let values = Typed::new(with_distinct(count(number.expr.clone()), distinct), SqlType::signed());
     divide(decimal_sum(number, distinct), values, context)
 }

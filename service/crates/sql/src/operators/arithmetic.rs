@@ -8,10 +8,11 @@ use datafusion::scalar::ScalarValue;
 use snapflight_core::{Error, Result};
 
 use super::constant::{self, as_literal, folded, integer};
-use super::conversion::{Class, cast_with, to_bits, to_double, to_number, widened};
+use super::conversion::{Class, cast_with, to_bits, to_double, to_number, widened, without_negative_zero};
 use super::decimals::{DIVISION_DIGITS, Digits, MOST_SHOWN_DIGITS, Quotient};
 use super::integers::{IntegerArithmetic, IntegerOperation};
 use super::kernel::{Kernel, apply};
+use super::own_values::require_one_scale;
 use crate::errors::from_datafusion;
 use crate::functions::calls::CallContext;
 use crate::types::{Kind, SqlType, Typed};
@@ -41,6 +42,7 @@ pub fn divide(dividend: Typed, divisor: Typed, context: &CallContext) -> Result<
     if !Class::of(&dividend).is_exact() || !Class::of(&divisor).is_exact() {
         return on_doubles(dividend, Operator::Divide, divisor, context);
     }
+    require_one_scale(&dividend)?;
     let data_type = Digits::of(&dividend).of_quotient(Digits::of(&divisor)).data_type();
     let kind = Kind::Decimal { scale: (shown_digits(&dividend) + DIVISION_DIGITS).min(MOST_SHOWN_DIGITS) };
     let quotient = apply(Quotient(data_type.clone()), vec![dividend.expr, divisor.expr]);
@@ -139,5 +141,5 @@ fn null_if_it_divides_by_zero(operator: Operator, right: Typed) -> Result<Expr> 
         return Ok(right.expr);
     }
     let zero = ScalarValue::new_zero(right.data_type()).map_err(from_datafusion)?;
-    Ok(nullif(right.expr, lit(zero)))
+    Ok(nullif(without_negative_zero(right), lit(zero)))
 }

@@ -1,7 +1,6 @@
 //! Expressions that give one of several values, which must first have one type: `CASE`, `COALESCE` and their kin.
 
 use arrow::datatypes::DataType;
-use datafusion::logical_expr::expr::Case;
 use datafusion::logical_expr::type_coercion::binary::type_union_resolution;
 use datafusion::logical_expr::{Expr, Operator};
 use snapflight_core::column_type::timestamp_type;
@@ -10,8 +9,11 @@ use snapflight_core::{Error, Result};
 use super::arithmetic::shown_digits;
 use super::comparison::compare;
 use super::constant::null_of;
-use super::conversion::{Class, bounded, cast_with, to_binary, to_double, to_text, to_wall_clock, widened};
+use super::conversion::{
+    Class, bounded, bytes_to_text, cast_with, gives_way, to_binary, to_double, to_text, to_wall_clock, widened,
+};
 use super::decimals::Digits;
+use super::own_values::{Choosing, case_of, of_choice};
 use crate::functions::calls::CallContext;
 use crate::types::{Collated, Kind, SqlType, Typed};
 
@@ -29,23 +31,27 @@ pub fn unify(values: Vec<Typed>, context: &CallContext) -> Result<Unified> {
 
 /// `results` has a value for each condition, and may have one more for the rows that meet none.
 pub fn first_that_holds(conditions: Vec<Expr>, results: Vec<Typed>, context: &CallContext) -> Result<Typed> {
-    let Unified { values, sql_type } = unify(results, context)?;
-    let mut values = values.into_iter().map(Box::new);
-    let branches: Vec<_> = conditions.into_iter().map(Box::new).zip(&mut values).collect();
-    let expr = match values.next() {
-        Some(only) if branches.is_empty() => *only,
-        otherwise => Expr::Case(Case::new(None, branches, otherwise)),
-    };
-    Ok(Typed::new(expr, sql_type))
+    choose(conditions, results, Choosing::PassesOn, context)
+}
+
+fn choose(conditions: Vec<Expr>, results: Vec<Typed>, choosing: Choosing, context: &CallContext) -> Result<Typed> {
+    let results: Vec<Typed> = results.into_iter().map(|result| bounded(result, context)).collect::<Result<_>>()?;
+    let sql_type = common_type(&results, context)?;
+    let own_values = of_choice(&conditions, &results, &sql_type, choosing);
+    let values = results.into_iter().map(|value| convert(value, &sql_type, context)).collect::<Result<_>>()?;
+    Ok(Typed::new(case_of(conditions, values), sql_type).with_own_values(own_values))
 }
 
 pub fn coalesce(values: Vec<Typed>, context: &CallContext) -> Result<Typed> {
     let all_but_last = &values[..values.len().saturating_sub(1)];
-    first_that_holds(all_but_last.iter().map(|value| value.expr.clone().is_not_null()).collect(), values, context)
+    let conditions = all_but_last.iter().map(|value| value.expr.clone().is_not_null()).collect();
+    choose(conditions, values, Choosing::Converts, context)
 }
 
 pub fn null_if(value: Typed, unwanted: Typed, context: &CallContext) -> Result<Typed> {
     let is_unwanted = compare(value.clone(), Operator::Eq, unwanted, context)?;
+    // MySQL gives a YEAR back as its text.
+    let value = if *value.kind() == Kind::Year { to_text(value, context)? } else { value };
     first_that_holds(vec![is_unwanted], vec![null_of(SqlType::of(DataType::Null)), value], context)
 }
 
@@ -72,10 +78,11 @@ fn common_type(values: &[Typed], context: &CallContext) -> Result<SqlType> {
     if all(Class::is_temporal) {
         return Ok(temporal_type(&typed));
     }
-    if any(Class::Binary) {
+    let collated = Collated::of_all(typed.iter().map(|value| &value.sql_type), context.collation)?;
+    if typed.iter().any(|value| matches!(value.kind(), Kind::Binary | Kind::Bits) && !gives_way(value, collated)) {
         return Ok(SqlType::binary());
     }
-    Ok(SqlType::text(Collated::of_all(typed.iter().map(|value| &value.sql_type), context.collation)?))
+    Ok(SqlType::text(collated))
 }
 
 fn exact_type(numbers: &[&Typed]) -> SqlType {
@@ -109,6 +116,7 @@ pub fn convert(value: Typed, sql_type: &SqlType, context: &CallContext) -> Resul
     let converted = match (&sql_type.kind, Class::of(&value)) {
         (_, Class::Null) => null_of(sql_type.clone()),
         (Kind::Double, _) => to_double(value, context)?,
+        (Kind::Text(_), Class::Binary) => bytes_to_text(value, context)?,
         (Kind::Text(_), _) => to_text(value, context)?,
         (Kind::Binary, _) => to_binary(value, context)?,
         (Kind::DateTime { is_instant: false, .. }, Class::DateTime) => to_wall_clock(value, context),

@@ -3,7 +3,6 @@
 //! Where one side is a constant, it is the one that is converted, so that a scan still sees a bare column.
 
 use arrow::datatypes::DataType;
-use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Expr, Operator, binary_expr, lit, when};
 use datafusion::scalar::ScalarValue;
 use snapflight_core::column_type::timestamp_type;
@@ -12,7 +11,8 @@ use snapflight_core::{Error, Instant, Result};
 
 use super::constant::{self, as_literal, as_text, exact_number, integer, null_of, value_of};
 use super::conversion::{
-    Class, cast_with, label_number, to_binary, to_double, to_instant, to_number, to_text, to_wall_clock, widened,
+    Class, bytes_to_text, cast_with, gives_way, label_number, to_binary, to_double, to_instant, to_number, to_text,
+    to_wall_clock, widened,
 };
 use super::decimals::Digits;
 use super::keys::{require_known, row_key, text_key};
@@ -67,7 +67,10 @@ pub fn compare_rows(left: Vec<Typed>, operator: Operator, right: Vec<Typed>, con
     if left.len() != right.len() {
         return Err(Error::invalid(format!("a row of {} values is compared with one of {}", left.len(), right.len())));
     }
-    let mut pairs = left.into_iter().zip(right).rev();
+    // Within a row, two digits do not stand for a year.
+    let is_of_rows = left.len() > 1;
+    let plain = |value: Typed| if is_of_rows { year_as_number(value) } else { value };
+    let mut pairs = left.into_iter().map(plain).zip(right.into_iter().map(plain)).rev();
     let Some((left, right)) = pairs.next() else { return Ok(lit(true)) };
     let mut rest = compare(left, operator, right, context)?;
     for (left, right) in pairs {
@@ -84,6 +87,13 @@ pub fn compare_rows(left: Vec<Typed>, operator: Operator, right: Vec<Typed>, con
         };
     }
     Ok(rest)
+}
+
+pub fn year_as_number(mut value: Typed) -> Typed {
+    if *value.kind() == Kind::Year {
+        value.sql_type.kind = Kind::Integer { unsigned: true };
+    }
+    value
 }
 
 /// The test of one `WHEN` of `CASE value`, which takes JSON for a text or a number.
@@ -105,6 +115,11 @@ pub fn comparable(left: Typed, right: Typed, question: Question, context: &CallC
         }
         (Class::Other, _) | (_, Class::Other) => Ok(Comparable::of(left, right)),
         (Class::Json, _) | (_, Class::Json) => {
+            if is_constant_beside_wide_integer(&left, &right) || is_constant_beside_wide_integer(&right, &left) {
+                return Err(Error::invalid(
+                    "a JSON constant is compared with an integer column; cast one to the other",
+                ));
+            }
             let key = |value| cast_with("json_sort_key", value, &[], context);
             Ok(Comparable::of(key(left)?, key(right)?))
         }
@@ -120,24 +135,31 @@ pub fn comparable(left: Typed, right: Typed, question: Question, context: &CallC
     }
 }
 
-/// Constant bytes such as `x'41'` take the collation of a column that they are compared with, unless `BINARY` made them.
-pub fn hex_as_text(value: Typed, other: &Typed, context: &CallContext) -> Typed {
-    let is_cast = |part: &Expr| matches!(part, Expr::ScalarFunction(call) if call.name() == "cast_binary");
-    if Class::of(&value) == Class::Binary
+/// MySQL turns a constant into an integer beside a `BIGINT` or a `YEAR` column, whatever a document holds.
+fn is_constant_beside_wide_integer(constant: &Typed, column: &Typed) -> bool {
+    let is_wide = matches!(column.data_type(), DataType::Int64 | DataType::UInt64) || *column.kind() == Kind::Year;
+    let is_column = matches!(column.expr, Expr::Column(_) | Expr::OuterReferenceColumn(..));
+    is_wide && is_column && as_literal(constant).is_some()
+}
+
+/// Bytes such as `x'41'` take the collation of a column that they are compared with, unless `BINARY` made them.
+pub fn beside_text(value: Typed, other: &Typed, context: &CallContext) -> Result<Typed> {
+    let is_text = Class::of(&value) == Class::Binary
         && Class::of(other) == Class::Text
-        && as_literal(other).is_none()
-        && matches!(value.expr.exists(|part| Ok(is_cast(part))), Ok(false))
-        && let Some(ScalarValue::Binary(Some(bytes))) = value_of(&value.expr)
-        && let Ok(text) = String::from_utf8(bytes)
-    {
-        return constant::text(text, Collated::coercible(context.collation));
+        && other.sql_type.collated().is_some_and(|collated| gives_way(&value, collated));
+    if !is_text {
+        return Ok(value);
     }
-    value
+    match value_of(&value.expr) {
+        // No text is equal to such a constant.
+        Some(ScalarValue::Binary(Some(bytes))) if str::from_utf8(&bytes).is_err() => Ok(value),
+        _ => bytes_to_text(value, context),
+    }
 }
 
 fn strings(left: Typed, right: Typed, question: Question, context: &CallContext) -> Result<Comparable> {
-    let left = hex_as_text(left, &right, context);
-    let right = hex_as_text(right, &left, context);
+    let left = beside_text(left, &right, context)?;
+    let right = beside_text(right, &left, context)?;
     match (Class::of(&left), Class::of(&right)) {
         (Class::Text, Class::Binary) if let Some(text) = bytes_as_text(&right) => {
             return Ok(Comparable { left: left.expr, right: text });
@@ -256,8 +278,11 @@ fn numbers(left: Typed, right: Typed, context: &CallContext) -> Result<Comparabl
     }
     let spelled = as_text(&right).filter(|_| Class::of(&left).is_exact() && as_literal(&left).is_none());
     let mut right = to_number(label_number(spelled.and_then(exact_number).unwrap_or(right)), context)?;
-    if let (Kind::Year, Some(ScalarValue::Int64(Some(year @ 1..=99)))) = (left.kind(), as_literal(&right)) {
-        right = integer(year + if *year < 70 { 2000 } else { 1900 });
+    if (left.kind(), Class::of(&right)) == (&Kind::Year, Class::Integer)
+        && let Some(Ok(ScalarValue::Int64(Some(year @ 1..=99)))) =
+            as_literal(&right).map(|constant| constant.cast_to(&DataType::Int64))
+    {
+        right = integer(year + if year < 70 { 2000 } else { 1900 });
     }
     if left.kind() == &Kind::Year && Class::of(&right) != Class::Integer && may_be_short_year(&right) {
         return Err(Error::invalid("a YEAR is compared with a fraction below 100; write the year in full"));

@@ -14,8 +14,9 @@ use super::constant::{self, as_literal, folded, integer, null_of};
 use super::decimals::{Digits, Rounding};
 use super::kernel::{Kernel, Operands, apply};
 use super::zone::ZoneShift;
+use crate::functions::arguments::coercibility_of_bytes;
 use crate::functions::calls::{self, CallContext};
-use crate::types::{Kind, Labels, SqlType, Typed};
+use crate::types::{Collated, Kind, Labels, SqlType, Typed};
 
 /// A date and a time of day as one number have this many digits before the point.
 const DATETIME_DIGITS: i64 = 14;
@@ -151,15 +152,26 @@ pub fn to_text(value: Typed, context: &CallContext) -> Result<Typed> {
         return Ok(widened(value, SqlType::text(collated)));
     }
     let text = cast_with("cast_char", as_shown(value), &[], context)?;
-    let collated = crate::types::Collated::of_all(None::<&SqlType>, context.collation)?;
+    let collated = Collated::of_all(None::<&SqlType>, context.collation)?;
     Ok(Typed::new(text.expr, SqlType::text(collated)))
 }
 
 pub fn to_binary(value: Typed, context: &CallContext) -> Result<Typed> {
     match value.kind() {
         Kind::Binary | Kind::Null => Ok(widened(value, SqlType::binary())),
-        _ => cast_with("cast_binary", as_shown(value), &[], context),
+        _ => cast_with("as_bytes", as_shown(value), &[], context),
     }
+}
+
+/// Whether bytes are taken for a text, where they meet texts that are `collated`.
+pub fn gives_way(bytes: &Typed, collated: Collated) -> bool {
+    collated.coercibility < coercibility_of_bytes(&bytes.expr)
+}
+
+/// Takes bytes for a text. It is an error if they are not UTF-8.
+pub fn bytes_to_text(bytes: Typed, context: &CallContext) -> Result<Typed> {
+    let text = cast_with("as_text", bytes, &[], context)?;
+    Ok(Typed::new(text.expr, SqlType::text(Collated::coercible(context.collation))))
 }
 
 /// DataFusion copies a constant into each row of a batch, however long it is. A function counts what it makes.
@@ -187,6 +199,15 @@ pub fn to_condition(value: Typed, context: &CallContext) -> Result<Expr> {
     Ok(number.expr.not_eq(lit(zero)))
 }
 
+/// DataFusion takes a negative zero for another value than zero, in some places.
+pub fn without_negative_zero(number: Typed) -> Expr {
+    match number.kind() {
+        Kind::Double => number.expr + lit(0_f64),
+        Kind::Float => number.expr + lit(0_f32),
+        _ => number.expr,
+    }
+}
+
 pub fn to_wall_clock(value: Typed, context: &CallContext) -> Typed {
     shifted(value, false, &context.zone)
 }
@@ -200,11 +221,12 @@ pub fn is_utc(zone: &TimeZone) -> bool {
 }
 
 /// Any value but a date with a time stays as it is.
-fn shifted(value: Typed, gives_instants: bool, zone: &TimeZone) -> Typed {
+fn shifted(mut value: Typed, gives_instants: bool, zone: &TimeZone) -> Typed {
     let &Kind::DateTime { digits, is_instant } = value.kind() else { return value };
     let kind = Kind::DateTime { digits, is_instant: gives_instants };
     if is_instant == gives_instants || is_utc(zone) {
-        return Typed::new(value.expr, SqlType { kind, ..value.sql_type });
+        value.sql_type.kind = kind;
+        return value;
     }
     let expr = apply(ZoneShift { zone: zone.clone(), gives_instants }, vec![value.expr]);
     folded(Typed::new(expr, SqlType { data_type: timestamp_type(), kind }))

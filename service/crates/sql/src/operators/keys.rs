@@ -10,7 +10,7 @@ use datafusion::logical_expr::{Expr, ScalarUDF, SortExpr, lit};
 use snapflight_core::{Error, Result};
 
 use super::constant::{folded, value_of};
-use super::conversion::{as_shown, cast_with, label_number};
+use super::conversion::{as_shown, cast_with, label_number, without_negative_zero};
 use super::kernel::{Kernel, Operands, applied, apply, kernel_of};
 use crate::functions::calls::CallContext;
 use crate::types::{Collation, Kind, SqlType, Typed};
@@ -51,7 +51,7 @@ pub fn computed(key: Expr) -> Expr {
 pub fn group_key(value: Typed, context: &CallContext) -> Result<Expr> {
     match value.kind() {
         // No two labels of a column are equal in its collation.
-        Kind::Enum(_) | Kind::Set(_) => Ok(value.expr),
+        Kind::Enum(_) | Kind::Set(_) | Kind::Float | Kind::Double => Ok(value.expr),
         _ => sort_key(value, context),
     }
 }
@@ -62,6 +62,7 @@ pub fn sort_key(value: Typed, context: &CallContext) -> Result<Expr> {
         Kind::Text(collated) => text_key(value.expr.clone(), collated.collation)?,
         Kind::Enum(_) | Kind::Set(_) => label_number(value).expr,
         Kind::Json => cast_with("json_sort_key", value, &[], context)?.expr,
+        Kind::Float | Kind::Double => without_negative_zero(value),
         _ => as_shown(value).expr,
     })
 }

@@ -7,7 +7,7 @@ use arrow::datatypes::DataType;
 use datafusion::logical_expr::Expr;
 use snapflight_core::{Error, Result};
 
-use super::comparison::hex_as_text;
+use super::comparison::beside_text;
 use super::constant::as_text;
 use super::conversion::{Class, to_binary, to_text};
 use super::kernel::{Kernel, Operands, apply};
@@ -17,7 +17,7 @@ use crate::types::{Collated, Collation, Typed};
 
 pub fn like(value: Typed, pattern: Typed, escape: Option<&Typed>, context: &CallContext) -> Result<Expr> {
     let escape = escape_character(escape)?;
-    let pattern = hex_as_text(pattern, &value, context);
+    let pattern = beside_text(pattern, &value, context)?;
     if [&value, &pattern].iter().any(|operand| Class::of(operand) == Class::Binary) {
         let operands = vec![to_binary(value, context)?.expr, to_binary(pattern, context)?.expr];
         return Ok(apply(Like { collation: None, escape }, operands));

@@ -1,11 +1,13 @@
 //! `IN` with a list of values or of rows, and `BETWEEN`.
 
+use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Expr, Operator, lit, when};
-use snapflight_core::{ErrorKind, Result};
+use datafusion::scalar::ScalarValue;
+use snapflight_core::{Error, ErrorKind, Result};
 
-use super::comparison::{Comparable, Question, comparable, compare, compare_rows};
+use super::comparison::{Comparable, Question, comparable, compare, compare_rows, year_as_number};
 use super::constant::{as_literal, as_text, exact_number, null_of};
-use super::conversion::{Class, to_double, to_text};
+use super::conversion::{Class, cast_with, gives_way, to_double, to_text};
 use super::kernel::checked;
 use super::keys::{computed, row_key};
 use crate::errors::from_datafusion;
@@ -24,6 +26,12 @@ pub fn is_in(value: &Typed, mut items: Vec<Typed>, context: &CallContext) -> Res
     struct List {
         value: Expr,
         items: Vec<Expr>,
+    }
+    if *value.data_type() == DataType::Int64
+        && as_literal(value).is_some_and(|constant| *constant < ScalarValue::Int64(Some(0)))
+        && items.iter().any(|item| *item.data_type() == DataType::UInt64)
+    {
+        return Err(Error::invalid("a negative constant is looked for among BIGINT UNSIGNED values; compare with ="));
     }
     share_collation(value, &mut items, context)?;
     let is_long = items.len() > MOST_TEXTS_TO_LOOK_UP;
@@ -55,7 +63,15 @@ fn share_collation(value: &Typed, others: &mut [Typed], context: &CallContext) -
         return Ok(());
     }
     let texts = others.iter().filter(|other| Class::of(other) == Class::Text).chain([value]);
-    let collation = Collated::for_comparison(texts.map(|text| &text.sql_type), context.collation)?;
+    let types: Vec<&SqlType> = texts.map(|text| &text.sql_type).collect();
+    let collated = Collated::of_all(types.iter().copied(), context.collation)?;
+    if others.iter().any(|other| Class::of(other) == Class::Binary && !gives_way(other, collated)) {
+        for other in others.iter_mut().filter(|other| Class::of(other) == Class::Text) {
+            *other = cast_with("cast_binary", other.clone(), &[], context)?;
+        }
+        return Ok(());
+    }
+    let collation = Collated::for_comparison(types, context.collation)?;
     for other in others.iter_mut().filter(|other| Class::of(other) == Class::Text) {
         other.sql_type.kind = Kind::Text(Collated::explicit(collation));
     }
@@ -136,7 +152,8 @@ pub fn is_between(value: Typed, low: Typed, high: Typed, context: &CallContext) 
         _ => Ok(operand),
     };
     let value = prepared(value)?;
-    let mut ends = [prepared(low)?, prepared(high)?];
+    // Two digits stand for a year only where they are compared with a value that is one.
+    let mut ends = [prepared(low)?, prepared(high)?].map(year_as_number);
     share_collation(&value, &mut ends, context)?;
     let [low, high] = ends;
     Ok(compare(value.clone(), Operator::GtEq, low, context)?.and(compare(value, Operator::LtEq, high, context)?))

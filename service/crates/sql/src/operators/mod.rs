@@ -16,5 +16,6 @@ pub mod kernel;
 pub mod keys;
 pub mod like;
 pub mod lists;
+pub mod own_values;
 pub mod single_value;
 mod zone;

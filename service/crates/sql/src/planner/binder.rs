@@ -18,6 +18,7 @@ use super::relation::{NamedValue, Relation, RowOrder, ascending};
 use super::scope::{Scope, find};
 use super::subqueries::Subqueries;
 use super::windows::{Clauses, Window};
+use crate::functions::calls::takes_json_values;
 use crate::operators::choice::{coalesce, first_that_holds};
 use crate::operators::comparison::{compare_rows, is_case};
 use crate::operators::constant::integer;
@@ -38,8 +39,9 @@ pub struct Binder<'a> {
     pub aliases: &'a [NamedValue],
     /// In `HAVING`, the keys of `GROUP BY`. An alias then comes before any column that is not one of them.
     pub group_keys: Option<&'a [Typed]>,
-    /// Whether the query has `GROUP BY`. MySQL then stores what it aggregates, which rounds a quotient.
     pub is_grouped: bool,
+    /// With `GROUP BY` and no `ROLLUP`, MySQL stores what it aggregates, which rounds a quotient.
+    pub is_rolled_up: bool,
     is_in_aggregate: bool,
     pub later: LaterColumns,
     pub subqueries: Subqueries,
@@ -55,6 +57,7 @@ impl<'a> Binder<'a> {
             aliases: &[],
             group_keys: None,
             is_grouped: false,
+            is_rolled_up: false,
             is_in_aggregate: false,
             later: LaterColumns::default(),
             subqueries: Subqueries::default(),
@@ -307,7 +310,7 @@ impl<'a> Binder<'a> {
             conditions.push(is_case(value.clone(), self.bind(&branch.condition)?, calls)?);
         }
         let results = self.bind_all(branches.iter().map(|branch| &branch.result).chain(otherwise))?;
-        first_that_holds(conditions, results, calls)
+        self.scope.context.counting_own_values(first_that_holds(conditions, results, calls)?)
     }
 
     fn foreign(&mut self, expr: &ast::Expr) -> Result<Typed> {
@@ -377,7 +380,7 @@ impl<'a> Binder<'a> {
         let counts_rows =
             name == "count" && matches!(arguments(call), [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)]);
         let mut arguments = if counts_rows { Vec::new() } else { self.arguments(call)? };
-        if self.is_grouped && !has_window {
+        if self.is_grouped && !self.is_rolled_up && !has_window && !takes_json_values(name) {
             arguments = arguments.into_iter().map(as_shown).collect();
         }
         let mut distinct = false;

@@ -13,7 +13,8 @@ use crate::functions::calls::{self, AggregateCall};
 use crate::operators::aggregates;
 use crate::operators::choice::first_that_holds;
 use crate::operators::constant::integer;
-use crate::operators::conversion::{as_shown, to_text, to_wall_clock};
+use crate::operators::conversion::{as_shown, cast_with, to_text, to_wall_clock};
+use crate::operators::own_values::for_document;
 use crate::types::{Kind, SqlType, Typed};
 
 /// A call of an aggregate function, with its parts bound.
@@ -142,7 +143,17 @@ fn over(call: AggregateFunction, window: &Window) -> Expr {
 
 fn library_aggregate(context: &Context<'_>, name: &str, mut call: AggregateCall) -> Result<Typed> {
     let calls = context.calls();
-    call.arguments = call.arguments.into_iter().map(|argument| to_wall_clock(as_shown(argument), calls)).collect();
+    let last = call.arguments.len().saturating_sub(1);
+    let prepared = |(index, argument): (usize, Typed)| match argument.kind() {
+        Kind::Decimal { .. } | Kind::Boolean | Kind::Integer { .. }
+            if calls::takes_json_values(name) && index == last =>
+        {
+            cast_with("cast_json", for_document(argument, calls)?, &[], calls)
+        }
+        _ => Ok(to_wall_clock(as_shown(argument), calls)),
+    };
+    call.arguments =
+        std::mem::take(&mut call.arguments).into_iter().enumerate().map(prepared).collect::<Result<_>>()?;
     let unknown = || Error::invalid(format!("{name} is no aggregate function"));
     if calls::is_aggregate(name) {
         return calls::aggregate(name, call, calls)?.ok_or_else(unknown);

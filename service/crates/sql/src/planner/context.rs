@@ -13,6 +13,7 @@ use super::source_table::SourceTable;
 use crate::errors::from_datafusion;
 use crate::functions::calls::CallContext;
 use crate::syntax::expansion::plan_too_large;
+use crate::types::Typed;
 
 /// How many expressions a statement may come to in the forms that repeat an operand, as `BETWEEN` does.
 const MOST_REPEATED_EXPRESSIONS: usize = 400_000;
@@ -76,6 +77,12 @@ impl<'a> Context<'a> {
         });
         self.repeated_expressions.set(count);
         if outcome.map_err(from_datafusion)? == TreeNodeRecursion::Stop { Err(plan_too_large()) } else { Ok(()) }
+    }
+
+    /// Counts a value's own values, which are copies of its parts.
+    pub fn counting_own_values(&self, value: Typed) -> Result<Typed> {
+        value.own_values().iter().try_for_each(|own| self.count_repeated(&own.expr))?;
+        Ok(value)
     }
 
     pub fn assume(&self, assumption: &str) {

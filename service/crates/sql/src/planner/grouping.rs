@@ -16,6 +16,7 @@ use super::relation::{RowOrder, ascending};
 use crate::errors::from_datafusion;
 use crate::operators::conversion::Class;
 use crate::operators::keys::{group_key, ordered_row_key, packed_behind, sort_key, unpacked};
+use crate::operators::own_values::once_stored;
 use crate::operators::single_value::single_value;
 use crate::types::{Kind, Typed};
 
@@ -64,9 +65,12 @@ pub fn group(
     }
     let mut needed = std::mem::take(&mut grouping.referenced);
     for consumer in &mut consumers {
-        replace(consumer, &mut |part| {
-            let key = keys.iter().find(|key| key.value.expr == *part && !matches!(part, Expr::Literal(..)))?;
-            Some(Expr::Column(key.output.clone()))
+        replace(consumer, &mut |part| match keys
+            .iter()
+            .find(|key| key.value.expr == *part && !matches!(part, Expr::Literal(..)))
+        {
+            Some(key) => Some(Expr::Column(key.output.clone())),
+            None => keys.iter().find_map(|key| once_stored(&key.value, part)),
         })?;
         let mut used: Vec<&Column> = consumer.column_refs().into_iter().collect();
         used.sort();

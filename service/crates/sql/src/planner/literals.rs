@@ -7,7 +7,7 @@ use snapflight_core::{Error, Instant, Result};
 use super::nodes::unsupported;
 use crate::functions::calls::CallContext;
 use crate::operators::constant::{self, as_literal, literal};
-use crate::operators::conversion::{Class, to_binary, to_text};
+use crate::operators::conversion::{Class, cast_with, to_binary, to_text};
 use crate::syntax::expressions::{arguments, positional};
 use crate::types::{Collated, Collation, SqlType, Typed};
 
@@ -57,7 +57,7 @@ pub fn introduced(charset: &str, value: Typed, context: &CallContext) -> Result<
 pub fn collate(value: Typed, name: &ObjectName, context: &CallContext) -> Result<Typed> {
     let name = name.0.last().and_then(|part| part.as_ident()).map_or("", |name| name.value.as_str());
     if name == "binary" {
-        return to_binary(value, context);
+        return cast_with("cast_binary", value, &[], context);
     }
     let collation = Collation::named(name).ok_or_else(|| unsupported(format_args!("the collation {name}")))?;
     if Class::of(&value) == Class::Binary {

@@ -28,6 +28,7 @@ mod scope;
 mod select;
 mod set_operations;
 pub mod source_table;
+mod special_calls;
 mod statement;
 mod subqueries;
 mod windows;

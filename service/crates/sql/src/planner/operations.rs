@@ -7,16 +7,19 @@ use snapflight_core::{Error, Result};
 use super::context::Context;
 use super::foreign::{operand, plan_form, with_operands};
 use super::nodes::unsupported;
+use super::special_calls;
 use crate::functions::calls;
 use crate::operators::arithmetic::{compute, divide, divide_whole, invert_bits, negate, on_bits};
 use crate::operators::choice::{coalesce, first_that_holds, null_if};
-use crate::operators::constant::folded;
 use crate::operators::conversion::{Class, as_shown, to_condition, to_wall_clock};
 use crate::operators::keys::require_known;
+use crate::operators::own_values::for_document;
 use crate::types::{Collated, SqlType, Typed};
 
 /// These see the digits that a quotient holds beyond those that it shows.
-const NUMERIC_FUNCTIONS: [&str; 21] = [
+const NUMERIC_FUNCTIONS: [&str; 23] = [
+    "from_unixtime",
+    "sec_to_time",
     "round",
     "truncate",
     "floor",
@@ -118,7 +121,8 @@ pub fn function(context: &Context<'_>, name: &str, arguments: Vec<Typed>) -> Res
     let chosen = match (name, &arguments[..]) {
         ("coalesce", [_, ..]) | ("ifnull" | "nvl", [_, _]) => coalesce(arguments, calls)?,
         ("if" | "iff", [condition, results @ ..]) if results.len() == 2 => {
-            return first_that_holds(vec![to_condition(condition.clone(), calls)?], results.to_vec(), calls);
+            let condition = to_condition(condition.clone(), calls)?;
+            return context.counting_own_values(first_that_holds(vec![condition], results.to_vec(), calls)?);
         }
         ("nullif", [value, unwanted]) => null_if(value.clone(), unwanted.clone(), calls)?,
         ("isnull", [value]) => return Ok(truth(value.expr.clone().is_null())),
@@ -129,7 +133,7 @@ pub fn function(context: &Context<'_>, name: &str, arguments: Vec<Typed>) -> Res
         _ => return library_function(context, name, arguments),
     };
     context.count_repeated(&chosen.expr)?;
-    Ok(chosen)
+    context.counting_own_values(chosen)
 }
 
 fn library_function(context: &Context<'_>, name: &str, arguments: Vec<Typed>) -> Result<Typed> {
@@ -139,12 +143,18 @@ fn library_function(context: &Context<'_>, name: &str, arguments: Vec<Typed>) ->
             Collated::of_all(arguments.iter().map(|argument| &argument.sql_type), calls.collation)?.collation,
         )?;
     }
-    let prepared = |argument: Typed| {
-        to_wall_clock(if NUMERIC_FUNCTIONS.contains(&name) { argument } else { as_shown(argument) }, calls)
+    let is_numeric = NUMERIC_FUNCTIONS.contains(&name)
+        || matches!(name, "greatest" | "least")
+            && arguments.iter().all(|argument| Class::of(argument).is_number())
+            && arguments.iter().any(|argument| Class::of(argument) == Class::Double);
+    let prepared = |argument: Typed| match argument {
+        _ if calls::takes_json_values(name) => for_document(argument, calls),
+        _ if is_numeric => Ok(to_wall_clock(argument, calls)),
+        _ => Ok(to_wall_clock(as_shown(argument), calls)),
     };
-    let arguments: Vec<Typed> = arguments.into_iter().map(prepared).collect();
-    if let Some(value) = calls::scalar(name, &arguments, calls)? {
-        return Ok(folded(value));
+    let arguments: Vec<Typed> = arguments.into_iter().map(prepared).collect::<Result<_>>()?;
+    if let Some(value) = special_calls::call(name, &arguments, calls)? {
+        return context.counting_own_values(value);
     }
     let registered = context.inputs.state.scalar_functions().get(name);
     let registered = registered.ok_or_else(|| unsupported(format_args!("the function {name}")))?;

@@ -112,6 +112,8 @@ fn bind(scope: Scope<'_>, input: &Relation, select: &Select, order_by: &[OrderBy
     let mut binder = Binder::new(scope, &input.values, &input.order);
     binder.named_windows = &select.named_window;
     binder.is_grouped = !matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty());
+    binder.is_rolled_up = matches!(&select.group_by, GroupByExpr::Expressions(keys, modifiers)
+        if !modifiers.is_empty() || matches!(keys[..], [ast::Expr::Rollup(_)]));
     let mut outputs = Vec::new();
     for item in &select.projection {
         outputs.extend(bind_item(scope, &mut binder, &input.values, item)?);

@@ -162,7 +162,7 @@ impl Comparison {
         }
         let mut operands = Vec::new();
         let mut references = Vec::new();
-        for Typed { expr, sql_type } in left {
+        for Typed { expr, sql_type, .. } in left {
             let column = context.new_column("operand");
             let field = Arc::new(Field::new(&column.name, sql_type.data_type.clone(), true));
             references.push(Typed::new(Expr::OuterReferenceColumn(field, column.clone()), sql_type));

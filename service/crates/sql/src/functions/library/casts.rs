@@ -8,13 +8,12 @@ use super::text::byte_offset;
 use crate::functions::arguments::{Arguments, binary, converted_text, date, double, json, signed, unsigned};
 use crate::functions::call::Call;
 use crate::functions::definition::{Definition, define};
-use crate::functions::json::document::Json;
 use crate::functions::outcome::{OrNull, Outcome, invalid, null_unless};
 use crate::functions::values::calendar::{MAX_DIGITS, clamp_time, round_datetime, round_time};
 use crate::functions::values::numbers::{MAX_PRECISION, MAX_SCALE, round_decimal};
 use crate::functions::values::time_input::full_year;
 use crate::functions::values::value::Value;
-use crate::types::{Collated, Collation, Kind, SqlType};
+use crate::types::{Collated, Collation, Dialect, Kind, SqlType};
 
 const DEFAULT_PRECISION: u8 = 10;
 
@@ -29,6 +28,9 @@ pub const INTERNAL: &[Definition] = &[
     define("cast_char(value[, length])", converted_text, to_char),
     define("cast_utf8mb3(value)", |_| Ok(SqlType::text(Collated::implicit(Collation::NATIONAL))), to_utf8mb3),
     define("cast_binary(value[, length])", binary, to_binary),
+    // Unlike a cast, these leave a value as ready to give up its collation as it was.
+    define("as_bytes(value)", binary, to_binary),
+    define("as_text(bytes)", converted_text, |call| call.text(0).map(Value::Text)),
     define("cast_date(value)", date, |call| Ok(Value::Date(call.date(0)?))),
     define("cast_datetime(value[, digits])", |all| Ok(SqlType::datetime(all.size(1, 0, MAX_DIGITS)?)), to_datetime),
     define("cast_time(value[, digits])", |all| Ok(SqlType::time(all.size(1, 0, MAX_DIGITS)?)), to_time),
@@ -37,7 +39,7 @@ pub const INTERNAL: &[Definition] = &[
 ];
 
 fn to_unsigned<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
-    Ok(Value::integer(call.value(0)?.to_integer().clamp(i64::MIN.into(), u64::MAX.into()) as u64))
+    Ok(Value::integer(call.whole_number(0)?.to_integer().clamp(i64::MIN.into(), u64::MAX.into()) as u64))
 }
 
 fn to_float<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
@@ -100,7 +102,12 @@ pub fn to_datetime<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
 }
 
 pub fn to_time<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
-    Ok(Value::time(clamp_time(round_time(call.time(0)?, call.result_digits()))))
+    let micros = call.time(0)?;
+    let rounded = round_time(micros, call.result_digits());
+    if micros < 0 && rounded == 0 && call.site.dialect == Dialect::MySql {
+        return invalid("the time rounds to -00:00:00; keep its fraction, as with TIME(6)");
+    }
+    Ok(Value::time(clamp_time(rounded)))
 }
 
 fn to_year<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
@@ -123,6 +130,6 @@ fn to_json<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
     Ok(match call.value(0)? {
         Value::Json(printed) => Value::Json(printed.as_ref().into()),
         Value::Text(_) | Value::Labels { .. } => call.document(0)?.to_value(),
-        value => Json::of_value(value)?.to_value(),
+        _ => call.json_value(0)?.to_value(),
     })
 }

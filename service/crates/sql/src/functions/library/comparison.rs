@@ -25,6 +25,9 @@ pub const FUNCTIONS: &[Definition] = &[
     define("instr(text, part)", small_integer, |call| locate(call, 1, 0)).on(Operands::One(0)),
 ];
 
+/// What `FIND_IN_SET` stands for with a constant and a `SET` column.
+pub const INTERNAL: &[Definition] = &[define("find_in_labels(label, set)", small_integer, find_in_labels).on(ALL)];
+
 fn is_integer(kind: &Kind) -> bool {
     matches!(kind, Kind::Boolean | Kind::Integer { .. } | Kind::Year | Kind::Bits)
 }
@@ -153,6 +156,17 @@ fn find_in_set<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
     Ok(Value::count(index.map_or(0, |index| index + 1)))
 }
 
+/// The label's position in the column's definition, if the value has it.
+fn find_in_labels<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
+    let Kind::Set(labels) = &call.site.argument_types[1].kind else { return find_in_set(call) };
+    let wanted = call.text(0)?;
+    let Some(position) = labels.names.iter().position(|label| call.compare(label, &wanted).is_eq()) else {
+        return find_in_set(call);
+    };
+    let is_present = call.text(1)?.split(',').any(|label| label == labels.names[position]);
+    Ok(Value::count(if is_present { position + 1 } else { 0 }))
+}
+
 /// Whether two texts are equal in the collation, with any spaces at their ends counted.
 fn is_same_text(call: &Call<'_>, left: &str, right: &str) -> bool {
     let trailing_spaces = |text: &str| text.len() - text.trim_end_matches(' ').len();
@@ -168,6 +182,10 @@ fn locate<'a>(call: &Call<'a>, part_index: usize, text_index: usize) -> Outcome<
         return Ok(Value::count(0));
     }
     let rest = &text[byte_offset(&text, start - 1)..];
+    if part.is_empty() && !call.site.is_binary && call.site.dialect == Dialect::MySql {
+        // Here alone MySQL counts bytes.
+        return Ok(Value::count(text.len() - rest.len() + 1));
+    }
     let offset = if part.is_empty() || call.site.is_binary || call.site.collation.weighs_bytes() {
         rest.find(&*part)
     } else {

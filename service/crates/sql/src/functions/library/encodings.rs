@@ -8,7 +8,7 @@ use md5::{Digest, Md5};
 use sha2::{Sha224, Sha256, Sha384, Sha512};
 use uuid::Uuid;
 
-use crate::functions::arguments::{Operands, binary, boolean, new_text, signed, small_integer};
+use crate::functions::arguments::{Operands, binary, boolean, new_text, operand_text, signed, small_integer};
 use crate::functions::call::Call;
 use crate::functions::definition::{Definition, define};
 use crate::functions::outcome::{NoValue, OrNull, Outcome, invalid, null_unless, optional};
@@ -32,7 +32,7 @@ pub const FUNCTIONS: &[Definition] = &[
     define("sha1|sha(bytes)", new_text, |call| hex_text(&<sha1::Sha1 as sha1::Digest>::digest(call.bytes(0)?))),
     define("sha2(bytes[, bits])", new_text, sha2),
     define("crc32(bytes)", signed, |call| Ok(Value::integer(crc32fast::hash(&call.bytes(0)?)))),
-    define("soundex(text)", new_text, soundex),
+    define("soundex(text)", operand_text, soundex).on(Operands::One(0)),
     define("bin_to_uuid(bytes[, swap])", new_text, bin_to_uuid).taking_nulls(),
     define("uuid_to_bin(text[, swap])", binary, uuid_to_bin).taking_nulls(),
     define("is_uuid(text)", boolean, |call| Ok(Value::Boolean(parse_uuid(&call.bytes(0)?).is_some()))),

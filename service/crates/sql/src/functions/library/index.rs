@@ -42,6 +42,7 @@ pub const TOPICS: &[Topic] = &[
         tables: &[
             casts::INTERNAL,
             text::INTERNAL,
+            comparison::INTERNAL,
             json_reading::INTERNAL,
             dates::parts::INTERNAL,
             dates::arithmetic::INTERNAL,

@@ -14,7 +14,7 @@ use crate::functions::json::order::{key_of, key_of_value};
 use crate::functions::json::path::{Path, is_plain_name};
 use crate::functions::outcome::{NoValue, OrNull, Outcome, invalid, null_unless, optional};
 use crate::functions::values::value::Value;
-use crate::types::Kind;
+use crate::types::{Kind, Reading};
 
 pub const FUNCTIONS: &[Definition] = &[
     define("json_extract(document, path, ...)", json, extract),
@@ -35,7 +35,9 @@ pub const FUNCTIONS: &[Definition] = &[
 pub const INTERNAL: &[Definition] = &[
     define("member_of(value, array)", boolean, member_of),
     // Bytes that are equal, and in order, as JSON values are. Any other value is first taken as one.
-    define("json_sort_key(value)", binary, |call| Ok(Value::Bytes(key_of_value(call.value(0)?)?.into()))),
+    define("json_sort_key(value)", binary, |call| {
+        Ok(Value::Bytes(key_of_value(call.value_as(0, Reading::Json)?)?.into()))
+    }),
     // An array of all that a path leads to, even if that is one value.
     define("json_table_rows(document, path)", json, |call| array_at_paths(call, &[Path::parse(&call.text(1)?)?])),
 ];
@@ -187,7 +189,7 @@ fn overlaps<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
 }
 
 fn member_of<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
-    let wanted = key_of_value(call.value(0)?)?;
+    let wanted = key_of_value(call.value_as(0, Reading::Json)?)?;
     Ok(Value::Boolean(call.document(1)?.as_elements().iter().any(|element| key_of(element) == wanted)))
 }
 

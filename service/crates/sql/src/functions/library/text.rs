@@ -2,11 +2,12 @@
 
 use std::borrow::Cow;
 
-use crate::functions::arguments::{Operands, new_text, operand_text, small_integer};
+use crate::functions::arguments::{Arguments, Operands, converted_text, new_text, operand_text, small_integer};
 use crate::functions::call::Call;
 use crate::functions::definition::{Definition, define};
-use crate::functions::outcome::{OrNull, Outcome, optional};
+use crate::functions::outcome::{OrNull, Outcome, invalid, optional};
 use crate::functions::values::value::Value;
+use crate::types::SqlType;
 
 const FIRST: Operands = Operands::One(0);
 const ALL: Operands = Operands::From(0);
@@ -37,7 +38,7 @@ pub const FUNCTIONS: &[Definition] = &[
     define("elt(number, text, ...)", operand_text, elt).on(Operands::From(1)).taking_nulls(),
     define("make_set(bits, text, ...)", operand_text, make_set).on(Operands::From(1)).taking_nulls(),
     define("export_set(bits, on, off[, separator[, count]])", operand_text, export_set).on(Operands::From(1)),
-    define("quote(text)", operand_text, quote).on(FIRST).taking_nulls(),
+    define("quote(text)", quoted_type, quote).on(FIRST).taking_nulls(),
 ];
 
 /// What `TRIM(side part FROM text)` and `OVERLAY` stand for.
@@ -234,8 +235,19 @@ fn export_set<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
     join(call, &call.text_or(3, ",")?, (0..count).map(|bit| if bits >> bit & 1 == 1 { 1 } else { 2 }))
 }
 
+/// Bytes become a text.
+fn quoted_type(arguments: &Arguments<'_>) -> snapflight_core::Result<SqlType> {
+    if arguments.is_binary { converted_text(arguments) } else { operand_text(arguments) }
+}
+
 fn quote<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
-    let Some(text) = optional(call.text(0))? else { return Ok(Value::text("NULL")) };
+    let Some(mut text) = optional(call.text(0))? else { return Ok(Value::text("NULL")) };
+    if call.site.is_binary {
+        let Ok(decoded) = String::from_utf8(call.bytes(0)?.into_owned()) else {
+            return invalid("the bytes are not UTF-8 text");
+        };
+        text = decoded.into();
+    }
     let escaped = text.replace('\\', r"\\").replace('\'', r"\'").replace('\0', r"\0").replace('\x1a', r"\Z");
     Ok(Value::text(format!("'{escaped}'")))
 }

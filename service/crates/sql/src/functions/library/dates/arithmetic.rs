@@ -33,6 +33,8 @@ pub const FUNCTIONS: &[Definition] = &[
 pub const INTERNAL: &[Definition] = &[
     define("add_interval(date, amount, unit)", sum_type, |call| add_amount(call, amount(call)?)),
     define("subtract_interval(date, amount, unit)", sum_type, |call| add_amount(call, amount(call)?.negated())),
+    // The own value of a sum that starts from a literal text.
+    define("shortest_text(datetime)", new_text, shortest_text),
 ];
 
 pub fn unit_named(name: &str) -> Result<Unit> {
@@ -92,6 +94,11 @@ fn add_amount<'a>(call: &Call<'a>, amount: Amount) -> Outcome<Value<'a>> {
 /// A time that is given as a text has a fraction only if it needs one.
 fn digits_as_text(micros: i64) -> u8 {
     if micros % SECOND == 0 { 0 } else { MAX_DIGITS }
+}
+
+fn shortest_text<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
+    let time = call.datetime(0)?;
+    Ok(Value::DateTime { time, digits: digits_as_text(time_of_day(time)) })
 }
 
 fn datediff<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {

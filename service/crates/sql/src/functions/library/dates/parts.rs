@@ -1,5 +1,7 @@
 //! Taking dates and times apart, and putting them together.
 
+use jiff::civil::Date;
+use snapflight_core::error::quoted;
 use snapflight_core::instant::{DAY, HOUR, MINUTE, SECOND};
 
 use super::intervals::{Field, Unit};
@@ -12,7 +14,7 @@ use crate::functions::values::calendar::{
     Clock, MAX_TIME, WeekMode, add_micros, clamp_time, from_micros, midnight, round_time, to_days, to_micros,
 };
 use crate::functions::values::numbers::nearest_integer;
-use crate::functions::values::time_input::{full_year, make_date};
+use crate::functions::values::time_input::{full_year, make_date, parse_time};
 use crate::functions::values::value::Value;
 use crate::types::SqlType;
 
@@ -23,10 +25,10 @@ const ISO_WEEKS: i64 = 3;
 pub const FUNCTIONS: &[Definition] = &[
     define("date(datetime)", date, |call| Ok(Value::Date(call.date(0)?))),
     define("time(datetime)", |all| Ok(SqlType::time(all.digits(0))), to_time),
-    define("year(date)", small_integer, |call| Ok(Value::integer(call.date(0)?.year()))),
+    define("year(date)", small_integer, |call| Ok(Value::integer(date_to_split(call)?.year()))),
     define("quarter(date)", small_integer, quarter),
-    define("month(date)", small_integer, |call| Ok(Value::integer(call.date(0)?.month()))),
-    define("day|dayofmonth(date)", small_integer, |call| Ok(Value::integer(call.date(0)?.day()))),
+    define("month(date)", small_integer, |call| Ok(Value::integer(date_to_split(call)?.month()))),
+    define("day|dayofmonth(date)", small_integer, |call| Ok(Value::integer(date_to_split(call)?.day()))),
     define("dayofyear(date)", small_integer, |call| Ok(Value::integer(call.date(0)?.day_of_year()))),
     define("dayofweek(date)", small_integer, |call| Ok(Value::integer(call.date(0)?.weekday().to_sunday_one_offset()))),
     define("weekday(date)", small_integer, |call| Ok(Value::integer(call.date(0)?.weekday().to_monday_zero_offset()))),
@@ -52,8 +54,18 @@ pub const FUNCTIONS: &[Definition] = &[
 /// What `EXTRACT(unit FROM value)` stands for.
 pub const INTERNAL: &[Definition] = &[define("extract_unit(value, unit)", signed, extract)];
 
+/// MySQL reads the text of a time as a date whose month or day may be zero, and gives the parts of that.
+fn date_to_split(call: &Call<'_>) -> Outcome<Date> {
+    match (optional(call.date(0))?, call.value(0)?) {
+        (None, Value::Text(text)) if !text.contains(' ') && text.contains(':') && parse_time(text).is_some() => {
+            invalid(format!("{} is a time, and has no date", quoted(text)))
+        }
+        (date, _) => date.or_null(),
+    }
+}
+
 fn quarter<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
-    Ok(Value::integer((call.date(0)?.month() + 2) / 3))
+    Ok(Value::integer((date_to_split(call)?.month() + 2) / 3))
 }
 
 fn mode(call: &Call<'_>) -> Outcome<i64> {
@@ -122,7 +134,7 @@ fn extract<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
         None => return invalid(format!("{name} is not a unit")),
     };
     let is_of_date = matches!(fields, [Field::Year, ..] | [Field::Month | Field::Day]);
-    let date = if is_of_date || call.has_date(0)? { Some(call.date(0)?) } else { None };
+    let date = if is_of_date || call.has_date(0)? { Some(date_to_split(call)?) } else { None };
     let clock = Clock::of(if is_of_date { 0 } else { call.time(0)? });
     let number = fields.iter().fold(0, |number, field| match field {
         Field::Year => date.map_or(0, |date| date.year().into()),

@@ -10,7 +10,7 @@ use snapflight_core::instant::{SECOND, parse_zone};
 
 use super::formatting::format_datetime;
 use super::parts::seconds_as_micros;
-use crate::functions::arguments::{Arguments, new_text, signed};
+use crate::functions::arguments::{Arguments, date, new_text, signed};
 use crate::functions::call::Call;
 use crate::functions::definition::{Definition, define};
 use crate::functions::outcome::{OrNull, Outcome, invalid, null_unless, optional};
@@ -36,6 +36,8 @@ pub const INTERNAL: &[Definition] = &[
     // It keeps its fraction, and prints without it.
     define("exact_clock_at(instant)", clock_type, |call| call.wall_clock(call.integer(0)?).map(Value::datetime)),
     define("utc_clock_at(instant[, digits])", clock_type, |call| clock_at(call, &TimeZone::UTC)),
+    // The own value of CONVERT_TZ of a date, which stays one if it is out of range.
+    define("unconverted_date(date, from_zone, to_zone)", date, unconverted_date),
     define("seconds_at(instant)", signed, |call| Ok(Value::integer(call.integer(0)?.div_euclid(SECOND)))),
 ];
 
@@ -58,7 +60,7 @@ fn seconds_type(arguments: &Arguments<'_>) -> Result<SqlType> {
 /// It is 0 for what is no time, or lies outside the range.
 fn unix_timestamp<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
     let instant = optional(call.datetime(0))?.map(|time| to_instant(time, &call.site.zone));
-    let micros = instant.filter(|instant| UNIX_TIMES.contains(instant)).unwrap_or(0);
+    let micros = instant.filter(|instant| is_convertible(*instant)).unwrap_or(0);
     let digits = call.result_digits();
     Ok(Value::Decimal(BigDecimal::new((micros / resolution(digits)).into(), digits.into())))
 }
@@ -93,8 +95,19 @@ fn convert_tz<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
     let time = call.datetime(0)?;
     let instant = to_instant(time, &zone(call, 1)?);
     let to = zone(call, 2)?;
-    if instant < SECOND || !UNIX_TIMES.contains(&instant) {
+    if !is_convertible(instant) {
         return Ok(Value::datetime(time));
     }
     from_micros(to_wall_clock(instant, &to)).map(Value::datetime).or_null()
+}
+
+fn unconverted_date<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
+    null_unless(!is_convertible(to_instant(call.datetime(0)?, &zone(call, 1)?)))?;
+    zone(call, 2)?;
+    call.date(0).map(Value::Date)
+}
+
+/// The first second of 1970 stands for the zero date.
+fn is_convertible(instant: i64) -> bool {
+    instant >= SECOND && UNIX_TIMES.contains(&instant)
 }
