@@ -8,7 +8,7 @@ import pytest
 from pyarrow import flight
 
 from support.lake import hour
-from support.server import PUSH
+from support.server import PUSH, Server, eventually
 
 
 def insert(lake, key, at=50):
@@ -85,3 +85,53 @@ def test_the_history_shows_each_file_and_its_outcome(lake):
         rows = map(json.loads, server.cli("ingest", "--format", "jsonl").stdout.splitlines())
         outcomes = {row["file"].split("/")[-1]: (row["events"], row["rejects"]) for row in rows}
     assert outcomes == {"0.json.gz": (4, 0), "first.json": (1, 0), "last.json": (1, 0), "mixed.json": (1, 1)}
+
+
+def spooling(lake, s3, spool):
+    flags = ["--exports", lake.exports, "--changes", lake.changes, "--state", f"s3://lake/{lake.state.parent.name}"]
+    return Server("serve", *flags, *PUSH, *(["--push-spool", spool] if spool else []), env=s3.env)
+
+
+def ids(server, **request):
+    return sorted(server.get(table="invoices", require_complete=True, **request)["id"].to_pylist())
+
+
+def kill_with_spooled_events(lake, s3, spool):
+    """Rows 5 to 54 are acknowledged while the state cannot be written."""
+    with spooling(lake.with_invoices(), s3, spool) as server:
+        assert server.post(insert(lake, 4))[0] == 200
+        s3.relay.fault = lambda method, _: "lost" if method == "PUT" else None
+        assert {server.post(insert(lake, key, at=51))[0] for key in range(5, 55)} == {200}
+    s3.relay.fault = lambda *_: None
+
+
+def test_spooled_events_outlast_an_outage_and_a_kill(lake, s3, tmp_path):
+    kill_with_spooled_events(lake, s3, spool := tmp_path / "spool")
+    with max(spool.glob("*.jsonl"), key=lambda file: int(file.stem)).open("a") as last:
+        last.write('{"offset": 0, "val')
+    with spooling(lake, s3, spool) as server:
+        with pytest.raises(RuntimeError, match="another source or server is using it"):
+            spooling(lake, s3, spool)
+        assert server.post(lake.tick(52))[0] == 200
+        assert ids(server, at=hour(51.5), wait=60)[-51:] == list(range(4, 55))
+        eventually(lambda: not list(spool.glob("*.jsonl")))
+
+
+@pytest.mark.parametrize("next_spool", [None, "other"])
+def test_a_lost_spool_is_a_gap(lake, s3, tmp_path, next_spool):
+    kill_with_spooled_events(lake, s3, tmp_path / "spool")
+    with spooling(lake, s3, next_spool and tmp_path / next_spool) as server:
+        assert server.post(lake.tick(52))[0] == 200
+        assert ids(server, at=hour(49))
+        with pytest.raises(pa.ArrowException, match="the push spool lost events"):
+            ids(server, at=hour(51.5))
+
+
+def test_a_server_that_is_stopped_empties_its_spool(lake, s3, tmp_path):
+    with spooling(lake.with_invoices(), s3, tmp_path / "spool") as server:
+        assert {server.post(insert(lake, key))[0] for key in range(4, 50)} == {200}
+        server.process.terminate()
+        assert server.process.wait() == 0
+    with spooling(lake, s3, None) as server:
+        assert server.post(lake.tick(52))[0] == 200
+        assert ids(server, at=hour(51))[-46:] == list(range(4, 50))

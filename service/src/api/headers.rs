@@ -6,7 +6,7 @@ use snapflight_engine::request::Headers;
 use tonic::metadata::{KeyAndValueRef, MetadataMap};
 
 use crate::edge::Caller;
-use crate::protocol::headers::{ALL, AS_OF, CEILING, DATABASE, PIN, REQUIRE_COMPLETE, TIME_ZONE};
+use crate::protocol::headers::{ALL, AS_OF, CEILING, DATABASE, PIN, REQUIRE_COMPLETE, TIME_ZONE, TYPED_PARAMETERS};
 
 /// Who the caller is, and nothing that it has set. A call that has not passed the edge is refused.
 pub fn of_caller(extensions: &http::Extensions) -> Result<Headers> {
@@ -34,6 +34,7 @@ fn read_parts(extensions: &http::Extensions, metadata: &MetadataMap) -> Result<H
         match name {
             CEILING => headers.ceilings.push(value.to_owned()),
             REQUIRE_COMPLETE => headers.require_complete |= parse_bool(name, value)?,
+            TYPED_PARAMETERS => headers.has_typed_parameters |= parse_bool(name, value)?,
             AS_OF => set_once(&mut headers.as_of, name, value)?,
             PIN => set_once(&mut headers.pin, name, value)?,
             TIME_ZONE => set_once(&mut headers.time_zone, name, value)?,

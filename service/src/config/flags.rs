@@ -67,6 +67,9 @@ pub struct ServeFlags {
     /// Take events over Flight DoPut, and at --http-listen
     #[arg(long, env = "SNAPFLIGHT_PUSH", num_args = 0..=1, default_missing_value = "true", value_name = "BOOL")]
     pub push: Option<bool>,
+    /// A folder that outlasts the server. Pushes over HTTP are acknowledged from there, without waiting for --state
+    #[arg(long, env = "SNAPFLIGHT_PUSH_SPOOL", value_name = "DIR")]
+    pub push_spool: Option<PathBuf>,
     /// Where Debezium Server's HTTP sink can post events
     #[arg(long, env = "SNAPFLIGHT_HTTP_LISTEN", value_name = "ADDR")]
     pub http_listen: Option<String>,

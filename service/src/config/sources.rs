@@ -52,6 +52,7 @@ impl Sources {
             name,
             mysql: take_mysql(keys)?,
             push: keys.switch("push")?,
+            push_spool: keys.take("push_spool")?,
             verify: keys.take("verify")?.or(self.verify).unwrap_or(defaults.verify),
             export_clusters: keys.texts("export_clusters")?,
             schema_dump: keys.take("schema")?.map(read_schema_dump).transpose()?,

@@ -1,15 +1,17 @@
 //! Flight SQL's prepared statements and updates. A handle is the JSON request itself, so the server keeps nothing.
 
+use std::collections::HashMap;
+
 use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::sum;
-use arrow::datatypes::{DataType, Field, Schema, UInt64Type};
+use arrow::datatypes::{DataType, Field, Schema, TimeUnit, UInt64Type};
 use arrow::ipc::writer::IpcWriteOptions;
 use arrow_flight::sql::{
     ActionCreatePreparedStatementResult, Command, DoPutPreparedStatementResult, DoPutUpdateResult, ProstMessageExt,
 };
 use arrow_flight::{IpcMessage, PutResult, SchemaAsIpc};
 use bytes::Bytes;
-use futures::TryStreamExt;
+use futures::{FutureExt, TryStreamExt};
 use prost::Message;
 use snapflight_core::{Error, ErrorKind, Result};
 use snapflight_engine::read::Batches;
@@ -29,22 +31,43 @@ pub async fn create(api: &Api, body: &[u8], headers: &Headers) -> Result<Bytes> 
     };
     let count = snapflight_sql::count_parameters(&asked.query)?;
     let statement = SqlRequest::new(asked.query);
-    let dataset_schema = match api.sql().describe(&api.plain_session(headers).await?, &statement).await {
+    let session = api.plain_session(headers).await?;
+    let dataset_schema = match api.sql().describe(&session, &statement).await {
         Ok(schema) if schema.fields().is_empty() => Bytes::new(),
         Ok(schema) => schema_as_ipc(&schema)?,
         // The columns may hang on a parameter. What is really wrong shows when the statement runs.
         Err(error) if count > 0 && error.kind != ErrorKind::NotFound => Bytes::new(),
         Err(error) => return Err(error),
     };
-    // Values of any type are taken. Text is what every client can turn a value into.
-    let parameters: Vec<Field> =
-        (1..=count).map(|number| Field::new(format!("${number}"), DataType::Utf8, true)).collect();
+    // Values of any type are taken. Text is what every client can turn a value into, but JDBC's driver does not.
+    let mut types = HashMap::new();
+    if headers.has_typed_parameters {
+        types = snapflight_sql::parameter_types(api.sql(), &session, &statement.sql).boxed().await?;
+    }
+    let field = |number| Field::new(format!("${number}"), types.get(&number).map_or(DataType::Utf8, bound_as), true);
+    let parameters: Vec<Field> = (1..=count).map(field).collect();
     let result = ActionCreatePreparedStatementResult {
         prepared_statement_handle: Request::from(Operation::Sql(statement)).to_json()?.into(),
         dataset_schema,
         parameter_schema: schema_as_ipc(&Schema::new(parameters))?,
     };
     Ok(result.as_any().encode_to_vec().into())
+}
+
+/// The type in which JDBC's driver binds values for a column rightly.
+fn bound_as(column: &DataType) -> DataType {
+    match column {
+        integer if integer.is_integer() => DataType::Int64,
+        // The driver takes a decimal only with the very scale, and a double holds this many digits exactly.
+        DataType::Decimal128(precision, _) if u32::from(*precision) <= f64::DIGITS => DataType::Float64,
+        DataType::Float32 => DataType::Float64,
+        // It writes the milliseconds of a clock's reading, whatever the unit and the zone.
+        DataType::Timestamp(..) => DataType::Timestamp(TimeUnit::Millisecond, None),
+        DataType::Boolean | DataType::Float64 | DataType::Decimal128(..) | DataType::Date32 | DataType::Binary => {
+            column.clone()
+        }
+        _ => DataType::Utf8,
+    }
 }
 
 fn parameters(batch: &RecordBatch, row: usize) -> Result<Vec<Json>> {

@@ -31,7 +31,7 @@ async fn answer(api: &Api, asked: &Asked, headers: &Headers) -> Result<Answered>
         }
         Asked::Metadata(command) => {
             let session = api.plain_session(headers).await?;
-            let batch = sql_catalog::answer(&session, (**command).clone()).boxed().await?;
+            let batch = sql_catalog::answer(api.sql(), &session, (**command).clone()).boxed().await?;
             // Clients compare these schemas with the protocol's, so they carry no receipt.
             let answer = Answer { schema: batch.schema(), ..Answer::of_batch(batch, Receipt::new(&session)) };
             Ok(Answered { session, answer })

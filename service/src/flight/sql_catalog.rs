@@ -10,11 +10,14 @@ use arrow_flight::sql::{Command, CommandGetPrimaryKeys, CommandGetTables};
 use futures::{StreamExt, TryStreamExt, stream};
 use snapflight_core::{Error, Result};
 use snapflight_engine::read::{Session, TableSummary};
+use snapflight_engine::managed::MANAGED_SOURCE;
+use snapflight_sql::{Sql, columns_of, view_names};
 
 use super::sql_info;
 use super::tables::{TABLES_AT_ONCE, columns};
 
 const TABLE_TYPE: &str = "TABLE";
+const VIEW_TYPE: &str = "VIEW";
 const NULLABLE: bool = true;
 const NOT_NULL: bool = false;
 
@@ -23,18 +26,18 @@ fn built(batch: Result<RecordBatch, FlightError>) -> Result<RecordBatch> {
     batch.map_err(|error| Error::invalid(error.to_string()))
 }
 
-pub async fn answer(session: &Session, command: Command) -> Result<RecordBatch> {
+pub async fn answer(sql: &Sql, session: &Session, command: Command) -> Result<RecordBatch> {
     match command {
         Command::CommandGetCatalogs(command) => {
             let mut builder = command.into_builder();
-            for source in databases_by_source(session).into_keys() {
+            for source in databases_by_source(session)?.into_keys() {
                 builder.append(source);
             }
             built(builder.build())
         }
         Command::CommandGetDbSchemas(command) => {
             let mut builder = command.into_builder();
-            for (source, databases) in databases_by_source(session) {
+            for (source, databases) in databases_by_source(session)? {
                 databases.into_iter().for_each(|database| builder.append(&source, database));
             }
             built(builder.build())
@@ -42,9 +45,10 @@ pub async fn answer(session: &Session, command: Command) -> Result<RecordBatch> 
         Command::CommandGetTableTypes(command) => {
             let mut builder = command.into_builder();
             builder.append(TABLE_TYPE);
+            builder.append(VIEW_TYPE);
             built(builder.build())
         }
-        Command::CommandGetTables(command) => tables(session, command).await,
+        Command::CommandGetTables(command) => tables(sql, session, command).await,
         Command::CommandGetPrimaryKeys(command) => primary_keys(session, &command),
         Command::CommandGetExportedKeys(_)
         | Command::CommandGetImportedKeys(_)
@@ -59,15 +63,18 @@ pub async fn answer(session: &Session, command: Command) -> Result<RecordBatch> 
     }
 }
 
-fn databases_by_source(session: &Session) -> BTreeMap<String, BTreeSet<String>> {
+fn databases_by_source(session: &Session) -> Result<BTreeMap<String, BTreeSet<String>>> {
     let mut databases: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
     for table in session.tables_now() {
         databases.entry(table.source_name().to_owned()).or_default().insert(table.name.database.clone());
     }
-    databases
+    for view in view_names(session)? {
+        databases.entry(MANAGED_SOURCE.to_owned()).or_default().insert(view.database);
+    }
+    Ok(databases)
 }
 
-async fn tables(session: &Session, command: CommandGetTables) -> Result<RecordBatch> {
+async fn tables(sql: &Sql, session: &Session, command: CommandGetTables) -> Result<RecordBatch> {
     let mut builder = command.into_builder();
     let tables = session.tables_now();
     let with_schemas = builder.include_schema();
@@ -79,6 +86,11 @@ async fn tables(session: &Session, command: CommandGetTables) -> Result<RecordBa
         builder
             .append(table.source_name(), &table.name.database, &table.name.table, TABLE_TYPE, &schema)
             .map_err(Error::internal)?;
+    }
+    for view in view_names(session)? {
+        let schema = if with_schemas { columns_of(sql, session, &view.backticked()).await? } else { None };
+        let schema = schema.unwrap_or_else(|| Arc::new(Schema::empty()));
+        builder.append(MANAGED_SOURCE, &view.database, &view.table, VIEW_TYPE, &schema).map_err(Error::internal)?;
     }
     built(builder.build())
 }

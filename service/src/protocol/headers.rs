@@ -9,9 +9,10 @@ pub const PIN: &str = "snapflight-pin";
 pub const TIME_ZONE: &str = "snapflight-time-zone";
 pub const DATABASE: &str = "snapflight-database";
 pub const REQUIRE_COMPLETE: &str = "snapflight-require-complete";
+pub const TYPED_PARAMETERS: &str = "snapflight-typed-parameters";
 
 /// Every header that a caller may set.
-pub const ALL: [&str; 6] = [AS_OF, CEILING, PIN, TIME_ZONE, DATABASE, REQUIRE_COMPLETE];
+pub const ALL: [&str; 7] = [AS_OF, CEILING, PIN, TIME_ZONE, DATABASE, REQUIRE_COMPLETE, TYPED_PARAMETERS];
 
 /// A bearer token, or the password of basic authentication, which is what browsers and JDBC can send.
 pub fn presented_token(authorization: &[u8]) -> Option<String> {

@@ -12,6 +12,7 @@ use snapflight_engine::request::{Headers, SessionOptions};
 use snapflight_engine::{Engine, Progress};
 use snapflight_sql::Sql;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
@@ -118,8 +119,13 @@ impl Server {
         tokio::time::sleep(self.drain.delay).await;
         drop(self.until_drain);
         self.api.draining.cancel();
-        if tokio::time::timeout(self.drain.timeout, serving).await.is_err() {
+        let closing = self.api.engine.intake().close_spools();
+        let (served, closed) = tokio::join!(timeout(self.drain.timeout, serving), timeout(self.drain.timeout, closing));
+        if served.is_err() {
             tracing::warn!("stopping with requests still running");
+        }
+        if !matches!(closed, Ok(Ok(()))) {
+            tracing::warn!("stopping with events in push_spool; start again with the same folder");
         }
         if let Some(traces) = &self.edge.recorder.traces {
             traces.shut_down().await;

@@ -52,6 +52,9 @@ impl Writer {
             tasks.spawn(polling::run_pipes(Arc::clone(&scheduler), interval, Arc::clone(&new_files)).boxed());
             tasks.spawn(scheduler.run_tasks().boxed());
         }
+        for task in engine.intake().spool_tasks() {
+            tasks.spawn(task);
+        }
         for kafka in self.kafka {
             tasks.spawn(kafka.follow(Arc::clone(engine)).boxed());
         }

@@ -22,7 +22,7 @@ pub async fn push(api: Api, request: Request<Body>) -> Result<Response<Body>> {
     }
     let session = api.engine.pushing_session(&headers::of_caller(&head.extensions)?).await?;
     let message = Message { value: read_body(body).await?, ..Message::default() };
-    let version = api.engine.intake().push(&session, source, message)?.await?;
+    let version = api.engine.intake().push_through_spool(&session, source, message).await?;
     Ok(http_reply::ok("application/json", serde_json::json!({"log_version": version}).to_string()))
 }
 

@@ -9,6 +9,10 @@ from typing import Self
 JAVA_OPTIONS = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn")
 
 
+def write_properties(file: Path, settings: Mapping[str, object]) -> None:
+    file.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+
+
 class ConnectorError(Exception):
     """Debezium stopped by itself. The message is the end of its log."""
 
@@ -51,7 +55,7 @@ class Debezium:
             "sink.destination": destination,
         }
         file = self._folder / "debezium.properties"
-        file.write_text("".join(f"{name}={value}\n" for name, value in {**common, **settings}.items()))
+        write_properties(file, {**common, **settings})
         self._send(str(file))
 
     def stop(self) -> None:

@@ -1,12 +1,11 @@
 """librdkafka's mock cluster, which speaks Kafka's protocol, with a schema registry beside it."""
 
-import base64
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
 from confluent_kafka import Producer
+
+from .schema_registry import SchemaRegistry
 
 
 class Kafka:
@@ -15,41 +14,15 @@ class Kafka:
     def __init__(self) -> None:
         self.producer: Any = Producer({"test.mock.num.brokers": 1, "log_level": 0, "linger.ms": 1})
         (broker,) = self.producer.list_topics(timeout=30).brokers.values()
-        self.schemas: dict[int, str] = {}
-        # A schema's subject is its id.
-        self.references: dict[int, list[int]] = {}
-        references = self.references
-        schemas, credentials = self.schemas, "Basic " + base64.b64encode(b"user:p@ss").decode()
-
-        class Registry(BaseHTTPRequestHandler):
-            def do_GET(self) -> None:
-                asked = self.path.split("/")[2 if self.path.startswith("/subjects/") else -1]
-                schema = "[]" if asked == "types" else schemas.get(int(asked))
-                self.send_response(401 if self.headers["Authorization"] != credentials else 200 if schema else 404)
-                self.end_headers()
-                if self.headers["Authorization"] == credentials:
-                    others = [] if asked == "types" else references.get(int(asked), [])
-                    found = {"schema": schema, "references": [{"subject": str(id), "version": 1} for id in others]}
-                    self.wfile.write(json.dumps(found if schema else {"error_code": 40403}).encode())
-
-            def log_message(self, *_: Any) -> None:
-                pass
-
-        self._registry = ThreadingHTTPServer(("127.0.0.1", 0), Registry)
-        threading.Thread(target=self._registry.serve_forever, daemon=True).start()
-        registry = f"http://user:p%40ss@127.0.0.1:{self._registry.server_port}"
-        self.flags = [
-            f"--kafka-brokers=127.0.0.1:{broker.port}",
-            r"--kafka-topics=main(\..*)?",
-            f"--schema-registry={registry}",
-        ]
+        self._registry = SchemaRegistry()
+        self.schemas, self.references = self._registry.schemas, self._registry.references
+        self.flags = [f"--kafka-brokers=127.0.0.1:{broker.port}", r"--kafka-topics=main(\..*)?", self._registry.flag]
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._registry.shutdown()
-        self._registry.server_close()
+        self._registry.__exit__()
         del self.producer
 
     def send(self, topic: str, value: Any, key: bytes | None = None, partition: int = 0) -> None:

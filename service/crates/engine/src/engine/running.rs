@@ -56,7 +56,7 @@ impl Engine {
             versions: Arc::clone(&versions),
         });
         Ok(Self {
-            intake: Intake::new(Arc::clone(&logs), Arc::clone(&resources)),
+            intake: Intake::open(Arc::clone(&logs), Arc::clone(&resources), settings.is_reader)?,
             stages: Stages::open(&settings.stage_locations, &state, &logs)?,
             pins: PinRegistry::new(stored_pins),
             hot_tier: HotTier::open(state.clone(), Arc::clone(&sessions)).await?,

@@ -107,8 +107,9 @@ pub async fn gather_rows(
     part: usize,
     wanted: WantedRows,
     fields: &[ReadField],
+    admission: Admission,
 ) -> Result<FoundRows> {
-    let values = load_values(context, file_slice, part, fields, Admission::Keep).await?;
+    let values = load_values(context, file_slice, part, fields, admission).await?;
     let rows = UInt32Array::from(wanted.rows);
     let columns = values.iter().map(|values| values.take(&rows)).collect::<Result<_>>()?;
     Ok(FoundRows { answers: wanted.answers, columns })
@@ -123,7 +124,7 @@ pub async fn gather_after_images(
     let loads = stream::iter(wanted.0).map(|(segment, rows)| async move {
         let part = file_slice.part_of_segment(segment);
         let _memory = reserve_to_load(context, file_slice, part, fields).await;
-        gather_rows(context, file_slice, part, rows, fields).await
+        gather_rows(context, file_slice, part, rows, fields, Admission::Keep).await
     });
     loads.buffered(PARTS_AT_ONCE).boxed().try_collect().await
 }

@@ -15,7 +15,7 @@ use super::change_index::ChangeIndex;
 use super::file_slice::FileSlice;
 use super::gather::{FoundRows, PARTS_AT_ONCE, WantedEvents, WantedRows, gather_after_images, gather_rows};
 use super::levels::IndexLevels;
-use super::parts::{load_base_keys, reserve_to_load};
+use super::parts::{bytes_to_load, load_base_keys, reserve_to_load};
 use super::values::ReadField;
 use crate::runtime::{CacheKey, Context, Digest, count};
 use crate::source::CHUNK_ROWS;
@@ -30,6 +30,9 @@ pub struct Probe {
 
 /// A key is taken to be scattered over a base if at least this many row groups admit it.
 const GROUPS_OF_SCATTERED_KEY: usize = 4;
+/// One search of a base that is larger than the cache replaces at most this fraction of the cache. Keys from all over
+/// the base would otherwise push out everything else, and row groups that are asked for again and again still get in.
+const ADMITTED_FRACTION_OF_CACHE: u64 = 32;
 
 /// Loads `fields` of the rows that exist for `probes`. The columns of `key` have the types of the key's fields, and the
 /// answers are indexes into `probes`.
@@ -161,13 +164,26 @@ impl<'a> KeySearch<'a> {
         count(&self.context.statistics.row_groups_read, groups.len());
         count(&self.context.statistics.row_groups_skipped, row_groups - groups.len());
 
-        let searches = stream::iter(groups).map(|(group, members)| self.in_row_group(group, members));
+        let mut allowance = self.bytes_to_admit(groups.len());
+        let searches = stream::iter(groups).map(|(group, members)| {
+            let admission = if allowance > 0 { Admission::Keep } else { Admission::PassBy };
+            allowance = allowance.saturating_sub(bytes_to_load(self.context, self.file_slice, group, self.fields));
+            self.in_row_group(group, members, admission)
+        });
         let found: Vec<_> = searches.buffered(PARTS_AT_ONCE).boxed().try_collect().await?;
         Ok(found.into_iter().flatten().collect())
     }
 
+    /// About how much of the row groups that a search has to load may stay in the cache.
+    fn bytes_to_admit(&self, searched_groups: usize) -> u64 {
+        let room = self.context.resources.cache.room();
+        let groups = 0..self.file_slice.row_groups();
+        let base_bytes = || groups.map(|group| self.file_slice.decoded_bytes(group, self.fields)).sum::<u64>();
+        if searched_groups > 1 && base_bytes() > room { room / ADMITTED_FRACTION_OF_CACHE } else { u64::MAX }
+    }
+
     /// `None` if the row group has none of the keys, in which case only its key columns are loaded.
-    async fn in_row_group(&self, group: usize, members: Vec<u32>) -> Result<Option<FoundRows>> {
+    async fn in_row_group(&self, group: usize, members: Vec<u32>, admission: Admission) -> Result<Option<FoundRows>> {
         let Self { context, file_slice, fields, .. } = *self;
         let _memory = reserve_to_load(context, file_slice, group, fields).await;
         let index = row_group_index(context, file_slice, group).await?;
@@ -183,7 +199,7 @@ impl<'a> KeySearch<'a> {
         if wanted.is_empty() {
             return Ok(None);
         }
-        gather_rows(context, file_slice, group, wanted, fields).await.map(Some)
+        gather_rows(context, file_slice, group, wanted, fields, admission).await.map(Some)
     }
 }
 

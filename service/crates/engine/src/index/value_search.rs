@@ -151,7 +151,7 @@ impl ValueSearch<'_> {
             wanted.push(*row, *row);
         }
         let _memory = reserve_to_load(self.context, self.file_slice, part, fields).await;
-        Ok(gather_rows(self.context, self.file_slice, part, wanted, fields).await?.columns)
+        Ok(gather_rows(self.context, self.file_slice, part, wanted, fields, Admission::Keep).await?.columns)
     }
 
     async fn part_index(&self, part: usize, field_id: usize) -> Result<Arc<PartIndex>> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
 use snapflight_core::access::Right;
 use snapflight_core::name::unknown;
@@ -13,6 +14,7 @@ use snapflight_core::{Error, ErrorKind, Instant, Result, TableName};
 use super::follower::Follower;
 use super::poll::poll_folders;
 use super::push_queue::PushQueue;
+use super::push_spool::PushSpool;
 use super::rejects::{RejectAction, settle_rejects};
 use crate::catalog::Logs;
 use crate::read::Session;
@@ -31,14 +33,26 @@ pub struct ConsumerPosition {
 pub struct Intake {
     logs: Arc<Logs>,
     resources: Arc<Resources>,
-    /// One queue for each source, in the order of `logs.sources`.
-    push_queues: Vec<Arc<PushQueue>>,
+    /// One for each source, in the order of `logs.sources`.
+    pushes: Vec<Pushes>,
+}
+
+struct Pushes {
+    queue: Arc<PushQueue>,
+    spool: Option<Arc<PushSpool>>,
 }
 
 impl Intake {
-    pub(crate) fn new(logs: Arc<Logs>, resources: Arc<Resources>) -> Self {
-        let push_queues = logs.sources.iter().map(|log| Arc::new(PushQueue::new(Arc::clone(log)))).collect();
-        Self { logs, resources, push_queues }
+    /// A reader takes no pushes, and so leaves the spools alone.
+    pub(crate) fn open(logs: Arc<Logs>, resources: Arc<Resources>, is_reader: bool) -> Result<Self> {
+        let mut pushes = Vec::new();
+        for log in &logs.sources {
+            let folder = log.source().settings.push_spool.as_deref().filter(|_| !is_reader);
+            let spool = folder.map(PushSpool::open).transpose()?.map(Arc::new);
+            let queue = Arc::new(PushQueue::new(Arc::clone(log), spool.as_ref().map(|spool| spool.id)));
+            pushes.push(Pushes { queue, spool });
+        }
+        Ok(Self { logs, resources, pushes })
     }
 
     /// Finds a source by its name. The name may be left out if there is only one.
@@ -99,6 +113,33 @@ impl Intake {
         source: Option<&str>,
         message: Message,
     ) -> Result<impl Future<Output = Result<Sequence>> + use<>> {
+        self.pushes_of(session, source)?.queue.push(Context::new(&self.resources), vec![message])
+    }
+
+    /// Returns when the message is durable, in the source's spool if it has one. The version of the log then lacks it.
+    pub async fn push_through_spool(&self, session: &Session, source: Option<&str>, message: Message) -> Result<Sequence> {
+        let Pushes { queue, spool } = self.pushes_of(session, source)?;
+        match spool.as_ref().zip(queue.version_with_spool()) {
+            Some((spool, version)) => spool.append(message).await.map(|()| version),
+            None => queue.push(Context::new(&self.resources), vec![message])?.await,
+        }
+    }
+
+    /// The tasks that move spooled messages into the logs.
+    pub fn spool_tasks(&self) -> impl Iterator<Item = BoxFuture<'static, ()>> {
+        self.pushes.iter().filter_map(|Pushes { queue, spool }| {
+            Some(Arc::clone(spool.as_ref()?).keep_empty(Arc::clone(queue), Context::new(&self.resources)).boxed())
+        })
+    }
+
+    /// Stores what the spools hold. They take nothing afterwards, and their folders may go.
+    pub async fn close_spools(&self) -> Result<()> {
+        let context = Context::new(&self.resources);
+        let closing = self.pushes.iter().filter_map(|Pushes { queue, spool }| Some(spool.as_ref()?.close(queue, &context)));
+        join_all(closing).await.into_iter().collect()
+    }
+
+    fn pushes_of(&self, session: &Session, source: Option<&str>) -> Result<&Pushes> {
         let scope = session.scope();
         scope.access.require(Right::Ingest, "push events")?;
         scope.check_no_own_ceiling("push events")?;
@@ -112,7 +153,7 @@ impl Intake {
         if !settings.push {
             return Err(ErrorKind::Denied.error("the source takes no pushes; start the server with --push"));
         }
-        self.push_queues[index].push(Context::new(&self.resources), message)
+        Ok(&self.pushes[index])
     }
 
     /// Settles the rejects of every input, or only those of `file`. Returns how many inputs that was.

@@ -4,7 +4,9 @@ mod follower;
 mod inputs;
 mod poll;
 mod push_queue;
+mod push_spool;
 mod rejects;
+mod spool_files;
 mod table_reads;
 
 pub use follower::Follower;

@@ -16,6 +16,8 @@ pub struct Headers {
     pub time_zone: Option<String>,
     pub database: Option<String>,
     pub require_complete: bool,
+    /// Whether a prepared statement declares the types of its parameters. Otherwise it declares texts.
+    pub has_typed_parameters: bool,
     /// Whether the caller is one of the server's own tasks or pipes, which get only some of the cores.
     pub is_background: bool,
     pub access: Arc<Access>,

@@ -1,6 +1,7 @@
 //! The settings of one source database.
 
 use std::collections::{BTreeMap, HashSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use snapflight_core::column_type::ColumnType;
@@ -33,6 +34,8 @@ pub struct SourceSettings {
     pub mysql: Option<MysqlSettings>,
     /// Whether callers may push events.
     pub push: bool,
+    /// A local folder from which pushes over HTTP are acknowledged, ahead of their commit.
+    pub push_spool: Option<PathBuf>,
     /// Whether a Kafka consumer appends events.
     pub streamed: bool,
     /// Whether each new export is compared with the one before it.
@@ -69,6 +72,7 @@ impl SourceSettings {
             changes,
             mysql: None,
             push: false,
+            push_spool: None,
             streamed: false,
             verify: true,
             export_margin: 3 * HOUR,
@@ -109,6 +113,9 @@ impl SourceSettings {
         if !is_plain_name(&self.name) || self.name.contains('.') {
             let rule = "use letters, digits, hyphens and underscores";
             return Err(Error::invalid(format!("{name} cannot name a source; {rule}")));
+        }
+        if self.push_spool.is_some() && !self.push {
+            return Err(Error::invalid("--push-spool is for pushed events; add --push"));
         }
         if !self.has_input() {
             let remedy = "give --mysql, --exports, --changes, --kafka-brokers or --push";

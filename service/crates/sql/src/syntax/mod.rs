@@ -11,6 +11,7 @@ mod mysql_forms;
 mod mysql_phrases;
 pub mod name;
 pub mod options;
+pub mod parameter_uses;
 pub mod parameters;
 pub mod parser;
 pub mod snippet;

@@ -61,7 +61,7 @@ pub fn count_parameters(sql: &str) -> Result<usize> {
 }
 
 /// The number of a placeholder such as `$1` or `?1`, counted from one.
-fn parameter_number(placeholder: &str) -> Option<usize> {
+pub(super) fn parameter_number(placeholder: &str) -> Option<usize> {
     let number: u16 = placeholder.strip_prefix(['$', '?'])?.parse().ok()?;
     (number > 0).then_some(usize::from(number))
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef};
 use arrow::compute::interleave;
+use snapflight_cache::Admission;
 use snapflight_core::cell::ColumnBuilder;
 use snapflight_core::key::Keys;
 use snapflight_core::order::Op;
@@ -54,7 +55,7 @@ pub async fn load_rows(
     let mut wanted = WantedRows::default();
     rows.iter().zip(0..).for_each(|(row, answer)| wanted.push(answer, *row));
     let _memory = reserve_to_load(context, file_slice, part, &fields).await;
-    Ok(gather_rows(context, file_slice, part, wanted, &fields).await?.columns)
+    Ok(gather_rows(context, file_slice, part, wanted, &fields, Admission::Keep).await?.columns)
 }
 
 /// Some fields of both images of each change. The after image of a delete repeats its before image.

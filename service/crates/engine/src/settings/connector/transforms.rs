@@ -69,18 +69,24 @@ impl Transforms {
     fn add_converter(&mut self, properties: &Properties) -> Result<()> {
         const JSON_FIX: &str = "value.converter.replace.null.with.default=false";
         const AVRO_FIX: &str = "value.converter.ignore.default.for.nullables=true";
+        const OTHER_AVRO_FIX: &str = "value.converter to Confluent's AvroConverter, or to JsonConverter";
         let replaces = properties.switch("value.converter.replace.null.with.default")?;
-        if replaces == Some(false) || properties.switch("value.converter.ignore.default.for.nullables")? == Some(true) {
-            return Ok(());
+        let ignores_defaults = properties.switch("value.converter.ignore.default.for.nullables")? == Some(true);
+        // A converter passes over the setting that is another's.
+        let (keeps_nulls, fix) = match properties.word("value.converter")? {
+            None if replaces.is_none() && !ignores_defaults => {
+                let text = format!("the converter writes no column's default in place of NULL; set {JSON_FIX}");
+                self.concerns.push(Concern::new(Severity::Assumed, text));
+                return Ok(());
+            }
+            Some(class) if class.contains("avro") && class.starts_with("io.confluent") => (ignores_defaults, AVRO_FIX),
+            Some(class) if class.contains("avro") => (false, OTHER_AVRO_FIX),
+            Some(class) if class.starts_with("org.apache.kafka") => (replaces == Some(false), JSON_FIX),
+            _ => (replaces == Some(false) || ignores_defaults, JSON_FIX),
+        };
+        if !keeps_nulls {
+            self.null_keeping_setting.get_or_insert_with(|| fix.to_owned());
         }
-        let converter = properties.word("value.converter")?;
-        if converter.is_none() && replaces.is_none() {
-            let text = format!("the converter writes no column's default in place of NULL; set {JSON_FIX}");
-            self.concerns.push(Concern::new(Severity::Assumed, text));
-            return Ok(());
-        }
-        let is_avro = converter.is_some_and(|class| class.contains("avro"));
-        self.null_keeping_setting.get_or_insert_with(|| if is_avro { AVRO_FIX } else { JSON_FIX }.to_owned());
         Ok(())
     }
 }

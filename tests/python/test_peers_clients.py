@@ -37,6 +37,7 @@ def test_the_jdbc_driver_lists_tables_and_binds_parameters(lake):
     prices = [Decimal("1.50"), Decimal("2.50")]
     lake.export(4, typed={"id": [1, 2], "name": ["a", "b"], "price": prices, "made": [hour(1), hour(2)]})
     with lake.serve("--primary-key", "shop.typed=id") as server:
+        server.sql("create view shop.dear as select id, price from shop.typed where price > 2")
         java = [
             "java",
             "--add-opens=java.base/java.nio=ALL-UNNAMED",
@@ -50,5 +51,6 @@ def test_the_jdbc_driver_lists_tables_and_binds_parameters(lake):
     answers = dict(line.split(": ", 1) for line in printed.splitlines() if ": " in line)
     assert {name: answer for name, answer in answers.items() if answer.startswith("FAILED")} == {}
     listed = {"tables": "[typed]", "columns": "[id, name, price, made]", "key": "[id]"}
-    bound = ["text", "number", "time", "catalog"]
+    listed |= {"views": "[dear]", "view's columns": "[id, price]"}
+    bound = ["text", "number", "time", "catalog", "integer", "decimal", "timestamp", "limit"]
     assert {name: answers[name] for name in [*listed, *bound]} == listed | dict.fromkeys(bound, "[2]")
