@@ -14,7 +14,7 @@ from load import growth, points_under_scan
 from measure import Figures, Setup
 from memory import every_row_updated, large_table
 from pipelines import merge_cost, reads_beside_tasks
-from storage import cold_s3
+from storage import cold_s3, single_pushes
 
 BENCHMARKS: list[Callable[[Setup], Figures]] = [
     backtest,
@@ -23,6 +23,7 @@ BENCHMARKS: list[Callable[[Setup], Figures]] = [
     follow_mysql,
     sandbox_moves,
     cold_s3,
+    single_pushes,
     long_history,
     growth,
     points_under_scan,

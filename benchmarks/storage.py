@@ -1,4 +1,4 @@
-"""Cold reads from a real S3 server with 30 ms added to each request, and the disk tier in front of it."""
+"""A real S3 server with 30 ms added to each request: cold reads, the disk tier in front of it, and single pushes."""
 
 import statistics
 import tempfile
@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from measure import Figures, Setup, drain, seconds
-from support.lake import hour
+from support.lake import Lake, hour
 from support.s3 import S3
-from support.server import Server
+from support.server import PUSH, Server
 from workload import orders
 
 ROUNDS = 5
@@ -62,3 +62,24 @@ def cold_s3(setup: Setup) -> Figures:
         "snapshot through the disk tier after a restart, requests": tiered[1],
         "snapshot through the disk tier after a restart, MB": tiered[2] / 1e6,
     }
+
+
+def single_pushes(setup: Setup) -> Figures:
+    """One sender waits for each answer, as Debezium Server does without batches. The time includes the last commit."""
+
+    def rate(s3: S3, lake: Lake, count: int, *flags: object) -> float:
+        events = [lake.event(1 + key / count, "orders", None, {"id": key}) for key in range(count)]
+        with Server("serve", "--state", f"s3://lake/state-{count}", *PUSH, *flags, env=s3.env) as server:
+
+            def send() -> None:
+                statuses = {server.post(event)[0] for event in [*events, lake.tick(3)]}
+                if statuses != {200} or len(server.get(table="orders", at=hour(2.5), wait=60)) != count:
+                    raise SystemExit("a pushed event is missing")
+
+            return count / seconds(send)
+
+    with tempfile.TemporaryDirectory(dir=setup.data) as scratch, S3(Path(scratch, "s3")) as s3:
+        s3.relay.delay = 0.03
+        direct = rate(s3, Lake(Path(scratch)), 100)
+        spooled = rate(s3, Lake(Path(scratch)), 10_000, "--push-spool", Path(scratch, "spool"))
+    return {"events a second": direct, "events a second through a spool": spooled, "spool / no spool": spooled / direct}

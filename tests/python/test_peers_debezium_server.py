@@ -35,7 +35,14 @@ def debezium_server(folder, database, address, settings):
     write_properties(folder / "config/application.properties", properties | settings)
     home = Path(os.environ["DEBEZIUM_SERVER"])
     java = Path(os.environ["DEBEZIUM_SERVER_JAVA"])
-    command = [java, *JAVA_OPTIONS, "--add-opens=java.base/java.lang=ALL-UNNAMED", "-cp", f"{home}/*:{home}/lib/*", "io.debezium.server.Main"]
+    command = [
+        java,
+        *JAVA_OPTIONS,
+        "--add-opens=java.base/java.lang=ALL-UNNAMED",
+        "-cp",
+        f"{home}/*:{home}/lib/*",
+        "io.debezium.server.Main",
+    ]
     with (folder / "log").open("w") as log, subprocess.Popen(command, cwd=folder, stdout=log, stderr=log) as process:
         try:
             yield

@@ -86,8 +86,15 @@ def test_every_state_is_mysqls(connect, broker, database, serve, form):
     if form == "avro":
         database.run("alter table orders modify note varchar(20)")
     with SchemaRegistry() as registry:
-        settings = {"json": {}, "json with no schemas": {"value.converter.schemas.enable": "false"}, "avro": avro(registry)}
-        with capturing(connect, broker, database, settings[form]) as connector, serve(connector, registry.flag) as server:
+        settings = {
+            "json": {},
+            "json with no schemas": {"value.converter.schemas.enable": "false"},
+            "avro": avro(registry),
+        }
+        with (
+            capturing(connect, broker, database, settings[form]) as connector,
+            serve(connector, registry.flag) as server,
+        ):
             database.await_present(server)
             for script in CHANGES:
                 database.change(script)

@@ -9,8 +9,8 @@ use arrow_flight::error::FlightError;
 use arrow_flight::sql::{Command, CommandGetPrimaryKeys, CommandGetTables};
 use futures::{StreamExt, TryStreamExt, stream};
 use snapflight_core::{Error, Result};
-use snapflight_engine::read::{Session, TableSummary};
 use snapflight_engine::managed::MANAGED_SOURCE;
+use snapflight_engine::read::{Session, TableSummary};
 use snapflight_sql::{Sql, columns_of, view_names};
 
 use super::sql_info;

@@ -47,7 +47,7 @@ pub fn write_start(folder: &Path, has_staff: bool) {
     let customers = [customer(1, "Ada"), customer(2, "Bo")];
     let invoices = [invoice(1, 1, "draft", 1000), invoice(2, 2, "sent", 2050)];
     let items = [item(1, 1, "pen"), item(1, 2, "ink")];
-    let staff = staff::rows();
+    let (staff, shifts) = (staff::rows(), staff::shifts());
     let mut tables: Vec<(&Table, Vec<&Row>)> = vec![
         (&CUSTOMERS, customers.iter().collect()),
         (&INVOICES, invoices.iter().collect()),
@@ -55,6 +55,7 @@ pub fn write_start(folder: &Path, has_staff: bool) {
     ];
     if has_staff {
         tables.push((&staff::STAFF, staff.iter().collect()));
+        tables.push((&staff::SHIFTS, shifts.iter().collect()));
     }
     write_export(&folder.join("exports"), instant(EXPORT_START), &tables, ROWS_PER_GROUP).unwrap();
     let announcements = tables.iter().map(|(table, _)| table.announcement(instant(CONNECTOR_START)));

@@ -1,4 +1,4 @@
-//! One more table of the shop, for the files on MySQL's meaning. `tests/sql/README.md` shows the same rows.
+//! Two more tables of the shop, for the files on MySQL's meaning. `tests/sql/README.md` shows the same rows.
 
 use snapflight::demo::lake::{Row, Table, Value};
 use snapflight_core::Instant;
@@ -34,4 +34,15 @@ pub fn rows() -> Vec<Row> {
         person(4, ["Straße", "TOKYO", "b2", "clerk"], Some(2), None, "2025-09-30 10:00"),
         person(5, ["adam ", "Lyon", "10x", "manager"], Some(1), Some(3000), "2025-07-01 12:00"),
     ]
+}
+
+pub static SHIFTS: Table = Table {
+    name: "shifts",
+    columns: &[("id", "bigint"), ("days", "set('sat','sun','mon')"), ("since", "year")],
+    key: 1,
+};
+
+pub fn shifts() -> Vec<Row> {
+    let shift = |id, days, since| vec![Value::Int(id), Value::text(days), Value::Int(since)];
+    vec![shift(1, "sat,mon", 1999), shift(2, "mon", 2024)]
 }

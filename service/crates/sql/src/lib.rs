@@ -32,7 +32,10 @@ mod statements;
 mod syntax;
 mod types;
 
-pub use api::{Landed, Landings, Sql, columns_of, parameter_types, view_names, ends_transaction, is_repeatable, session_change, session_for};
+pub use api::{
+    Landed, Landings, Sql, columns_of, ends_transaction, is_repeatable, parameter_types, session_change, session_for,
+    view_names,
+};
 pub use scheduler::{Failure, Scheduler};
 pub use statements::environment::Warehouse;
 pub use statements::statement::session_settings::{SessionChange, SessionSettings};

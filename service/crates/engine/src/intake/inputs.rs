@@ -117,7 +117,12 @@ impl Intake {
     }
 
     /// Returns when the message is durable, in the source's spool if it has one. The version of the log then lacks it.
-    pub async fn push_through_spool(&self, session: &Session, source: Option<&str>, message: Message) -> Result<Sequence> {
+    pub async fn push_through_spool(
+        &self,
+        session: &Session,
+        source: Option<&str>,
+        message: Message,
+    ) -> Result<Sequence> {
         let Pushes { queue, spool } = self.pushes_of(session, source)?;
         match spool.as_ref().zip(queue.version_with_spool()) {
             Some((spool, version)) => spool.append(message).await.map(|()| version),
@@ -135,7 +140,8 @@ impl Intake {
     /// Stores what the spools hold. They take nothing afterwards, and their folders may go.
     pub async fn close_spools(&self) -> Result<()> {
         let context = Context::new(&self.resources);
-        let closing = self.pushes.iter().filter_map(|Pushes { queue, spool }| Some(spool.as_ref()?.close(queue, &context)));
+        let closing =
+            self.pushes.iter().filter_map(|Pushes { queue, spool }| Some(spool.as_ref()?.close(queue, &context)));
         join_all(closing).await.into_iter().collect()
     }
 

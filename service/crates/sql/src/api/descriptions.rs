@@ -45,7 +45,8 @@ pub async fn parameter_types(sql: &Sql, session: &Session, script: &str) -> Resu
     }
     let type_of = |usage: &ParameterUse| {
         let ParameterUse::BesideColumn { table, column } = usage else { return Some(DataType::Int64) };
-        let named = tables.iter().filter(|own| table.as_ref().is_none_or(|table| table.eq_ignore_ascii_case(&own.alias)));
+        let named =
+            tables.iter().filter(|own| table.as_ref().is_none_or(|table| table.eq_ignore_ascii_case(&own.alias)));
         let mut types = named.filter_map(|table| {
             let fields = schemas.get(&table.spelled)?.as_ref()?.fields();
             Some(fields[position_of(column, fields.iter().map(|field| field.name().as_str()))?].data_type())

@@ -141,10 +141,10 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// The value that a cast to an integer rounds.
+    /// The value that a cast to an integer rounds. It reads a text as it is spelled, where a bit operator does not.
     pub fn whole_number(&self, index: usize) -> Outcome<&'a Value<'a>> {
-        let is_double = matches!(self.value(index)?, Value::Double(_) | Value::Float(_));
-        if is_double { self.value_as(index, Reading::Integer) } else { self.number(index) }
+        let is_text = matches!(self.value(index)?, Value::Text(_) | Value::Bytes(_));
+        self.value_as(index, if is_text && self.site.name == "cast_bits" { Reading::Number } else { Reading::Integer })
     }
 
     pub fn double(&self, index: usize) -> Outcome<f64> {
@@ -167,7 +167,7 @@ impl<'a> Call<'a> {
     /// The 64 bits of an integer, in which a negative one is its two's complement. A decimal stops at the ends of
     /// BIGINT.
     pub fn bits(&self, index: usize) -> Outcome<u64> {
-        let value = self.whole_number(index)?;
+        let value = self.number(index).and(self.whole_number(index))?;
         let greatest = if matches!(value, Value::Decimal(_)) { i64::MAX.into() } else { u64::MAX.into() };
         Ok(value.to_integer().clamp(i64::MIN.into(), greatest) as u64)
     }

@@ -120,7 +120,11 @@ pub fn comparable(left: Typed, right: Typed, question: Question, context: &CallC
                     "a JSON constant is compared with an integer column; cast one to the other",
                 ));
             }
-            let key = |value| cast_with("json_sort_key", value, &[], context);
+            // MySQL stores a constant before it compares it.
+            let key = |value: Typed| {
+                let value = if as_literal(&value).is_some() { Typed::new(value.expr, value.sql_type) } else { value };
+                cast_with("json_sort_key", value, &[], context)
+            };
             Ok(Comparable::of(key(left)?, key(right)?))
         }
         _ if left_class.is_string() && right_class.is_string() => strings(left, right, question, context),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Decimal256Array};
+use arrow::array::{Array, ArrayRef, AsArray, Decimal256Array};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DECIMAL256_MAX_PRECISION, DataType, Decimal256Type, i256};
 use datafusion::error::Result;
@@ -101,7 +101,12 @@ impl Kernel for Rounding {
     }
 
     fn evaluate(&self, operands: &Operands<'_>) -> Result<ArrayRef> {
-        cast_exactly(&operands.get(0)?, &self.0)
+        let mut numbers = operands.get(0)?;
+        // Arrow's cast panics on a large number that lies beneath a null, as in the MIN of no values.
+        if let Some(wide) = numbers.as_primitive_opt::<Decimal256Type>() {
+            numbers = Arc::new(wide.unary_opt::<_, Decimal256Type>(Some).with_data_type(wide.data_type().clone()));
+        }
+        cast_exactly(&numbers, &self.0)
     }
 }
 

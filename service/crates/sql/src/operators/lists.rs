@@ -2,8 +2,7 @@
 
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Expr, Operator, lit, when};
-use datafusion::scalar::ScalarValue;
-use snapflight_core::{Error, ErrorKind, Result};
+use snapflight_core::{ErrorKind, Result};
 
 use super::comparison::{Comparable, Question, comparable, compare, compare_rows, year_as_number};
 use super::constant::{as_literal, as_text, exact_number, null_of};
@@ -27,12 +26,7 @@ pub fn is_in(value: &Typed, mut items: Vec<Typed>, context: &CallContext) -> Res
         value: Expr,
         items: Vec<Expr>,
     }
-    if *value.data_type() == DataType::Int64
-        && as_literal(value).is_some_and(|constant| *constant < ScalarValue::Int64(Some(0)))
-        && items.iter().any(|item| *item.data_type() == DataType::UInt64)
-    {
-        return Err(Error::invalid("a negative constant is looked for among BIGINT UNSIGNED values; compare with ="));
-    }
+    let is_ambiguous = mixes_signs(value, &items);
     share_collation(value, &mut items, context)?;
     let is_long = items.len() > MOST_TEXTS_TO_LOOK_UP;
     let mut lists: Vec<List> = Vec::new();
@@ -50,7 +44,27 @@ pub fn is_in(value: &Typed, mut items: Vec<Typed>, context: &CallContext) -> Res
         }
     }
     let tests = lists.into_iter().map(|list| list.value.in_list(list.items, false));
-    Ok(any_of(tests.chain(has_null.then(unknown)).collect()))
+    let is_among = any_of(tests.chain(has_null.then(unknown)).collect());
+    let complaint = "a negative number and a BIGINT UNSIGNED above 2^63 meet in a list with columns; compare with =";
+    Ok(match is_ambiguous {
+        Some(is_ambiguous) => checked(is_among, is_ambiguous, complaint),
+        None => is_among,
+    })
+}
+
+/// In a list that is not all constants, MySQL takes a negative integer for equal to the unsigned one with the same
+/// bits. Gives the test for the rows in which that may happen, if there can be any.
+fn mixes_signs(value: &Typed, items: &[Typed]) -> Option<Expr> {
+    if items.len() < 2 || items.iter().all(|item| as_literal(item).is_some()) {
+        return None;
+    }
+    let any = |is_of_type: fn(&DataType) -> bool, test: fn(Expr) -> Expr| {
+        let operands = items.iter().chain([value]).filter(|operand| is_of_type(operand.data_type()));
+        let tests: Vec<Expr> = operands.map(|operand| test(operand.expr.clone())).collect();
+        (!tests.is_empty()).then(|| any_of(tests))
+    };
+    let is_huge = any(|data_type| *data_type == DataType::UInt64, |number| number.gt(lit(i64::MAX.unsigned_abs())))?;
+    Some(is_huge.and(any(DataType::is_signed_integer, |number| number.lt(lit(0)))?))
 }
 
 fn unknown() -> Expr {
@@ -59,13 +73,13 @@ fn unknown() -> Expr {
 
 /// One collation, which all of them decide, holds between a text and each of some others.
 fn share_collation(value: &Typed, others: &mut [Typed], context: &CallContext) -> Result<()> {
-    if Class::of(value) != Class::Text {
+    if !Class::of(value).is_string() {
         return Ok(());
     }
     let texts = others.iter().filter(|other| Class::of(other) == Class::Text).chain([value]);
     let types: Vec<&SqlType> = texts.map(|text| &text.sql_type).collect();
     let collated = Collated::of_all(types.iter().copied(), context.collation)?;
-    if others.iter().any(|other| Class::of(other) == Class::Binary && !gives_way(other, collated)) {
+    if others.iter().chain([value]).any(|other| Class::of(other) == Class::Binary && !gives_way(other, collated)) {
         for other in others.iter_mut().filter(|other| Class::of(other) == Class::Text) {
             *other = cast_with("cast_binary", other.clone(), &[], context)?;
         }

@@ -9,7 +9,7 @@ use snapflight_core::{Error, Result};
 use super::comparison::compare;
 use super::constant::{as_literal, integer, null_of};
 use super::conversion::{Class, as_shown, cast_with, to_wall_clock, widened};
-use super::decimals::{DIVISION_DIGITS, Digits, Quotient};
+use super::decimals::{DIVISION_DIGITS, Digits, Quotient, Rounding};
 use super::kernel::{Kernel, Operands, applied, apply};
 use crate::functions::calls::CallContext;
 use crate::types::{Kind, OwnValue, Reading, SqlType, Typed};
@@ -63,13 +63,15 @@ pub fn case_of(conditions: Vec<Expr>, results: Vec<Expr>) -> Expr {
 }
 
 fn of_branch(branch: &Typed, chosen: &SqlType, choosing: Choosing) -> Vec<OwnValue> {
-    const OF_DATE: &[Reading] = &[Reading::Number, Reading::Time];
     let passes_on = choosing == Choosing::PassesOn;
     let mut values = Vec::new();
     match (&chosen.kind, branch.kind()) {
         (_, Kind::Null) => {}
         (Kind::Boolean, _) => values.push(own(widened(branch.clone(), SqlType::signed()), &[Reading::Json])),
-        (Kind::DateTime { .. }, Kind::Date) => values.push(own(branch.clone(), OF_DATE)),
+        (Kind::DateTime { .. }, Kind::Date) if passes_on => {
+            values.push(own(branch.clone(), &[Reading::Number, Reading::Integer, Reading::Time]));
+        }
+        (Kind::DateTime { .. }, Kind::Date) => values.push(own(branch.clone(), &[Reading::Number, Reading::Time])),
         (Kind::DateTime { .. }, _) => {
             values.extend(branch.own_values().iter().filter(|value| value.sql_type.kind == Kind::Date).cloned());
         }
@@ -110,7 +112,9 @@ pub fn for_document(value: Typed, context: &CallContext) -> Result<Typed> {
         return Ok(value);
     }
     let if_equal = |whole: Typed| -> Result<OwnValue> {
-        let is_equal = compare(value.clone(), Operator::Eq, whole.clone(), context)?;
+        // DataFusion gives a product with a constant zero another type than it had.
+        let typed = apply(Rounding(value.data_type().clone()), vec![value.expr.clone()]);
+        let is_equal = compare(Typed::new(typed, value.sql_type.clone()), Operator::Eq, whole.clone(), context)?;
         Ok(own(Typed::new(case_of(vec![is_equal], vec![whole.expr]), whole.sql_type), &[Reading::Json]))
     };
     let own_values = match &value.expr {

@@ -4,10 +4,10 @@ use datafusion::logical_expr::Expr;
 use snapflight_core::{Error, Result};
 
 use crate::functions::calls::{self, CallContext};
-use crate::operators::constant::{as_literal, as_text, folded, integer};
+use crate::operators::constant::{as_text, folded, integer};
 use crate::operators::conversion::{Class, as_shown, cast_with};
 use crate::operators::own_values::{of_extreme, of_strcmp, own};
-use crate::types::{Coercibility, Collated, Kind, Reading, Typed};
+use crate::types::{Kind, Reading, Typed};
 
 const MICROSECOND_DIGITS: i64 = 6;
 const MOST_DECIMAL_DIGITS: i64 = 65;
@@ -18,23 +18,15 @@ pub fn call(name: &str, arguments: &[Typed], context: &CallContext) -> Result<Op
         let value = calls::scalar(name, arguments, context)?.map(folded);
         value.ok_or_else(|| Error::internal(format!("there is no function {name}")))
     };
-    require_clear_collation(name, arguments, context)?;
-    match (name, arguments) {
-        ("find_in_set", [wanted, set]) if matches!(set.kind(), Kind::Set(_)) && as_literal(wanted).is_some() => {
-            return call_of("find_in_labels", arguments).map(Some);
-        }
-        // A time that is made of a quotient holds six digits, and is cut to those that the quotient shows.
-        ("from_unixtime" | "sec_to_time", [seconds])
-            if let &Kind::Decimal { scale } = seconds.kind()
-                && as_shown(seconds.clone()).sql_type != seconds.sql_type =>
-        {
-            let held = cast_with("cast_decimal", seconds.clone(), &[MOST_DECIMAL_DIGITS, MICROSECOND_DIGITS], context)?;
-            let shown = call_of("truncate", &[held.clone(), integer(scale.into())])?;
-            return Ok(Some(
-                call_of(name, &[shown])?.with_own_values(vec![own(call_of(name, &[held])?, &[Reading::Time])]),
-            ));
-        }
-        _ => {}
+    require_clear_collation(name, arguments)?;
+    // A time that is made of a quotient holds six digits, and is cut to those that the quotient shows.
+    if let ("from_unixtime" | "sec_to_time", [seconds]) = (name, arguments)
+        && let &Kind::Decimal { scale } = seconds.kind()
+        && as_shown(seconds.clone()).sql_type != seconds.sql_type
+    {
+        let held = cast_with("cast_decimal", seconds.clone(), &[MOST_DECIMAL_DIGITS, MICROSECOND_DIGITS], context)?;
+        let shown = call_of(name, &[call_of("truncate", &[held.clone(), integer(scale.into())])?])?;
+        return Ok(Some(shown.with_own_values(vec![own(call_of(name, &[held])?, &[Reading::Time])])));
     }
     let Some(value) = calls::scalar(name, arguments, context)?.map(folded) else { return Ok(None) };
     let own_values = match (name, arguments) {
@@ -59,18 +51,19 @@ pub fn call(name: &str, arguments: &[Typed], context: &CallContext) -> Result<Op
 }
 
 /// Refuses the comparisons of a number with a text in which MySQL takes a collation that neither seems to have.
-fn require_clear_collation(name: &str, arguments: &[Typed], context: &CallContext) -> Result<()> {
-    let is_unclear: fn(&Typed) -> bool = match name {
-        "strcmp" => |argument| Class::of(argument).is_number(),
+fn require_clear_collation(name: &str, arguments: &[Typed]) -> Result<()> {
+    let is_unclear = match name {
+        "strcmp" => arguments.iter().any(|argument| Class::of(argument).is_number()),
         // The number that `FIELD` gives has the collation of its arguments.
         "greatest" | "least" => {
-            |argument| matches!(&argument.expr, Expr::ScalarFunction(call) if call.name() == "field")
+            let is_field =
+                |argument: &Typed| matches!(&argument.expr, Expr::ScalarFunction(call) if call.name() == "field");
+            arguments.iter().any(is_field) && arguments.iter().any(|argument| Class::of(argument) == Class::Text)
         }
-        _ => return Ok(()),
+        _ => false,
     };
-    let collated = Collated::of_all(arguments.iter().map(|argument| &argument.sql_type), context.collation)?;
-    if collated.coercibility == Coercibility::Coercible && arguments.iter().any(is_unclear) {
-        return Err(Error::invalid(format!("{name} compares a number with a text here; cast the number to CHAR")));
+    if is_unclear {
+        return Err(Error::invalid(format!("{name} compares a number as a text here; cast the number to CHAR")));
     }
     Ok(())
 }

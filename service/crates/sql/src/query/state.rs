@@ -56,6 +56,8 @@ pub fn new_state(memory_bytes: usize) -> Result<SessionState> {
         .set_bool("datafusion.sql_parser.map_string_types_to_utf8view", false)
         .set_str("datafusion.sql_parser.default_null_ordering", "nulls_min")
         .set_bool("datafusion.execution.use_row_number_estimates_to_optimize_partitioning", true)
+        // The two planners differ on whether a CASE can be null, which matters to no aggregate.
+        .set_bool("datafusion.execution.skip_physical_aggregate_schema_check", true)
         // The scans take the filters of joins alone, and not those of sorts and aggregates.
         .set_bool("datafusion.optimizer.enable_topk_dynamic_filter_pushdown", false)
         .set_bool("datafusion.optimizer.enable_aggregate_dynamic_filter_pushdown", false)

@@ -38,7 +38,8 @@ impl ParameterUses {
     }
 
     fn note(&mut self, parameter: &Expr, usage: Option<ParameterUse>) {
-        if let (Expr::Value(ValueWithSpan { value: Value::Placeholder(placeholder), .. }), Some(usage)) = (parameter, usage)
+        if let (Expr::Value(ValueWithSpan { value: Value::Placeholder(placeholder), .. }), Some(usage)) =
+            (parameter, usage)
             && let Some(number) = parameter_number(placeholder)
         {
             self.uses.entry(number).or_insert(usage);
@@ -49,7 +50,9 @@ impl ParameterUses {
 fn use_beside(operand: &Expr) -> Option<ParameterUse> {
     let (table, column) = match operand {
         Expr::Nested(inner) => return use_beside(inner),
-        Expr::Function(call) if last_part(&call.name).eq_ignore_ascii_case("count") => return Some(ParameterUse::Count),
+        Expr::Function(call) if last_part(&call.name).eq_ignore_ascii_case("count") => {
+            return Some(ParameterUse::Count);
+        }
         Expr::Identifier(column) => (None, column),
         Expr::CompoundIdentifier(parts) if let [.., table, column] = &parts[..] => (Some(table.value.clone()), column),
         _ => return None,
@@ -84,7 +87,9 @@ impl Visitor for ParameterUses {
                 self.note(left, use_beside(right));
                 self.note(right, use_beside(left));
             }
-            Expr::Between { expr, low, high, .. } => [low, high].into_iter().for_each(|end| self.note(end, use_beside(expr))),
+            Expr::Between { expr, low, high, .. } => {
+                [low, high].into_iter().for_each(|end| self.note(end, use_beside(expr)))
+            }
             Expr::InList { expr, list, .. } => list.iter().for_each(|item| self.note(item, use_beside(expr))),
             _ => {}
         }

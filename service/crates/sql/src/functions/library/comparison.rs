@@ -25,9 +25,6 @@ pub const FUNCTIONS: &[Definition] = &[
     define("instr(text, part)", small_integer, |call| locate(call, 1, 0)).on(Operands::One(0)),
 ];
 
-/// What `FIND_IN_SET` stands for with a constant and a `SET` column.
-pub const INTERNAL: &[Definition] = &[define("find_in_labels(label, set)", small_integer, find_in_labels).on(ALL)];
-
 fn is_integer(kind: &Kind) -> bool {
     matches!(kind, Kind::Boolean | Kind::Integer { .. } | Kind::Year | Kind::Bits)
 }
@@ -149,22 +146,19 @@ fn interval<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
     Ok(Value::count(call.values[1..].iter().take_while(is_passed).count()))
 }
 
+/// In a `SET` column, the position is that of the label in the column's definition.
 fn find_in_set<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
     let wanted = call.text(0)?;
     let list = call.text(1)?;
-    let index = list.split(',').position(|item| !list.is_empty() && is_same_text(call, item, &wanted));
-    Ok(Value::count(index.map_or(0, |index| index + 1)))
-}
-
-/// The label's position in the column's definition, if the value has it.
-fn find_in_labels<'a>(call: &Call<'a>) -> Outcome<Value<'a>> {
-    let Kind::Set(labels) = &call.site.argument_types[1].kind else { return find_in_set(call) };
-    let wanted = call.text(0)?;
-    let Some(position) = labels.names.iter().position(|label| call.compare(label, &wanted).is_eq()) else {
-        return find_in_set(call);
+    let mut items = list.split(',').filter(|_| !list.is_empty());
+    let index = match &call.site.argument_types[1].kind {
+        Kind::Set(labels) => {
+            let label = items.find(|label| call.compare(label, &wanted).is_eq());
+            labels.names.iter().position(|name| Some(name.as_str()) == label)
+        }
+        _ => items.position(|item| is_same_text(call, item, &wanted)),
     };
-    let is_present = call.text(1)?.split(',').any(|label| label == labels.names[position]);
-    Ok(Value::count(if is_present { position + 1 } else { 0 }))
+    Ok(Value::count(index.map_or(0, |index| index + 1)))
 }
 
 /// Whether two texts are equal in the collation, with any spaces at their ends counted.

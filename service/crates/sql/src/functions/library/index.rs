@@ -42,7 +42,6 @@ pub const TOPICS: &[Topic] = &[
         tables: &[
             casts::INTERNAL,
             text::INTERNAL,
-            comparison::INTERNAL,
             json_reading::INTERNAL,
             dates::parts::INTERNAL,
             dates::arithmetic::INTERNAL,
