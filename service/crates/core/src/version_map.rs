@@ -209,23 +209,21 @@ impl VersionMap {
 
     /// Every version of a row that a change wrote: where it is stored, and when it is visible.
     pub fn versions(&self) -> impl Iterator<Item = (RowAddress, VisibilityRange)> {
-        self.histories().flat_map(move |history| {
-            let changes = history.changes.iter().map(|rank| &self.changes[*rank as usize]).enumerate();
-            changes
-                .filter(|(_, change)| change.sets_row)
-                .map(move |(index, change)| (change.address, history.version(index)))
-        })
+        self.histories().flat_map(|history| self.versions_of(history))
+    }
+
+    #[inline]
+    fn versions_of<'a>(&'a self, history: KeyHistory<'a>) -> impl Iterator<Item = (RowAddress, VisibilityRange)> {
+        let changes = history.changes.iter().map(|rank| &self.changes[*rank as usize]).enumerate();
+        changes
+            .filter(|(_, change)| change.sets_row)
+            .map(move |(index, change)| (change.address, history.version(index)))
     }
 
     /// The visibility ranges of each segment's rows, given how many rows each segment has. An address beyond the
     /// segments is one of the last.
     pub fn segment_visibility(&self, row_counts: impl Iterator<Item = usize>) -> Vec<VisibilityRanges> {
-        let mut segments: Vec<_> = row_counts.map(|rows| vec![VisibilityRange::NEVER; rows]).collect();
-        let last = segments.len().saturating_sub(1);
-        self.versions().for_each(|(address, range)| {
-            segments[last.min(address.segment as usize)][address.row as usize] = range;
-        });
-        segments.into_iter().map(VisibilityRanges::Dense).collect()
+        ConsecutiveMaps::new([self]).segment_visibility(row_counts)
     }
 
     pub fn bytes(&self) -> usize {
@@ -234,6 +232,78 @@ impl VersionMap {
             + size_of_val(&self.changes[..])
             + size_of_val(&self.starts[..])
             + size_of_val(&self.ranks_by_key[..])
+    }
+}
+
+/// The version maps of consecutive ranges of one log, oldest first. Together they say what the map of the whole would.
+pub struct ConsecutiveMaps<'a>(Vec<PlacedMap<'a>>);
+
+struct PlacedMap<'a> {
+    map: &'a VersionMap,
+    /// The rank of the map's first change among the changes of all.
+    first_rank: Rank,
+}
+
+impl PlacedMap<'_> {
+    /// One of the map's own read points, among those of all. The greatest stands for no end, and stays.
+    #[inline]
+    fn among_all(&self, read_point: ReadPoint) -> ReadPoint {
+        read_point.saturating_add(self.first_rank)
+    }
+}
+
+impl<'a> ConsecutiveMaps<'a> {
+    pub fn new(maps: impl IntoIterator<Item = &'a VersionMap>) -> Self {
+        let placed = maps.into_iter().scan(0, |next_rank: &mut Rank, map| {
+            let first_rank = std::mem::replace(next_rank, *next_rank + map.changes.len() as Rank);
+            Some(PlacedMap { map, first_rank })
+        });
+        Self(placed.collect())
+    }
+
+    pub fn read_point(&self, bound: ReadBound) -> ReadPoint {
+        self.0.iter().map(|placed| placed.map.read_point(bound)).sum()
+    }
+
+    /// See [`VersionMap::segment_visibility`]. To a later map, the last version in an earlier one is a row of the base.
+    pub fn segment_visibility(&self, row_counts: impl Iterator<Item = usize>) -> Vec<VisibilityRanges> {
+        let mut segments: Vec<_> = row_counts.map(|rows| vec![VisibilityRange::NEVER; rows]).collect();
+        let last_segment = segments.len().saturating_sub(1);
+        for (index, placed) in self.0.iter().enumerate() {
+            let map = placed.map;
+            for key_id in 0..map.keys.count() as u32 {
+                map.versions_of(map.history_by_id(key_id)).for_each(|(address, own)| {
+                    let mut range =
+                        VisibilityRange { first: placed.among_all(own.first), last: placed.among_all(own.last) };
+                    let mut later = self.0[index + 1..].iter();
+                    while range.last == ReadPoint::MAX
+                        && let Some(later) = later.next()
+                    {
+                        range.last = later.among_all(later.map.history(map.keys.get(key_id)).base_row().last);
+                    }
+                    segments[last_segment.min(address.segment as usize)][address.row as usize] = range;
+                });
+            }
+        }
+        segments.into_iter().map(VisibilityRanges::Dense).collect()
+    }
+
+    /// Joins what each map says of the same rows of the base. A row ends with the first map that ends it.
+    pub fn base_visibility<'r>(&self, in_maps: impl Iterator<Item = &'r VisibilityRanges>) -> VisibilityRanges {
+        let mut last = ReadPoint::MAX;
+        let mut superseded = Vec::new();
+        for (placed, ranges) in self.0.iter().zip(in_maps) {
+            if let VisibilityRanges::Sparse { last: own_last, superseded: own } = ranges
+                && last == ReadPoint::MAX
+            {
+                superseded
+                    .extend(own.iter().map(|listed| SupersededRow { last: placed.among_all(listed.last), ..*listed }));
+                last = placed.among_all(*own_last);
+            }
+        }
+        superseded.sort_by_key(|listed| listed.row);
+        superseded.dedup_by_key(|listed| listed.row);
+        VisibilityRanges::Sparse { last, superseded }
     }
 }
 
@@ -337,6 +407,28 @@ mod tests {
             let ranks: Vec<Rank> = partition().map(|(change, _)| change.address.row).collect();
             for (address, range) in index(partition()).versions() {
                 assert!(whole.contains(&(address, range.renumbered(&ranks))), "seed {seed}, {address:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn consecutive_maps_give_the_ranges_that_the_whole_index_gives() {
+        let of_base = |map: &VersionMap| VisibilityRanges::Sparse {
+            last: map.unchanged_base_row().last,
+            superseded: map.superseded((0..KEYS).map(|number| (number as u32, key(number)))).unwrap(),
+        };
+        for seed in 0..200 {
+            let log = random_log(seed);
+            let whole = index(log.iter());
+            let levels: Vec<_> = log.chunks(1 + seed as usize % 15).map(|level| index(level.iter())).collect();
+            let joined = ConsecutiveMaps::new(&levels);
+            let in_levels: Vec<_> = levels.iter().map(of_base).collect();
+            assert_eq!(joined.base_visibility(in_levels.iter()).select(0..KEYS), of_base(&whole).select(0..KEYS));
+            let mut expected = vec![VisibilityRange::NEVER; CHANGES];
+            whole.versions().for_each(|(address, range)| expected[address.row as usize] = range);
+            assert_eq!(joined.segment_visibility([CHANGES].into_iter())[0].select(0..CHANGES), expected, "seed {seed}");
+            for bound in (-1..=CHANGES as i64).map(|time| ReadBound::from(Instant(time))) {
+                assert_eq!(joined.read_point(bound), whole.read_point(bound));
             }
         }
     }

@@ -47,8 +47,8 @@ impl ChangeIndex {
     /// The index of a whole file slice, from the cache or newly built. Building waits for memory.
     pub async fn of(context: &Context, file_slice: &Arc<FileSlice>) -> Result<Arc<Self>> {
         let build = |context| {
-            let segment_rows = (file_slice.row_groups()..file_slice.parts()).map(|part| file_slice.rows(part));
-            Self::build(context, Arc::clone(file_slice), ReplayRange::whole(file_slice), Some(segment_rows.collect()))
+            let segment_rows = Some(file_slice.rows_of_segments());
+            Self::build(context, Arc::clone(file_slice), ReplayRange::whole(file_slice), segment_rows)
         };
         context.cached(Self::cache_key(file_slice), Admission::Keep, build).await
     }
@@ -57,7 +57,7 @@ impl ChangeIndex {
         CacheKey::ChangeIndex(file_slice.digest)
     }
 
-    /// Builds the index of one range of the log. It serves reads by key, and cannot be scanned.
+    /// Builds the index of one range of the log. By itself it serves only reads by key.
     pub(super) fn build_level(
         context: Context,
         file_slice: Arc<FileSlice>,
@@ -161,7 +161,7 @@ impl Storage {
 }
 
 /// Looks up each key of a row group among the changes.
-async fn row_group_visibility(
+pub(super) async fn row_group_visibility(
     context: Context,
     file_slice: Arc<FileSlice>,
     partition: Arc<IndexPartition>,

@@ -16,7 +16,6 @@ use super::derived::{DERIVED_SEGMENT, count_within};
 use super::effect::KeyWrites;
 use super::file_slice::FileSlice;
 use super::gather::{FoundRows, WantedEvents, gather_after_images, gather_details};
-use super::handle::IndexHandle;
 use super::levels::IndexLevels;
 use super::parts::{load_segment_rows, segment_admission};
 use crate::catalog::PositionedSegment;
@@ -91,11 +90,10 @@ async fn by_partition(
         return Ok(None);
     }
     let partitions = change_index.partitions();
-    let mut handle = IndexHandle::new(context, file_slice, change_index);
     let context = context.clone();
     let keys = try_stream! {
         for number in 0..partitions {
-            let partition = handle.get_or_build(&context).await?.partition(&context, number).await?;
+            let partition = change_index.partition(&context, number).await?;
             let changes = partition.version_map.first_changes_among(&partition.version_map.ranks_between(from, to), |_| true);
             drop(partition);
             yield changes.into_iter().map(ChangedKey::from).collect();

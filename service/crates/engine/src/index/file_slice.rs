@@ -271,6 +271,11 @@ impl FileSlice {
         }
     }
 
+    /// How many rows each part stores that is no row group.
+    pub(super) fn rows_of_segments(&self) -> Vec<usize> {
+        (self.row_groups()..self.parts()).map(|part| self.rows(part)).collect()
+    }
+
     /// A part's rows, in the chunks in which they are loaded and scanned.
     pub fn chunks(&self, part: usize) -> impl Iterator<Item = Range<usize>> + use<> {
         let rows = self.rows(part);

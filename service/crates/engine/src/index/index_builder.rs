@@ -19,7 +19,7 @@ use crate::catalog::{DefectiveEvent, KeyBasis};
 use crate::runtime::Context;
 
 /// About how much memory one event takes in an index that is being built.
-const BYTES_PER_EVENT: u64 = 128;
+pub(super) const BYTES_PER_EVENT: u64 = 128;
 const MOST_PARTITIONS: u64 = 4096;
 
 /// How much memory the building of one index may take.

@@ -1,4 +1,4 @@
-//! Indexes a file slice for reads by key, in levels if it is still growing.
+//! Indexes a file slice, in levels if it is still growing.
 //!
 //! Every commit makes a growing file slice a new one. Its log is therefore divided into ranges at points that later
 //! events do not move, and each range is indexed by itself, so that a commit costs only the last one.
@@ -42,6 +42,17 @@ pub struct KeyChange {
 impl IndexLevels {
     /// Takes each level from the cache, or builds it.
     pub async fn of(context: &Context, file_slice: &Arc<FileSlice>) -> Result<Self> {
+        Ok(Self(match Self::if_divided(context, file_slice).await? {
+            Some(levels) => levels.into_iter().map(|(_, level)| level).collect(),
+            None => vec![ChangeIndex::of(context, file_slice).await?],
+        }))
+    }
+
+    /// Each level with the digest that names it, if there are several.
+    pub(super) async fn if_divided(
+        context: &Context,
+        file_slice: &Arc<FileSlice>,
+    ) -> Result<Option<Vec<(Digest, Arc<ChangeIndex>)>>> {
         let manifest = &file_slice.manifest;
         let starts = if should_divide(context, file_slice) {
             level_starts(file_slice, events_that_fit_in_memory(context).clamp(1, FULL_LEVEL_EVENTS))
@@ -49,7 +60,7 @@ impl IndexLevels {
             Vec::new()
         };
         if starts.is_empty() {
-            return Ok(Self(vec![ChangeIndex::of(context, file_slice).await?]));
+            return Ok(None);
         }
         let mut levels = Vec::new();
         let derived = file_slice.derived_headers();
@@ -62,11 +73,12 @@ impl IndexLevels {
             logged.ddl = logged.ddl.end..manifest.streamed_ddl.partition_point(|change| change.position < next_start);
             range.derived = range.derived.end..derived.partition_point(|header| header.position < next_start);
             let build = |context| ChangeIndex::build_level(context, Arc::clone(file_slice), range.clone());
-            let level = context.cached(level_key(file_slice, &range), Admission::Keep, build).await?;
+            let digest = level_digest(file_slice, &range);
+            let level = context.cached(CacheKey::ChangeIndex(digest), Admission::Keep, build).await?;
             range.logged.clock = level.notes.clock;
-            levels.push(level);
+            levels.push((digest, level));
         }
-        Ok(Self(levels))
+        Ok(Some(levels))
     }
 
     /// Stands for the index of a file slice that is known to have no schema change and no defective event, in what a
@@ -206,10 +218,10 @@ fn can_end_level(segment: &PositionedSegment, earlier_reach: Position, next_star
 }
 
 /// Names a level by all that it depends on, and by nothing that a later commit changes.
-fn level_key(file_slice: &FileSlice, ReplayRange { logged: range, derived }: &ReplayRange) -> CacheKey {
+fn level_digest(file_slice: &FileSlice, ReplayRange { logged: range, derived }: &ReplayRange) -> Digest {
     let manifest = &file_slice.manifest;
     let segments: Vec<_> = manifest.segments[range.segments.clone()].iter().map(PositionedSegment::identity).collect();
-    CacheKey::ChangeIndex(Digest::of((
+    Digest::of((
         segments,
         range.segments.start,
         &manifest.streamed_ddl[range.ddl.clone()],
@@ -217,5 +229,5 @@ fn level_key(file_slice: &FileSlice, ReplayRange { logged: range, derived }: &Re
         (derived.start, digest_of_range(file_slice.derived_headers(), derived)),
         file_slice.decoder.digest,
         manifest.base.replay_from,
-    )))
+    ))
 }

@@ -226,7 +226,7 @@ async fn build_row_group_index(context: Context, chunks: Vec<Keys>) -> Result<Ro
 }
 
 /// Names the base's key columns. It does not depend on the segments, so new commits do not make a new index.
-fn key_columns_digest(file_slice: &FileSlice) -> Digest {
+pub(super) fn key_columns_digest(file_slice: &FileSlice) -> Digest {
     match file_slice.key() {
         [only] => file_slice.base_fields[*only].digest,
         several => Digest::of(Vec::from_iter(several.iter().map(|field_id| file_slice.base_fields[*field_id].digest))),

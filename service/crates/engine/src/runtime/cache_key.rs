@@ -30,6 +30,8 @@ pub enum CacheKey {
     /// Something of the version store: a row group, a directory or a footer of a run, or the way through some runs.
     Run(Digest),
     ChangeIndex(Digest),
+    /// What joins the levels of a file slice's index for a scan.
+    LeveledIndex(Digest),
     /// One partition of a change index that lies on disk, by the partition's number.
     IndexPartition(Digest, u32),
     /// A base's column as a file slice reads it, by the number of the row group.

@@ -72,7 +72,12 @@ impl Record {
     }
 
     pub fn has_values_of(&self, other: &Self) -> bool {
-        self.fields().map(|field| field.bytes).eq(other.fields().map(|field| field.bytes))
+        self.fields().map(|field| field.bytes.trim_ascii()).eq(other.fields().map(|field| field.bytes.trim_ascii()))
+    }
+
+    /// Whether it is written as `a, b, c`. In a header, that shows the space to be no part of the values.
+    pub fn has_space_after_each_delimiter(&self) -> bool {
+        self.filled_width() > 1 && self.fields().skip(1).all(|field| !field.is_quoted && field.bytes.starts_with(b" "))
     }
 
     /// Whether it is a line of spaces, or a spreadsheet's empty row. A lone `""` is a value.
@@ -93,6 +98,10 @@ pub(super) struct Records {
 impl Records {
     pub fn new(text: Text, syntax: CsvSyntax) -> Self {
         Self { lines: Lines::new(text), syntax, raw: Vec::new(), taken: 0 }
+    }
+
+    pub fn start_trimming(&mut self) {
+        self.syntax.trims = true;
     }
 
     /// Passes over some lines, whatever quotes they hold.

@@ -59,6 +59,9 @@ impl CsvRows {
         records.skip_lines(format.skipped_lines)?;
         let mut first = Record::default();
         let has_first = records.read(&mut first)?;
+        if format.has_names && first.has_space_after_each_delimiter() {
+            records.start_trimming();
+        }
         let numbered = |width: usize| (1..=width).map(|number| format!("${number}")).collect();
         let (names, width_origin) = match positional_columns {
             _ if !has_first => (Vec::new(), ""),

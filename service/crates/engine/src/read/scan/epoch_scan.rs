@@ -8,7 +8,7 @@ use snapflight_core::position::ReadBound;
 use snapflight_core::visibility::ReadPoint;
 use snapflight_core::{Instant, Result};
 
-use crate::index::{ChangeIndex, FileSlice, IndexHandle, ReadField, bytes_to_load};
+use crate::index::{FileSlice, IndexHandle, ReadField, ScanIndex, bytes_to_load};
 use crate::read::batches::Columns;
 use crate::read::bound_filter::BoundFilter;
 use crate::read::epoch::SchemaEpoch;
@@ -89,9 +89,8 @@ impl EpochScan {
 
     pub async fn index_bounds(&self) -> Result<IndexedBounds> {
         let context = self.context.for_scan();
-        let change_index = ChangeIndex::of(&context, self.file_slice()).await?;
+        let change_index = ScanIndex::of(&context, self.file_slice()).await?;
         let read_points = self.bounds.iter().map(|bound| change_index.read_point(*bound)).collect::<Result<_>>()?;
-        change_index.prepare_scan(&context, self.file_slice()).await?;
         Ok(IndexedBounds { index: IndexHandle::new(&self.context, self.file_slice(), change_index), read_points })
     }
 

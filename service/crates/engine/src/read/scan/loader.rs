@@ -14,7 +14,7 @@ use snapflight_core::visibility::ReadPoint;
 
 use super::chunk::ScanChunk;
 use super::epoch_scan::EpochScan;
-use crate::index::{ChangeIndex, IndexHandle, PartVisibility, ReadField, Values, bytes_to_load, load_values};
+use crate::index::{IndexHandle, PartVisibility, ReadField, ScanIndex, Values, bytes_to_load, load_values};
 use crate::request::Partition;
 use crate::runtime::{Context, Task, count};
 use crate::source::CHUNK_ROWS;
@@ -139,7 +139,7 @@ struct PartLoad {
     context: Context,
     scan: Arc<EpochScan>,
     selected: Arc<[ReadField]>,
-    change_index: Arc<ChangeIndex>,
+    change_index: ScanIndex,
     read_points: Arc<[ReadPoint]>,
     part: usize,
     admission: Admission,
