@@ -62,7 +62,7 @@ impl<'a> Reads<'a> {
 
     /// Checks every kind of read, on a server that has all of the database.
     pub async fn check_all(&mut self) {
-        // Reads by key go first. Once a scan has indexed a whole file slice, they no longer use its index levels.
+        // Reads by key go first. In a small cache a scan indexes a whole file slice, and they then use no levels.
         self.check_lookup().await;
         self.check_history().await;
         for filter in [Filter::None, Filter::Key, Filter::AnyColumn] {
