@@ -253,7 +253,8 @@ def test_each_setting_of_the_server_is_under_config_or_set_by_the_chart():
     flags = re.findall(r"- --([a-z-]+)", (CHART / "templates/deployments.yaml").read_text())
     own = {flag.replace("-", "_") for flag in flags} | {"memory"}
     settings = {name.lower() for name in re.findall(r"SNAPFLIGHT_(\w+)[=\]]", run("serve", "--help").stdout)}
-    assert offered == settings - own, "list each setting in values.schema.json"
+    # A spool needs one writer at a time, and the chart's writers overlap in an upgrade.
+    assert offered == settings - own - {"push_spool"}, "list each setting in values.schema.json"
 
 
 @pytest.fixture(scope="module")
