@@ -101,7 +101,23 @@ def test_every_state_is_mysqls(connect, broker, database, serve, form):
             database.await_present(server)
             assert database.vouched_states(server) == database.states
             assert len(server.get(rejects=True)) == 0
-        assert any(registry.references.values()) == (form == "avro")
+
+
+def test_avro_schemas_may_refer_to_others(connect, broker, database, serve):
+    database.run("alter table orders modify note varchar(20)")
+    with_references = {"value.converter.apicurio.registry.dereference-schema": "false"}
+    with (
+        SchemaRegistry() as registry,
+        capturing(connect, broker, database, avro(registry) | with_references) as connector,
+        serve(connector, registry.flag) as server,
+    ):
+        database.await_present(server)
+        before = database.change(CHANGES[0])
+        # The converter goes on with the envelope that it has, and so leaves the new column out.
+        database.change(CHANGES[1])
+        database.await_present(server)
+        assert database.vouched_states(server) == {before: database.states[before]}
+        assert any(registry.references.values())
 
 
 def test_a_default_that_the_avro_converter_may_have_put_for_null_is_flagged(connect, broker, database, serve):
