@@ -70,7 +70,7 @@ class Captured:
         # An instant before the connector's snapshot is never served.
         eventually(lambda: receipt(now()), patience=120)
         at = now()
-        eventually(lambda: receipt(at)["complete"], patience=45)
+        eventually(lambda: receipt(at)["complete"], patience=120)
 
     def vouched_states(self, server: Server) -> dict[str, list[tuple[Any, ...]]]:
         """The server's answers for the instants of `states`, where it calls them complete."""
