@@ -56,7 +56,7 @@ pub async fn keys_changed_between(
         return by_partition(context, file_slice, from, to).await;
     }
     let mut changed_levels = Vec::new();
-    for level in levels.newest_first().rev() {
+    for level in levels.oldest_first() {
         let partition = level.partition(context, 0).await?;
         let ranks = partition.version_map.ranks_between(from, to);
         if partition.version_map.has_truncate_among(&ranks) {

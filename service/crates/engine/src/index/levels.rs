@@ -98,8 +98,12 @@ impl IndexLevels {
     }
 
     /// A lookup goes in this order, as the newest level that has touched a key has the answer for it.
-    pub(super) fn newest_first(&self) -> impl DoubleEndedIterator<Item = &Arc<ChangeIndex>> {
+    pub(super) fn newest_first(&self) -> impl Iterator<Item = &Arc<ChangeIndex>> {
         self.0.iter().rev()
+    }
+
+    pub(super) fn oldest_first(&self) -> impl Iterator<Item = &Arc<ChangeIndex>> {
+        self.0.iter()
     }
 
     /// Only a file slice with no end is divided, and no event is too late for that.

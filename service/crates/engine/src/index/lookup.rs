@@ -166,20 +166,22 @@ impl<'a> KeySearch<'a> {
 
         let mut allowance = self.bytes_to_admit(groups.len());
         let searches = stream::iter(groups).map(|(group, members)| {
-            let admission = if allowance > 0 { Admission::Keep } else { Admission::PassBy };
-            allowance = allowance.saturating_sub(bytes_to_load(self.context, self.file_slice, group, self.fields));
+            let admission = if allowance == Some(0) { Admission::PassBy } else { Admission::Keep };
+            if let Some(left) = &mut allowance {
+                *left = left.saturating_sub(bytes_to_load(self.context, self.file_slice, group, self.fields));
+            }
             self.in_row_group(group, members, admission)
         });
         let found: Vec<_> = searches.buffered(PARTS_AT_ONCE).boxed().try_collect().await?;
         Ok(found.into_iter().flatten().collect())
     }
 
-    /// About how much of the row groups that a search has to load may stay in the cache.
-    fn bytes_to_admit(&self, searched_groups: usize) -> u64 {
+    /// About how much of the row groups that a search has to load may stay in the cache. `None` if all may.
+    fn bytes_to_admit(&self, searched_groups: usize) -> Option<u64> {
         let room = self.context.resources.cache.room();
         let groups = 0..self.file_slice.row_groups();
         let base_bytes = || groups.map(|group| self.file_slice.decoded_bytes(group, self.fields)).sum::<u64>();
-        if searched_groups > 1 && base_bytes() > room { room / ADMITTED_FRACTION_OF_CACHE } else { u64::MAX }
+        (searched_groups > 1 && base_bytes() > room).then_some(room / ADMITTED_FRACTION_OF_CACHE)
     }
 
     /// `None` if the row group has none of the keys, in which case only its key columns are loaded.

@@ -41,10 +41,9 @@ impl<'a> Arguments<'a> {
         };
         let operands = operands.unwrap_or_default();
         let collated = Collated::of_all(operands.iter().map(|operand| &operand.sql_type), literal_collation)?;
-        let outranks_text = |operand: &Typed| collated.coercibility >= coercibility_of_bytes(&operand.expr);
         let is_binary = operands
             .iter()
-            .any(|operand| matches!(operand.kind(), Kind::Binary | Kind::Bits) && outranks_text(operand));
+            .any(|operand| matches!(operand.kind(), Kind::Binary | Kind::Bits) && !gives_way(operand, collated));
         Ok(Self { all, dialect, collated, is_binary, literal_collation })
     }
 
@@ -102,9 +101,14 @@ impl<'a> Arguments<'a> {
     }
 }
 
+/// Whether bytes are taken for a text, where they meet texts that are `collated`.
+pub fn gives_way(bytes: &Typed, collated: Collated) -> bool {
+    collated.coercibility < coercibility_of_bytes(&bytes.expr)
+}
+
 /// Bytes give way to a text that is less coercible. Those that come of literals alone are as coercible as a literal,
 /// unless a cast made them bytes, and so are those that a function has decoded from a text.
-pub fn coercibility_of_bytes(bytes: &Expr) -> Coercibility {
+fn coercibility_of_bytes(bytes: &Expr) -> Coercibility {
     let least = |parts: &mut dyn Iterator<Item = &Expr>| parts.map(coercibility_of_bytes).min();
     let of_parts = match bytes {
         Expr::Literal(..) => None,

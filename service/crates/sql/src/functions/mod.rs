@@ -28,4 +28,4 @@ pub mod registry;
 pub mod rewriter;
 mod scalar_udf;
 mod usage;
-mod values;
+pub mod values;

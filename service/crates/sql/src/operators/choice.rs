@@ -10,10 +10,11 @@ use super::arithmetic::shown_digits;
 use super::comparison::compare;
 use super::constant::null_of;
 use super::conversion::{
-    Class, bounded, bytes_to_text, cast_with, gives_way, to_binary, to_double, to_text, to_wall_clock, widened,
+    Class, bounded, bytes_to_text, cast_with, to_binary, to_double, to_text, to_wall_clock, widened,
 };
 use super::decimals::Digits;
 use super::own_values::{Choosing, case_of, of_choice};
+use crate::functions::arguments::gives_way;
 use crate::functions::calls::CallContext;
 use crate::types::{Collated, Kind, SqlType, Typed};
 

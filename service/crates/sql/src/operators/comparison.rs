@@ -11,13 +11,15 @@ use snapflight_core::{Error, Instant, Result};
 
 use super::constant::{self, as_literal, as_text, exact_number, integer, null_of, value_of};
 use super::conversion::{
-    Class, bytes_to_text, cast_with, gives_way, label_number, to_binary, to_double, to_instant, to_number, to_text,
-    to_wall_clock, widened,
+    Class, bytes_to_text, cast_with, label_number, to_binary, to_double, to_instant, to_number, to_text, to_wall_clock,
+    widened,
 };
 use super::decimals::Digits;
 use super::keys::{require_known, row_key, text_key};
 use crate::errors::from_datafusion;
+use crate::functions::arguments::gives_way;
 use crate::functions::calls::CallContext;
+use crate::functions::values::time_input::full_year;
 use crate::types::{Collated, Kind, SqlType, Typed};
 
 /// What a comparison asks.
@@ -286,7 +288,7 @@ fn numbers(left: Typed, right: Typed, context: &CallContext) -> Result<Comparabl
         && let Some(Ok(ScalarValue::Int64(Some(year @ 1..=99)))) =
             as_literal(&right).map(|constant| constant.cast_to(&DataType::Int64))
     {
-        right = integer(year + if year < 70 { 2000 } else { 1900 });
+        right = integer(full_year(year));
     }
     if left.kind() == &Kind::Year && Class::of(&right) != Class::Integer && may_be_short_year(&right) {
         return Err(Error::invalid("a YEAR is compared with a fraction below 100; write the year in full"));

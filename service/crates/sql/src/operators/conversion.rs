@@ -14,7 +14,6 @@ use super::constant::{self, as_literal, folded, integer, null_of};
 use super::decimals::{Digits, Rounding};
 use super::kernel::{Kernel, Operands, apply};
 use super::zone::ZoneShift;
-use crate::functions::arguments::coercibility_of_bytes;
 use crate::functions::calls::{self, CallContext};
 use crate::types::{Collated, Kind, Labels, SqlType, Typed};
 
@@ -80,7 +79,12 @@ impl Class {
 pub fn cast_with(name: &str, value: Typed, sizes: &[i64], context: &CallContext) -> Result<Typed> {
     let mut arguments = vec![to_wall_clock(value, context)];
     arguments.extend(sizes.iter().copied().map(integer));
-    let call = calls::scalar(name, &arguments, context)?;
+    call_of(name, &arguments, context)
+}
+
+/// Calls a function that the planner itself names, and that must therefore exist.
+pub fn call_of(name: &str, arguments: &[Typed], context: &CallContext) -> Result<Typed> {
+    let call = calls::scalar(name, arguments, context)?;
     call.map(folded).ok_or_else(|| Error::internal(format!("there is no function {name}")))
 }
 
@@ -161,11 +165,6 @@ pub fn to_binary(value: Typed, context: &CallContext) -> Result<Typed> {
         Kind::Binary | Kind::Null => Ok(widened(value, SqlType::binary())),
         _ => cast_with("as_bytes", as_shown(value), &[], context),
     }
-}
-
-/// Whether bytes are taken for a text, where they meet texts that are `collated`.
-pub fn gives_way(bytes: &Typed, collated: Collated) -> bool {
-    collated.coercibility < coercibility_of_bytes(&bytes.expr)
 }
 
 /// Takes bytes for a text. It is an error if they are not UTF-8.

@@ -6,10 +6,11 @@ use snapflight_core::{ErrorKind, Result};
 
 use super::comparison::{Comparable, Question, comparable, compare, compare_rows, year_as_number};
 use super::constant::{as_literal, as_text, exact_number, null_of};
-use super::conversion::{Class, cast_with, gives_way, to_double, to_text};
+use super::conversion::{Class, cast_with, to_double, to_text};
 use super::kernel::checked;
 use super::keys::{computed, row_key};
 use crate::errors::from_datafusion;
+use crate::functions::arguments::gives_way;
 use crate::functions::calls::CallContext;
 use crate::types::{Collated, Kind, SqlType, Typed};
 

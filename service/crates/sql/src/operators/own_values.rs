@@ -7,7 +7,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Operator, lit};
 use snapflight_core::{Error, Result};
 
 use super::comparison::compare;
-use super::constant::{as_literal, integer, null_of};
+use super::constant::{integer, null_of};
 use super::conversion::{Class, as_shown, cast_with, to_wall_clock, widened};
 use super::decimals::{DIVISION_DIGITS, Digits, Quotient, Rounding};
 use super::kernel::{Kernel, Operands, applied, apply};
@@ -136,10 +136,7 @@ pub fn for_document(value: Typed, context: &CallContext) -> Result<Typed> {
 /// Refuses a dividend whose scale differs between rows, where that would show in the quotient's digits.
 pub fn require_one_scale(dividend: &Typed) -> Result<()> {
     let &Kind::Decimal { scale } = dividend.kind() else { return Ok(()) };
-    let is_zero = |result: &Expr| {
-        let result = Typed::new(result.clone(), dividend.sql_type.clone());
-        as_literal(&result).is_some_and(|value| value.is_null() || value.to_string() == "0")
-    };
+    let is_zero = |result: &Expr| result.as_literal().is_some_and(|value| value.is_null() || value.to_string() == "0");
     let has_other_scale = |value: &OwnValue| match applied::<OwnBranch>(&value.expr) {
         Some((_, [Expr::Case(case)])) => {
             !case.when_then_expr.iter().map(|(_, result)| result).chain(&case.else_expr).all(|result| is_zero(result))

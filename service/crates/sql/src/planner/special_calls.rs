@@ -4,27 +4,23 @@ use datafusion::logical_expr::Expr;
 use snapflight_core::{Error, Result};
 
 use crate::functions::calls::{self, CallContext};
+use crate::functions::values::calendar::MAX_DIGITS;
+use crate::functions::values::numbers::MAX_PRECISION;
 use crate::operators::constant::{as_text, folded, integer};
-use crate::operators::conversion::{Class, as_shown, cast_with};
+use crate::operators::conversion::{self, Class, as_shown, cast_with};
 use crate::operators::own_values::{of_extreme, of_strcmp, own};
 use crate::types::{Kind, Reading, Typed};
 
-const MICROSECOND_DIGITS: i64 = 6;
-const MOST_DECIMAL_DIGITS: i64 = 65;
-
 /// Calls one of our functions. It is `None` for any other.
 pub fn call(name: &str, arguments: &[Typed], context: &CallContext) -> Result<Option<Typed>> {
-    let call_of = |name: &str, arguments: &[Typed]| {
-        let value = calls::scalar(name, arguments, context)?.map(folded);
-        value.ok_or_else(|| Error::internal(format!("there is no function {name}")))
-    };
+    let call_of = |name: &str, arguments: &[Typed]| conversion::call_of(name, arguments, context);
     require_clear_collation(name, arguments)?;
     // A time that is made of a quotient holds six digits, and is cut to those that the quotient shows.
     if let ("from_unixtime" | "sec_to_time", [seconds]) = (name, arguments)
         && let &Kind::Decimal { scale } = seconds.kind()
         && as_shown(seconds.clone()).sql_type != seconds.sql_type
     {
-        let held = cast_with("cast_decimal", seconds.clone(), &[MOST_DECIMAL_DIGITS, MICROSECOND_DIGITS], context)?;
+        let held = cast_with("cast_decimal", seconds.clone(), &[MAX_PRECISION.into(), MAX_DIGITS.into()], context)?;
         let shown = call_of(name, &[call_of("truncate", &[held.clone(), integer(scale.into())])?])?;
         return Ok(Some(shown.with_own_values(vec![own(call_of(name, &[held])?, &[Reading::Time])])));
     }
